@@ -1,0 +1,47 @@
+"""What a project is generated from: C sources, and a table of the programs in them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from microtune.boards.cpu import Cpu
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that the host can address, by its position in a program's `buffers`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call. Once it has run, the buffers at `outputs` hold its results."""
+
+    name: str
+    kind: str
+    indices: tuple[int, ...]  # The operators of the user's model that it covers.
+    input_count: int
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Something that the device can run: a whole model, or one candidate kernel."""
+
+    name: str  # Every symbol that belongs to it alone starts with this and an underscore.
+    buffers: tuple[Buffer, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    steps: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
+class Module:
+    """Sources that define the runtime's `mt_programs` table, which `programs` describes."""
+
+    cpu: Cpu
+    files: Mapping[str, str]  # .c, .S and .h files by name, all in one folder.
+    programs: tuple[Program, ...]
+    stack_bytes: int  # The most that a program needs, without the runtime's own.

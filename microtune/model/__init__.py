@@ -1,0 +1,1 @@
+"""Models as one typed graph: reading them in, and rewriting them exactly."""

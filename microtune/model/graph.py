@@ -1,0 +1,95 @@
+"""The graph that every importer produces and every later stage reads."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), for the whole tensor or along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A dense row-major array. Two tensors are the same only if they are one object."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    quantization: Quantization | None = None
+    data: np.ndarray | None = field(default=None, repr=False)  # For state: the initial value.
+    is_state: bool = False  # Kept from one run to the next, and updated in place.
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not self.is_state
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def scale(self) -> float:
+        return self.quantization.scales[0] if self.quantization else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantization.zero_points[0] if self.quantization else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operator, with TFLite's name, operand order and options (in snake case)."""
+
+    kind: str
+    operands: tuple[Tensor | None, ...]  # None stands for an optional operand left out.
+    outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    indices: tuple[int, ...] = ()  # The operators of the user's model that this one covers.
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The operands that are present."""
+        return tuple(tensor for tensor in self.operands if tensor is not None)
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model: its nodes in running order, and its inputs and outputs in the user's order."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+
+    @property
+    def state(self) -> tuple[Tensor, ...]:
+        used = (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
+        return tuple(dict.fromkeys(tensor for tensor in used if tensor.is_state))
+
+    def readers(self) -> Mapping[Tensor, list[Node]]:
+        """The nodes that read each tensor."""
+        readers: dict[Tensor, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.inputs):
+                readers[tensor].append(node)
+        return readers

@@ -1,0 +1,52 @@
+"""TFLite Micro's fixed-point arithmetic, on compile-time values."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from microtune.model.graph import Tensor
+
+ACTIVATION_BOUNDS = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+}
+
+
+def round_half_away(value: float) -> int:
+    return int(math.copysign(math.floor(abs(value) + 0.5), value))
+
+
+def quantize_multiplier(real: float) -> tuple[int, int]:
+    """Return (multiplier, shift) such that real is about multiplier * 2**(shift - 31)."""
+    fraction, shift = math.frexp(real)
+    multiplier = round_half_away(fraction * 2**31)
+    if multiplier == 2**31:
+        multiplier, shift = 2**30, shift + 1
+    return (multiplier, shift) if shift >= -31 else (0, 0)
+
+
+def rescale(values: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> np.ndarray:
+    """Scale int32 values by a quantised multiplier, rounding twice as TFLite Micro does."""
+    shift = np.asarray(shift, np.int64)
+    left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
+    widened = (np.asarray(values, np.int64) << left).astype(np.int32).astype(np.int64)
+    high = (widened * np.asarray(multiplier, np.int64) + 2**30) >> 31
+    mask = (1 << right) - 1
+    return (high >> right) + ((high & mask) > (mask >> 1) + (high < 0))
+
+
+def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
+    """The lowest and highest stored values of a quantised output, after a fused activation."""
+    limits = np.iinfo(output.dtype)
+
+    def stored(bound: float) -> int:
+        if math.isinf(bound):
+            return limits.max if bound > 0 else limits.min
+        steps = round_half_away(float(np.float32(bound) / np.float32(output.scale)))
+        return min(max(output.zero_point + steps, limits.min), limits.max)
+
+    low, high = ACTIVATION_BOUNDS[activation]
+    return stored(low), stored(high)

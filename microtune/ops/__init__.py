@@ -1,0 +1,1 @@
+"""What each operator computes, in TE: the untuned build, and the reference for the rest."""

@@ -1,0 +1,69 @@
+"""A kernel is one node's code, ready to lower. Operators and schedules both produce them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from tvm import te, tirx
+
+from microtune.model.graph import Tensor
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A generated function that a kernel calls by name.
+
+    `name` need be unique within its kernel only: the library renames the function wherever that
+    word appears, and keeps one copy of routines that are alike. A C routine is `static`. An
+    assembly routine is a whole global function, with a C `prototype`.
+    """
+
+    name: str
+    source: str
+    language: Literal["c", "assembly"] = "c"
+    prototype: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A TIR function, and what to pass for each of its parameters.
+
+    An array among the `arguments` goes in flash, aligned to 32 bytes. Tensors and scratch buffers
+    are aligned to 4 bytes, and a kernel must not write outside them.
+
+    `overlaps` names the inputs that the first output may be written over. The output must then
+    start at least that many bytes below the input: 0 is in place.
+    """
+
+    function: tirx.PrimFunc
+    arguments: tuple[Tensor | np.ndarray, ...]
+    routines: tuple[Routine, ...] = ()
+    overlaps: Mapping[Tensor, int] = field(default_factory=dict)
+
+
+class ComputeBuilder:
+    """Collects the TE tensors of a kernel. Intermediate tensors become scratch."""
+
+    def __init__(self) -> None:
+        self._parameters: list[tuple[te.Tensor, Tensor | np.ndarray]] = []
+
+    def read(self, tensor: Tensor, shape: Sequence[int] | None = None) -> te.Tensor:
+        """A graph tensor, seen with its own shape or another of the same size."""
+        seen = tuple(tensor.shape if shape is None else shape) or (1,)
+        return self._add(te.placeholder(seen, tensor.dtype, "input"), tensor)
+
+    def constant(self, values: np.ndarray, name: str = "table") -> te.Tensor:
+        return self._add(te.placeholder(values.shape or (1,), str(values.dtype), name), values)
+
+    def write(self, tensor: Tensor, result: te.Tensor) -> None:
+        """Store `result`, which has any shape of the right size, in a graph tensor."""
+        self._add(result, tensor)
+
+    def finish(self) -> Kernel:
+        tensors, arguments = zip(*self._parameters, strict=True)
+        return Kernel(te.create_prim_func(list(tensors)), arguments)
+
+    def _add(self, parameter: te.Tensor, argument: Tensor | np.ndarray) -> te.Tensor:
+        self._parameters.append((parameter, argument))
+        return parameter

@@ -1,0 +1,5 @@
+"""Plain C, for any CPU."""
+
+from microtune.schedules.schedule import Schedule
+
+SCHEDULES: tuple[type[Schedule], ...] = ()

@@ -1,0 +1,60 @@
+"""How a family of kernels is declared."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from microtune.boards.cpu import Cpu
+from microtune.model.graph import Node
+from microtune.ops.kernel import Kernel
+
+# Knobs are written to tuning logs, so their names and meanings are a format.
+Knobs = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a kernel should cost, by rule. It picks the first guess and guides the search."""
+
+    cycles: float
+    scratch_bytes: int  # Exact, or a little over.
+    flash_bytes: int  # Constants and code; a little over.
+
+
+class Schedule(ABC):
+    """A family of kernels for one node. Every point of its space is exact for every input."""
+
+    name: ClassVar[str]
+
+    def __init__(self, node: Node, cpu: Cpu) -> None:
+        self.node = node
+        self.cpu = cpu
+
+    @classmethod
+    @abstractmethod
+    def applies(cls, node: Node, cpu: Cpu) -> bool:
+        """Whether this family can run the node."""
+
+    def facts(self) -> Mapping[str, int | bool | str]:
+        """The preconditions proved from the node's values, on which the space or code depend."""
+        return {}
+
+    @abstractmethod
+    def space(self) -> Iterable[Knobs]:
+        """Every valid point, in a fixed order. Values are integers, booleans or strings."""
+
+    @abstractmethod
+    def estimate(self, knobs: Knobs) -> Estimate:
+        """Called for every point, so it does arithmetic and builds nothing."""
+
+    @abstractmethod
+    def build(self, knobs: Knobs) -> Kernel:
+        """The kernel at one point."""
+
+
+def grid(**choices: Iterable[int | bool | str]) -> Iterator[Knobs]:
+    """Every combination of the choices."""
+    for values in itertools.product(*choices.values()):
+        yield dict(zip(choices, values, strict=True))
