@@ -1,0 +1,106 @@
+"""Finding board profiles, and reading them."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from microtune.boards.profile import FORMAT, Board
+from microtune.boards.section import explain, suggestion
+from microtune.errors import BoardError
+from microtune.resources import data_folder
+
+_SUFFIXES = (".yaml", ".yml")
+# These describe one board, and would be false of a board that extends it.
+_NOT_INHERITED = ("name", "aliases", "description", "verified")
+
+
+def list_boards() -> list[Board]:
+    """The built-in boards, by name."""
+    return [_load_built_in(path) for path in sorted(set(_built_in_paths().values()))]
+
+
+def load_board(board: str | os.PathLike[str] | Board) -> Board:
+    """A built-in board by its name, in any letter case, or the profile at a path."""
+    if isinstance(board, Board):
+        return board
+    path = _locate(os.fspath(board), Path())
+    return _load_built_in(path) if path in _built_in_paths().values() else _load(path)
+
+
+@functools.cache
+def _built_in_paths() -> dict[str, Path]:
+    return {
+        name: path
+        for path in data_folder("boards").glob("*.yaml")
+        for name in (path.stem, *_read(path).get("aliases", ()))
+    }
+
+
+def _locate(reference: str, folder: Path) -> Path:
+    built_in = _built_in_paths()
+    name = reference.strip().lower().replace("-", "_")
+    if name in built_in:
+        return built_in[name]
+    path = folder / os.path.expanduser(reference)  # noqa: PTH111 (Path's raises on an unknown user)
+    if os.path.isfile(path) or path.suffix.lower() in _SUFFIXES:  # noqa: PTH113 (never raises)
+        return path
+    raise BoardError(
+        f"There is no board called {reference!r}. {suggestion(name, built_in)}",
+        "`microtune boards` lists the built-in boards. For your own, give a YAML profile's path.",
+    )
+
+
+def _load(path: Path) -> Board:
+    try:
+        return Board.model_validate(_resolve(path, ()))
+    except ValidationError as error:
+        raise BoardError(f"The board profile {path} is invalid:\n{explain(error)}") from None
+
+
+_load_built_in = functools.cache(_load)
+
+
+def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    """The profile's settings, laid over those of the profile that it extends."""
+    if path.resolve() in children:
+        raise BoardError(f"The board profile {path} extends itself.", "Remove one `extends`.")
+    settings = _read(path)
+    if "extends" not in settings:
+        return settings
+    parent_path = _locate(str(settings.pop("extends")), path.parent)
+    parent = _resolve(parent_path, (*children, path.resolve()))
+    inherited = {key: value for key, value in parent.items() if key not in _NOT_INHERITED}
+    return _merge(inherited, settings)
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_sections else value
+    return merged
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        # Given bytes, PyYAML finds the encoding from the byte order mark.
+        settings = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise BoardError(f"Cannot read the board profile {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise BoardError(f"The board profile {path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise BoardError(
+            f"The board profile {path} holds no settings.",
+            "Start from a built-in board, with a line such as `extends: nucleo_l4r5zi`.",
+        )
+    if settings.get("format", FORMAT) != FORMAT:
+        raise BoardError(
+            f"The board profile {path} has format {settings['format']!r}, not {FORMAT}.",
+            "Upgrade microtune to read it.",
+        )
+    return settings

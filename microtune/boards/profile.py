@@ -1,0 +1,64 @@
+"""The board profile: the one place where facts about a board are kept."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, StringConstraints
+
+from microtune.boards.cpu import CPUS, Cpu
+from microtune.boards.section import Section, suggestion
+from microtune.boards.units import Frequency, Size
+
+FORMAT = 1
+
+
+def _find_cpu(value: object) -> Cpu:
+    if isinstance(value, Cpu):
+        return value
+    name = str(value).lower().replace("_", "-")
+    if name not in CPUS:
+        raise ValueError(f"Unknown CPU {value!r}. {suggestion(name, CPUS)}")
+    return CPUS[name]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+# A name goes into folder names and generated files.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$")]
+NamedCpu = Annotated[Cpu, PlainValidator(_find_cpu), PlainSerializer(lambda cpu: cpu.name)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+UsbId = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$", to_upper=True)]
+UsbIds = Annotated[tuple[UsbId, ...], BeforeValidator(_as_list)]
+
+
+class Probe(Section):
+    """The debug probe that flashes and resets the board."""
+
+    usb_ids: UsbIds = ()
+    openocd: Words = ()  # OpenOCD's configuration files.
+    pyocd: str | None = None  # pyOCD's name for the chip.
+
+
+class Serial(Section):
+    """The serial link. It is the probe's own port, unless `usb_ids` names an adapter."""
+
+    baud: int = Field(115200, gt=0)
+    usb_ids: UsbIds = ()
+
+
+class Board(Section):
+    """A board. Its clock and memory sizes are None where there is no fixed figure."""
+
+    format: Literal[1] = 1
+    name: Name
+    aliases: Words = ()
+    description: str = ""
+    cpu: NamedCpu
+    clock_hz: Frequency | None = Field(None, alias="clock")
+    flash_bytes: Size | None = Field(None, alias="flash")
+    ram_bytes: Size | None = Field(None, alias="ram")
+    templates: Words = ()  # The built-in templates that support it.
+    verified: str = "not verified"
+    probe: Probe = Probe()
+    serial: Serial = Serial()

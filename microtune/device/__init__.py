@@ -1,0 +1,1 @@
+"""Talking to the firmware: frames, transports, the session and the debug executor."""
