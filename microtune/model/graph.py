@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+
+    def __post_init__(self) -> None:
+        # TFLite holds scales in single precision, and exact arithmetic starts from those values.
+        object.__setattr__(self, "scales", tuple(np.array(self.scales, np.float32).tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,10 @@ class Tensor:
         return self.quantization.zero_points[0] if self.quantization else 0
 
 
+def constant(name: str, data: np.ndarray, quantization: Quantization | None = None) -> Tensor:
+    return Tensor(name, data.shape, data.dtype.name, quantization, np.asarray(data, order="C"))
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One operator, with TFLite's name, operand order and options (in snake case)."""
@@ -72,6 +80,14 @@ class Node:
     def optional(self, position: int) -> Tensor | None:
         return self.operands[position] if position < len(self.operands) else None
 
+    def substitute(self, replacements: Mapping[Tensor, Tensor]) -> "Node":
+        """This node with some tensors exchanged for others."""
+        if not any(tensor in replacements for tensor in (*self.inputs, *self.outputs)):
+            return self
+        operands = tuple(tensor and replacements.get(tensor, tensor) for tensor in self.operands)
+        outputs = tuple(replacements.get(tensor, tensor) for tensor in self.outputs)
+        return replace(self, operands=operands, outputs=outputs)
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -80,6 +96,7 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
+    flatbuffer: bytes | None = field(default=None, repr=False)  # A .tflite with the same outputs.
 
     @property
     def state(self) -> tuple[Tensor, ...]:
@@ -93,3 +110,16 @@ class Graph:
             for tensor in dict.fromkeys(node.inputs):
                 readers[tensor].append(node)
         return readers
+
+    def producers(self) -> Mapping[Tensor, Node]:
+        """The node that writes each tensor."""
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def pruned(self) -> "Graph":
+        """The graph without the nodes that neither its outputs nor its state depend on."""
+        needed, kept = {*self.outputs, *self.state}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        return replace(self, nodes=tuple(reversed(kept)))

@@ -1,0 +1,31 @@
+"""The largest models that are read. Each limit is far above what a small device can run."""
+
+import math
+from collections.abc import Sequence
+
+from microtune.errors import ModelError
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_OPERATORS = 10_000
+MAX_OPERANDS = 1_024
+MAX_RANK = 8
+MAX_TENSOR_ELEMENTS = 2**26
+
+
+def check_limit(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise ModelError(
+            f"{what} is {amount:,}, and the limit is {limit:,}.",
+            "Use a smaller model. If this one is small, the file is damaged: export it again.",
+        )
+
+
+def check_shape(name: str, shape: Sequence[int]) -> None:
+    check_limit(f"The rank of tensor {name!r}", len(shape), MAX_RANK)
+    if any(extent < 0 for extent in shape):
+        raise ModelError(
+            f"Tensor {name!r} has a shape that is not known before the model runs.",
+            "Export the model with fixed input shapes.",
+        )
+    elements = math.prod(max(int(extent), 1) for extent in shape)
+    check_limit(f"The number of elements in tensor {name!r}", elements, MAX_TENSOR_ELEMENTS)

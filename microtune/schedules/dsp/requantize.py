@@ -1,0 +1,175 @@
+"""From a 32-bit sum to an int8 output, exactly as TFLite Micro does it, in few instructions.
+
+With a multiplier M and a right shift s, the reference rounds twice:
+
+    high   = (sum * M + 2**30) >> 31
+    output = ((high + 2**(s - 1) - (high < 0)) >> s) + zero_point
+
+A layer takes the shortest of three forms that is exact over its whole accumulator range.
+
+rectified   The clamp discards negative results, so both roundings are one addition. 3 instructions.
+signed      The carry flag brings in the sign. 5 instructions.
+general     Any sum, multiplier and shift. 9 instructions.
+
+A clamp narrower than int8 adds two or three more.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from microtune.model.convolution import Convolution
+from microtune.model.quantization import rescale
+from microtune.schedules.dsp.assembler import Assembler
+from microtune.schedules.dsp.thumb import Register
+
+Form = Literal["rectified", "signed", "general"]
+
+_SUM_LIMIT = 2**30  # The short forms need one spare bit.
+_LONGEST_SHIFT = 21  # Beyond it, the shifted zero point could overflow.
+
+
+class Scaling(NamedTuple):
+    """The registers that hold one channel's constants, in the order of the table's columns."""
+
+    multiplier: Register
+    offset: Register
+    shift: Register
+
+
+@dataclass(frozen=True, eq=False)
+class Requantizer:
+    conv: Convolution
+
+    @cached_property
+    def form(self) -> Form:
+        lowest, highest = self.conv.accumulator_range
+        right = -self.conv.requantization[1]
+        is_small = np.maximum(-lowest, highest) < _SUM_LIMIT
+        is_ordinary = is_small & (right >= 1) & (right <= _LONGEST_SHIFT)
+        if not np.all(is_ordinary | self._is_step):
+            return "general"
+        return "rectified" if self.conv.output_range[0] >= self.conv.output.zero_point else "signed"
+
+    @property
+    def facts(self) -> dict[str, int | bool | str]:
+        low, high = self.conv.output_range
+        return {"requantization": self.form, "clamps_low": low > -128, "clamps_high": high < 127}
+
+    @property
+    def instructions(self) -> int:
+        """How many `emit` emits, each of one cycle."""
+        low, high = self.conv.output_range
+        clamp = 3 if high < 127 else 2 if low > -128 else 0
+        return {"rectified": 3, "signed": 5, "general": 9}[self.form] + clamp
+
+    def table(self, input_offset: int = 0) -> np.ndarray:
+        """A row of int32 for each channel: what its sum starts from, then its `Scaling`.
+
+        The kernel multiplies the weights by `stored input + input_offset`, so padding is the
+        input's zero point plus that offset. Sums may wrap on the way.
+        """
+        conv = self.conv
+        weight_sums = conv.weights.reshape(conv.out_channels, -1).sum(1, dtype=np.int64)
+        bias = conv.bias - (conv.input.zero_point + input_offset) * weight_sums
+        head_start, *scaling = self._constants
+        return np.stack([bias + head_start, *scaling], axis=1).astype(np.int32)
+
+    def emit(self, asm: Assembler, value: Register, scaling: Scaling) -> None:
+        """Turn a sum into its output, in place. This changes the flags."""
+        multiplier, offset, shift = scaling
+        if self.form == "rectified":
+            asm.smmla(value, value, multiplier, offset)
+            asm.asrs(value, value, shift)
+        elif self.form == "signed":
+            asm.lsls(value, value, 1)
+            asm.smmlar(value, value, multiplier, offset)
+            asm.sbc(value, value, 0)
+            asm.asrs(value, value, shift)
+        else:
+            asm.lsl(value, value, offset)
+            asm.smmlar(value, value, multiplier, value)
+            asm.cmn(value, 0)  # Clears the carry, which a shift of zero leaves as it is.
+            asm.tst(value, shift)
+            asm.emit_if("mi", "sub", value, value, 1)
+            asm.asrs(value, value, shift)
+            asm.emit("adc" if self._centre >= 0 else "sbc", value, value, self._centre_operand)
+        self._emit_clamp(asm, value)
+
+    def _emit_clamp(self, asm: Assembler, value: Register) -> None:
+        """Slide each end of the output range to an end of int8, and saturate there."""
+        low, high = self.conv.output_range
+        asm.ssat(value, 8, value)
+        if (low, high) != (-128, 127):
+            asm.add_constant(value, value, (low + 128) + (127 - high))
+            asm.ssat(value, 8, value)
+            asm.add_constant(value, value, high - 127)
+
+    @property
+    def _centre(self) -> int:
+        """The output's zero point, once the lowest output has slid to -128."""
+        return self.conv.output.zero_point - (self.conv.output_range[0] + 128)
+
+    @property
+    def _centre_operand(self) -> int:
+        return self._centre if self._centre >= 0 else ~self._centre
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        """Rows of head starts for the sums, multipliers, offsets and shifts."""
+        multiplier, shift = (values.astype(np.int64) for values in self.conv.requantization)
+        if self.form == "general":
+            # SMMLAR adds the sum back, so the doubled multiplier may wrap. The top bit of the
+            # right shift says that it rounds, and a left shift of 32 stands for a zero multiplier.
+            left = np.where(multiplier == 0, 32, np.maximum(shift, 0))
+            right = np.where(shift < 0, 2**31 - shift, 0)
+            return np.stack([np.zeros_like(left), 2 * multiplier, left, right])
+        right = np.clip(-shift, 1, _LONGEST_SHIFT)
+        rounding = (2 * self._centre + 1) << (right - 1)
+        if self.form == "signed":
+            # With the sum's top bit flipped, doubling it leaves a borrow where it is negative.
+            ordinary = [np.full_like(right, 2**31), multiplier, rounding, right]
+        else:
+            ordinary = _rectified_constants(np.maximum(multiplier, 1), rounding, right)
+        return np.where(self._is_step, self._step_constants(), ordinary)
+
+    def _outputs(self, sums: np.ndarray) -> np.ndarray:
+        outputs = rescale(sums, *self.conv.requantization) + self.conv.output.zero_point
+        return np.clip(outputs, *self.conv.output_range)
+
+    @cached_property
+    def _is_step(self) -> np.ndarray:
+        """The channels with at most two outputs. Nearly dead ones are, and have extreme scales."""
+        lowest, highest = self.conv.accumulator_range
+        never_wraps = (np.maximum(-lowest, highest) < 2**31) & (self.conv.requantization[1] <= 0)
+        is_narrow = highest - lowest < _SUM_LIMIT
+        return never_wraps & is_narrow & (self._outputs(highest) - self._outputs(lowest) <= 1)
+
+    def _step_constants(self) -> list[np.ndarray]:
+        """Constants that give the higher output, less one where the sum is below the step."""
+        step, above = self.conv.accumulator_range
+        top = self._outputs(above)
+        while np.any(self._is_step & (step < above)):
+            middle = (step + above) // 2
+            reached = self._outputs(middle) == top
+            step, above = np.where(reached, step, middle + 1), np.where(reached, middle, above)
+        offset, zeros = top - self.conv.output.zero_point + self._centre, np.zeros_like(top)
+        if self.form == "signed":
+            return [2**31 - step, zeros, offset, zeros]
+        return [-step, zeros + 1, offset, zeros]
+
+
+def _rectified_constants(
+    multiplier: np.ndarray, rounding: np.ndarray, right: np.ndarray
+) -> list[np.ndarray]:
+    """SMMLA adds only multiples of 2**32 to the product, and a head start supplies the rest.
+
+    The multiplier is an odd number times 2**k, so a head start of 2**(30 - k), with one sign or
+    the other, adds either odd multiple of 2**30 that may be needed, modulo 2**32.
+    """
+    wanted = 2**30 + (rounding << 31)
+    head_start = 2**30 // (multiplier & -multiplier)
+    head_start = np.where((wanted - head_start * multiplier) % 2**32, -head_start, head_start)
+    return [head_start, multiplier, (wanted - head_start * multiplier) >> 32, right - 1]
