@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from microtune.device.transport import Transport
 from microtune.errors import MicrotuneError
 from microtune.project.options import Options
-from microtune.project.toolchain import Toolchain, find_toolchain
+from microtune.toolchain.compilers import Toolchain, find_toolchain
 
 MeasuredOn = Literal["hardware", "emulator", "host"]
 TimingKind = Literal["cycles", "modelled cycles", "instructions", "wall", "meaningless"]

@@ -1,0 +1,185 @@
+"""The compilers. Nothing is linked against a C library, except on macOS, which insists."""
+
+import functools
+import importlib.util
+import logging
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from microtune.boards.cpu import Cpu
+from microtune.errors import BuildError, InputError
+from microtune.processes import Command, run_tool
+from microtune.resources import cache_folder
+from microtune.toolchain.systems import System, cpu_flags, processor_name, system_of, this_system
+
+_log = logging.getLogger(__name__)
+
+_C_FLAGS = (
+    *("-O2", "-std=c99", "-ffreestanding", "-fbuiltin", "-fno-stack-protector"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-asynchronous-unwind-tables"),
+)
+
+
+@dataclass(frozen=True)
+class Toolchain(ABC):
+    cpu: Cpu
+    program: str
+
+    @property
+    def system(self) -> System:
+        return system_of(self.cpu)
+
+    @property
+    def machine(self) -> str:
+        """The processor that the code is for."""
+        return processor_name() if self.cpu.family == "host" else self.cpu.name
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """The compiler's name and version."""
+
+    @property
+    @abstractmethod
+    def compile_command(self) -> tuple[str, ...]:
+        """To be followed by a source file, `-o` and an object file."""
+
+    @abstractmethod
+    def link(
+        self, objects: Sequence[str], output: Path, script: Path | None = None, shared: bool = False
+    ) -> None:
+        """The objects are named from the output's folder, which keeps the command short."""
+
+    @property
+    def _flags(self) -> tuple[str, ...]:
+        is_relocatable = self.system.os == "linux"
+        return (*_C_FLAGS, *cpu_flags(self.cpu), *(["-fPIC"] if is_relocatable else []), "-c")
+
+
+class Gcc(Toolchain):
+    """The Arm GNU toolchain, or the host's own compiler, which takes the same flags."""
+
+    @property
+    def description(self) -> str:
+        return _version(self.program, "--version")
+
+    @property
+    def compile_command(self) -> tuple[str, ...]:
+        return (self.program, *self._flags)
+
+    def link(
+        self, objects: Sequence[str], output: Path, script: Path | None = None, shared: bool = False
+    ) -> None:
+        command: list[str | Path] = [self.program, *cpu_flags(self.cpu), *objects]
+        if self.system.os == "darwin":
+            command += ["-shared"] if shared else []
+        else:
+            command += ["-shared", "-Wl,-Bsymbolic"] if shared else ["-static"]
+            command += ["-nostdlib", "-lgcc", "-Wl,--gc-sections"]
+        command += ["-T", script] if script else []
+        run_tool([*command, "-o", output.name], cwd=output.parent)
+
+
+class Zig(Toolchain):
+    """The bundled clang and lld, called directly: `zig cc` would cache every candidate."""
+
+    @property
+    def description(self) -> str:
+        return f"{_version(self.program, 'clang', '--version')} (ziglang)"
+
+    @property
+    def compile_command(self) -> tuple[str, ...]:
+        headers = Path(self.program).parent / "lib" / "include"
+        probes = ["-mno-stack-arg-probe"] if self.system.os == "windows" else []
+        target = (f"--target={self._triple}", "-nostdinc", "-isystem", str(headers), *probes)
+        return (self.program, "clang", *target, "-fomit-frame-pointer", *self._flags)
+
+    def link(
+        self, objects: Sequence[str], output: Path, script: Path | None = None, shared: bool = False
+    ) -> None:
+        if self.system.os == "windows":
+            self._link_for_windows(objects, output, shared)
+        elif self.system.os == "darwin":
+            self._link_with_libraries([*objects, *(["-shared"] if shared else [])], output)
+        else:
+            inputs: Command = [*objects, *(["-T", script] if script else [])]
+            kind = ["-shared", "-Bsymbolic"] if shared else ["-static"]
+            command = [self.program, "ld.lld", "--gc-sections", *kind, *inputs, "-o", output.name]
+            try:
+                run_tool(command, cwd=output.parent)
+            except BuildError as error:
+                if "undefined symbol: __" not in error.problem or not script:
+                    raise
+                # The core lacks an instruction, such as a division, that compiler-rt supplies.
+                core = self.cpu.name.removesuffix("f").replace("-", "_")
+                target = f"thumb-freestanding-{self._triple.rpartition('-')[2]}"
+                flags = ["-target", target, f"-mcpu={core}", "-Wl,-e,mt_reset"]
+                self._link_with_libraries([*flags, *inputs], output)
+
+    def _link_for_windows(self, objects: Sequence[str], output: Path, shared: bool) -> None:
+        command = [self.program, "lld-link", "-lldmingw", "-nodefaultlib", f"-out:{output.name}"]
+        if shared:
+            command += ["-dll", "-noentry", "-export-all-symbols"]
+        else:
+            imports = Path(__file__).with_name("kernel32.def")
+            dlltool: Command = [self.program, "dlltool", "-m", "i386:x86-64", "-d", imports]
+            run_tool([*dlltool, "-l", "kernel32.lib"], cwd=output.parent)
+            command += ["-entry:mt_start", "-subsystem:console", "-stack:1048576,1048576"]
+            command += ["kernel32.lib"]
+        run_tool([*command, *objects], cwd=output.parent)
+
+    def _link_with_libraries(self, arguments: Command, output: Path) -> None:
+        cache = cache_folder("zig") / self.cpu.name
+        if not cache.exists():
+            _log.info("Building the bundled compiler's support library. This is done once.")
+        environment = {"ZIG_GLOBAL_CACHE_DIR": str(cache), "ZIG_LOCAL_CACHE_DIR": str(cache)}
+        command = [self.program, "cc", *arguments, "-o", output.name]
+        run_tool(command, cwd=output.parent, environment=environment)
+
+    @property
+    def _triple(self) -> str:
+        if self.system.os == "none":
+            return "arm-none-eabihf" if "fpu" in self.cpu.features else "arm-none-eabi"
+        suffix = {"windows": "w64-windows-gnu", "darwin": "apple-macos"}
+        return f"{self.system.architecture}-{suffix.get(self.system.os, 'linux-gnu')}"
+
+
+def find_toolchain(cpu: Cpu, choice: str = "auto") -> Toolchain:
+    """`auto` takes the Arm GNU toolchain or the host's `cc` if found, and otherwise `zig`."""
+    if choice not in ("auto", "zig", "gcc", "cc"):
+        raise InputError(f"There is no toolchain {choice!r}.", "Choose auto, zig, gcc or cc.")
+    system = system_of(cpu)
+    if system.os == "none":
+        name = "arm-none-eabi-gcc"
+    elif system != this_system():
+        name = "aarch64-linux-gnu-gcc" if choice != "auto" else None
+    else:
+        name = None if system.os == "windows" else "gcc" if choice == "gcc" else "cc"
+    found = shutil.which(name) if name and choice != "zig" else None
+    if found:
+        return Gcc(cpu, found)
+    if choice in ("gcc", "cc"):
+        raise BuildError(
+            f"{name} is not on PATH." if name else f"Only the bundled compiler builds for {system}.",
+            "Install it, or use the bundled compiler with --toolchain zig.",
+        )
+    return Zig(cpu, _zig_program())
+
+
+def _zig_program() -> str:
+    package = importlib.util.find_spec("ziglang")
+    found = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    if not found:
+        raise BuildError("The bundled compiler is missing.", "Run `pip install ziglang`.")
+    return found
+
+
+@functools.cache
+def _version(*command: str) -> str:
+    text = run_tool(command)
+    number = re.search(r"\d+\.\d+\.\d+", re.sub(r"\(.*?\)", "", text))
+    return f"{'clang' if 'clang' in text else 'gcc'} {number[0] if number else '(unknown)'}"

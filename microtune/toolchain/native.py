@@ -1,0 +1,31 @@
+"""C code as a shared library in this process."""
+
+import _ctypes
+import ctypes
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from microtune.boards.cpu import HOST
+from microtune.toolchain.compilers import Toolchain, find_toolchain
+from microtune.toolchain.objects import MEMORY_FUNCTIONS, compile_objects
+
+
+def build_shared_library(
+    sources: Sequence[Path], folder: Path, toolchain: Toolchain | None = None
+) -> Path:
+    """By default the bundled compiler builds it, for this computer."""
+    toolchain = toolchain or find_toolchain(HOST, "zig")
+    objects = compile_objects(toolchain, sources, folder)
+    objects += compile_objects(toolchain, [MEMORY_FUNCTIONS], folder, cache=True)
+    library = folder / ("native.dll" if toolchain.system.os == "windows" else "native.so")
+    toolchain.link(objects, library, shared=True)
+    return library
+
+
+def unload(library: ctypes.CDLL) -> None:
+    """Windows cannot delete a library's file until this is done."""
+    if sys.platform == "win32":
+        _ctypes.FreeLibrary(library._handle)
+    else:
+        _ctypes.dlclose(library._handle)

@@ -1,0 +1,48 @@
+"""Compiling many files at once, and only once."""
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from microtune.files import digest, write_atomically
+from microtune.processes import core_count, run_tool
+from microtune.resources import cache_folder
+from microtune.toolchain.compilers import Toolchain
+
+MEMORY_FUNCTIONS = Path(__file__).with_name("mt_memory.c")
+
+
+def compile_objects(
+    toolchain: Toolchain,
+    sources: Sequence[Path],
+    folder: Path,
+    flags: Sequence[str] = (),
+    cache: bool = False,
+    headers: Sequence[Path] = (),
+) -> list[str]:
+    """Compile into `folder`, where relative paths in `flags` start, and name the objects.
+
+    `cache` is for code that rarely changes. It has to be told of all the `headers`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [*toolchain.compile_command, *flags]
+
+    def build(source: Path) -> str:
+        target = folder / f"{source.name}.o"
+        kept = None
+        if cache:
+            contents = [path.read_bytes() for path in (source, *sorted(headers))]
+            # Code for this very CPU must not reach another that shares the home folder.
+            key = digest(toolchain.description, toolchain.machine, *command, *contents)
+            kept = cache_folder("objects") / f"{key}.o"
+        if kept and kept.exists():
+            shutil.copyfile(kept, target)
+        else:
+            run_tool([*command, source.resolve(), "-o", target.name], cwd=folder)
+            if kept:
+                write_atomically(kept, target.read_bytes())
+        return target.name
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        return list(pool.map(build, sources))
