@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from microtune.model.graph import Node, Tensor
-from microtune.model.quantization import activation_range, quantize_multiplier
+from microtune.model.quantization import activation_range, output_factors, quantize_multiplier
 from microtune.model.window import Axis, window_axes
 
 CONVOLUTION_KINDS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"})
@@ -26,6 +26,14 @@ class Convolution:
     in_channels: int
     out_channels: int
     groups: int
+
+    @classmethod
+    def matching(cls, node: Node, *dtypes: str) -> "Convolution | None":
+        """The node, if it is a convolution with plain weights and inputs of one of these types."""
+        if node.kind not in CONVOLUTION_KINDS or node.inputs[0].dtype not in dtypes:
+            return None
+        conv = cls.of(node)
+        return conv if conv.has_plain_weights else None
 
     @classmethod
     def of(cls, node: Node) -> "Convolution":
@@ -61,9 +69,25 @@ class Convolution:
         return self.output.size * self.rows.taps * self.columns.taps * self.group_depth
 
     @property
-    def has_constant_weights(self) -> bool:
-        """Whether `weights` and `bias` are known before the model runs."""
-        return all(tensor.is_constant for tensor in self.node.inputs[1:])
+    def filter_zero_point(self) -> int:
+        """TFLite Micro honours it in dense layers only."""
+        return self.node.inputs[1].zero_point if self.node.kind == "FULLY_CONNECTED" else 0
+
+    @property
+    def has_plain_weights(self) -> bool:
+        """Whether `weights` and `bias` are known before the model runs, and count as stored."""
+        return all(t.is_constant for t in self.node.inputs[1:]) and not self.filter_zero_point
+
+    @property
+    def accumulator(self) -> str:
+        """The type in which TFLite Micro sums."""
+        if self.input.dtype != "int16":
+            return "float32" if self.input.dtype == "float32" else "int32"
+        if self.node.kind == "DEPTHWISE_CONV_2D":
+            return "int64"
+        if (bias := self.node.optional(2)) is not None:
+            return bias.dtype
+        return "int32" if self.node.options.get("quantized_bias_type") == "INT32" else "int64"
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -78,19 +102,22 @@ class Convolution:
         """One for each output channel; zeros where the model has none."""
         if (tensor := self.node.optional(2)) is not None:
             return np.asarray(tensor.data).reshape(-1)
-        return np.zeros(self.out_channels, "float32" if self.input.dtype == "float32" else "int32")
+        return np.zeros(self.out_channels, self.accumulator)
 
     @cached_property
     def requantization(self) -> tuple[np.ndarray, np.ndarray]:
         """The multiplier and the shift of each output channel, as `rescale` takes them."""
-        quantization = self.node.inputs[1].quantization
-        scales = quantization.scales if quantization else (0.0,)
-        products = [self.input.scale * scale for scale in scales]
-        if self.node.kind == "FULLY_CONNECTED" and len(scales) == 1:
-            products = [float(np.float32(products[0]))]  # TFLite Micro multiplies in float here.
-        pairs = np.array([quantize_multiplier(p / self.output.scale) for p in products], np.int32)
-        multipliers, shifts = np.broadcast_to(pairs, (self.out_channels, 2)).T
-        return multipliers, shifts
+        pairs = np.array([quantize_multiplier(factor) for factor in self.factors], np.int32)
+        return pairs[:, 0], pairs[:, 1]
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """What each channel's sum is scaled by. A rewrite states them in the option `factors`."""
+        factors = self.node.options.get("factors")
+        if factors is None:
+            is_dense = self.node.kind == "FULLY_CONNECTED"
+            factors = output_factors(self.input, self.node.inputs[1], self.output, is_dense)
+        return np.broadcast_to(factors, self.out_channels)
 
     @property
     def output_range(self) -> tuple[int, int]:

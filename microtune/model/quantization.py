@@ -28,14 +28,36 @@ def quantize_multiplier(real: float) -> tuple[int, int]:
     return (multiplier, shift) if shift >= -31 else (0, 0)
 
 
+def single(value: float) -> float:
+    """The value rounded to float32, where TFLite Micro computes a scale in that type."""
+    return float(np.float32(value))
+
+
+def output_factors(data: Tensor, filters: Tensor, output: Tensor, is_dense: bool) -> np.ndarray:
+    """What takes a sum of products to the output's scale: one factor, or one for each channel."""
+    scales = filters.quantization.scales if filters.quantization else (0.0,)
+    if is_dense and len(scales) == 1:
+        return np.array([single(data.scale * scales[0]) / output.scale])
+    return np.array([data.scale * scale / output.scale for scale in scales])
+
+
 def rescale(values: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> np.ndarray:
     """Scale int32 values by a quantised multiplier, rounding twice as TFLite Micro does."""
     shift = np.asarray(shift, np.int64)
     left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
     widened = (np.asarray(values, np.int64) << left).astype(np.int32).astype(np.int64)
-    high = (widened * np.asarray(multiplier, np.int64) + 2**30) >> 31
-    mask = (1 << right) - 1
-    return (high >> right) + ((high & mask) > (mask >> 1) + (high < 0))
+    return shift_rounding(multiply_high(widened, multiplier), right)
+
+
+def multiply_high(left: ArrayLike, right: ArrayLike) -> np.ndarray:
+    """The product of two numbers with 31 fraction bits."""
+    return (np.asarray(left, np.int64) * np.asarray(right, np.int64) + 2**30) >> 31
+
+
+def shift_rounding(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
+    """Divide by a power of two, rounding halves away from zero."""
+    mask = (1 << bits) - 1
+    return (values >> bits) + ((values & mask) > (mask >> 1) + (values < 0))
 
 
 def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
@@ -45,7 +67,7 @@ def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
     def stored(bound: float) -> int:
         if math.isinf(bound):
             return limits.max if bound > 0 else limits.min
-        steps = round_half_away(float(np.float32(bound) / np.float32(output.scale)))
+        steps = round_half_away(single(bound / output.scale))
         return min(max(output.zero_point + steps, limits.min), limits.max)
 
     low, high = ACTIVATION_BOUNDS[activation]

@@ -1,13 +1,15 @@
 """A kernel is one node's code, ready to lower. Operators and schedules both produce them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from tvm import te, tirx
+from tvm import s_tir, te, tirx
 
 from microtune.model.graph import Tensor
+
+Expr = Any  # A TIR expression, or a Python number.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class ComputeBuilder:
 
     def __init__(self) -> None:
         self._parameters: list[tuple[te.Tensor, Tensor | np.ndarray]] = []
+        self._reductions: list[str] = []
 
     def read(self, tensor: Tensor, shape: Sequence[int] | None = None) -> te.Tensor:
         """A graph tensor, seen with its own shape or another of the same size."""
@@ -56,13 +59,31 @@ class ComputeBuilder:
     def constant(self, values: np.ndarray, name: str = "table") -> te.Tensor:
         return self._add(te.placeholder(values.shape or (1,), str(values.dtype), name), values)
 
+    def compute(self, shape: Sequence[int], element: Callable[..., Expr], name: str = "output") -> te.Tensor:
+        """A tensor whose `element` takes one index for each dimension of `shape`."""
+        if not shape:
+            return te.compute((1,), lambda _: element(), name)
+        return te.compute(tuple(shape), lambda *index: element(*index), name)
+
+    def reduction(self, shape: Sequence[int], element: Callable[..., Expr]) -> te.Tensor:
+        """Like `compute`, but each element is made where its one reader needs it, not stored."""
+        self._reductions.append(f"total{len(self._reductions) or ''}")
+        return self.compute(shape, element, self._reductions[-1])
+
     def write(self, tensor: Tensor, result: te.Tensor) -> None:
         """Store `result`, which has any shape of the right size, in a graph tensor."""
         self._add(result, tensor)
 
-    def finish(self) -> Kernel:
+    def finish(self, overlaps: Mapping[Tensor, int] | None = None) -> Kernel:
         tensors, arguments = zip(*self._parameters, strict=True)
-        return Kernel(te.create_prim_func(list(tensors)), arguments)
+        function = te.create_prim_func(list(tensors))
+        if self._reductions:
+            schedule = s_tir.Schedule(function)
+            for block in map(schedule.get_sblock, reversed(self._reductions)):
+                (reader,) = schedule.get_consumers(block)
+                schedule.compute_at(block, schedule.get_loops(reader)[-1])
+            function = schedule.mod["main"]
+        return Kernel(function, arguments, overlaps=overlaps or {})
 
     def _add(self, parameter: te.Tensor, argument: Tensor | np.ndarray) -> te.Tensor:
         self._parameters.append((parameter, argument))

@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from tvm import tirx
 
 from microtune.model.graph import Tensor
-from microtune.ops.kernel import Kernel, Routine
-
-Expr = Any  # A TIR expression, or a Python number.
+from microtune.ops.kernel import Expr, Kernel, Routine
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,83 @@
 """How an operator is declared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from microtune.model.graph import Node
+import numpy as np
+from tvm import te
+
+from microtune.model.graph import Node, Tensor
 from microtune.ops.kernel import ComputeBuilder, Kernel
+
+ACTIVATION_TYPES = ("int8", "int16", "float32")
+ALL_TYPES = (*ACTIVATION_TYPES, "uint8", "int32", "int64", "bool")
+
+Compute = Callable[[Node, ComputeBuilder], te.Tensor | Sequence[te.Tensor] | Kernel]
+
+
+class UnsupportedError(Exception):
+    """Why a node cannot be compiled. It finishes the sentence "Operator 3, ADD: ..."."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise UnsupportedError(problem)
+
+
+def known(tensor: Tensor, role: str) -> np.ndarray:
+    """The value of an operand that has to be constant."""
+    require(tensor.is_constant, f"its {role} must be known before the model runs")
+    return np.asarray(tensor.data)
+
+
+def integers(tensor: Tensor, role: str) -> list[int]:
+    return [int(value) for value in known(tensor, role).reshape(-1)]
+
+
+def axis_of(tensor: Tensor, axis: int, extra: int = 0) -> int:
+    """An axis that may count from the end, in a shape with `extra` more dimensions."""
+    rank = len(tensor.shape) + extra
+    require(-rank <= axis < rank, f"it has no axis {axis}")
+    return axis % rank
 
 
 @dataclass(frozen=True)
 class Operator:
-    """Everything about one kind of node."""
+    """Everything about one kind of node.
+
+    It has a `compute`, which gives the node's outputs and calls `require` for what it assumes,
+    or else an `expand` into simpler nodes. With only a `fold`, it works on constants alone.
+    """
 
     kind: str
-    dtypes: tuple[str, ...]  # Of its activations.
-    compute: Callable[[Node, ComputeBuilder], None]
-    problem: Callable[[Node], str | None] = lambda node: None  # Why a node is unsupported.
+    dtypes: tuple[str, ...]  # Of the operand at `data_operand`.
+    compute: Compute | None = None
+    fold: Callable[..., np.ndarray] | None = None  # From the node and its constant inputs.
+    expand: Callable[[Node], list[Node]] | None = None
     macs: Callable[[Node], int] = lambda node: 0
+    data_operand: int = 0
     is_view: bool = False  # The output has the first input's bytes, so they can share memory.
+    is_elementwise: bool = False  # It can write over an input of the output's size.
+    is_internal: bool = False  # Only an expansion makes it.
 
     def kernel(self, node: Node) -> Kernel:
         """The node as plain loop nests."""
+        if not self.compute:
+            raise UnsupportedError("its operands must be known before the model runs")
         builder = ComputeBuilder()
-        self.compute(node, builder)
-        return builder.finish()
+        results = self.compute(node, builder)
+        if isinstance(results, Kernel):
+            return results
+        results = [results] if isinstance(results, te.Tensor) else results
+        for output, result in zip(node.outputs, results, strict=True):
+            fits = np.prod([int(extent) for extent in result.shape]) == output.size
+            require(fits, f"its operands do not give an output of shape {output.shape}")
+            require(str(result.dtype) == output.dtype, f"its output cannot be {output.dtype}")
+            builder.write(output, result)
+        return builder.finish(in_place(node) if self.is_elementwise else {})
+
+
+def in_place(node: Node) -> dict[Tensor, int]:
+    """The `overlaps` of a kernel that reads each element before it writes that of the output."""
+    size = node.output.size, node.output.nbytes
+    return {tensor: 0 for tensor in node.inputs if (tensor.size, tensor.nbytes) == size}

@@ -1,5 +1,19 @@
 """The supported operators, by kind."""
 
+from microtune.ops import (
+    binary,
+    convolution,
+    movement,
+    normalization,
+    pooling,
+    recurrent,
+    resize,
+    unary,
+)
 from microtune.ops.operator import Operator
 
-OPERATORS: dict[str, Operator] = {}
+_MODULES = (convolution, binary, unary, normalization, pooling, movement, resize, recurrent)
+
+OPERATORS: dict[str, Operator] = {
+    operator.kind: operator for module in _MODULES for operator in module.OPERATORS
+}

@@ -1,0 +1,113 @@
+"""Elementwise operators with two operands, which broadcast."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import te, tirx
+
+from microtune.model.graph import Node
+from microtune.model.quantization import quantize_multiplier, single
+from microtune.ops.expressions import (
+    centred,
+    element,
+    fused_activation,
+    int_call,
+    is_quantized,
+    real,
+    scaled,
+    stored,
+)
+from microtune.ops.kernel import ComputeBuilder, Expr
+from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
+
+Rule = Callable[[Node, Expr, Expr], Expr]
+
+_WITH_INT32 = (*ACTIVATION_TYPES, "int32")
+
+
+def addition_factors(node: Node) -> tuple[int, float, float, float]:
+    """For ADD and SUB: how far the operands are shifted left, their factors, and the result's."""
+    left, right = node.inputs
+    shift, common = 15 if left.dtype == "int16" else 20, 2 * max(left.scale, right.scale)
+    factors = left.scale / common, right.scale / common, common / (2**shift * node.output.scale)
+    first, second, last = map(single, factors) if node.kind == "SUB" else factors
+    return shift, first, second, last
+
+
+def _add(node: Node, x: Expr, y: Expr) -> Expr:
+    shift, first, second, last = addition_factors(node)
+    x, y = scaled(x * 2**shift, first), scaled(y * 2**shift, second)
+    return scaled(x + y if node.kind == "ADD" else x - y, last)
+
+
+def _multiply(node: Node, x: Expr, y: Expr) -> Expr:
+    return scaled(x * y, node.inputs[0].scale * node.inputs[1].scale / node.output.scale)
+
+
+def _divide(node: Node, x: Expr, y: Expr) -> Expr:
+    factor = single(node.inputs[0].scale / single(node.inputs[1].scale * node.output.scale))
+    return int_call("mt_divide", x, y, *quantize_multiplier(factor))
+
+
+def _squared_difference(node: Node, x: Expr, y: Expr) -> Expr:
+    left, right = node.inputs
+    shift, common = 0 if left.dtype == "int16" else 7, 2 * max(left.scale, right.scale)
+    gap = scaled(x * 2**shift, left.scale / common) - scaled(y * 2**shift, right.scale / common)
+    return scaled(gap * gap, common * common / (4**shift * node.output.scale))
+
+
+def _prelu(node: Node, x: Expr, alpha: Expr) -> Expr:
+    data, slopes = node.inputs
+    rising = scaled(x, data.scale / node.output.scale)
+    falling = scaled(x * alpha, data.scale * slopes.scale / node.output.scale)
+    return tirx.if_then_else(x >= 0, rising, falling)
+
+
+def _binary(
+    kind: str,
+    dtypes: tuple[str, ...],
+    plain: Callable[[Expr, Expr], Expr],
+    quantized: Rule | None = None,
+    fold: Callable[..., np.ndarray] | None = None,
+) -> Operator:
+    """Without a `quantized` rule, `plain` works on the stored values of every type."""
+
+    def compute(node: Node, code: ComputeBuilder) -> te.Tensor:
+        (left, right), output = node.inputs, node.output
+        is_alike = right.dtype == left.dtype or (kind, left.dtype, right.dtype) == ("PRELU", "int16", "int8")
+        require(is_alike and output.dtype == left.dtype, "its tensors differ in type")
+        shape = np.broadcast_shapes(left.shape, right.shape)
+        flat = (left.size,) if left.shape == right.shape else None
+        first, second = code.read(left, flat), code.read(right, flat)
+
+        def result(*index: Expr) -> Expr:
+            x, y = element(first, index), element(second, index)
+            if not quantized:
+                return plain(x, y)
+            if all(map(is_quantized, (left, right, output))):
+                value = quantized(node, centred(x, left), centred(y, right))
+            else:
+                value = plain(x, y)
+            return stored(value, output, fused_activation(node))
+
+        return code.compute(flat or shape, result)
+
+    def fold_shapes(node: Node, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        is_plain = node.output.dtype in ("int32", "int64") and fused_activation(node) == "NONE"
+        return fold(x, y) if fold and is_plain else NotImplemented
+
+    return Operator(kind, dtypes, compute, fold=fold_shapes, is_elementwise=True)
+
+
+OPERATORS = (
+    _binary("ADD", _WITH_INT32, lambda x, y: x + y, _add, np.add),
+    _binary("SUB", _WITH_INT32, lambda x, y: x - y, _add, np.subtract),
+    _binary("MUL", _WITH_INT32, lambda x, y: x * y, _multiply, np.multiply),
+    _binary("DIV", ACTIVATION_TYPES, lambda x, y: x / y, _divide),
+    _binary("MINIMUM", _WITH_INT32, tirx.min, fold=np.minimum),
+    _binary("MAXIMUM", _WITH_INT32, tirx.max, fold=np.maximum),
+    _binary("SQUARED_DIFFERENCE", _WITH_INT32, lambda x, y: (x - y) * (x - y), _squared_difference),
+    _binary("PRELU", ACTIVATION_TYPES, lambda x, y: tirx.Select(x >= real(0), x, x * y), _prelu),
+    Operator("FLOOR_DIV", ("int32",), fold=lambda node, x, y: x // y),
+    Operator("FLOOR_MOD", ("int32",), fold=lambda node, x, y: x % y),
+)

@@ -1,0 +1,88 @@
+/* What float operators need of math.h, which a freestanding compiler lacks. */
+
+typedef union {
+    float value;
+    int32_t bits;
+} mt_float;
+
+static inline float mt_clampf(float value, float low, float high) {
+    value = value < low ? low : value;
+    return value > high ? high : value;
+}
+
+static inline float mt_from_bits(int32_t bits) {
+    mt_float number;
+    number.bits = bits;
+    return number.value;
+}
+
+static inline float mt_absf(float value) { return value < 0.0f ? -value : value; }
+
+/* A division that TVM will not turn into a product with the reciprocal, which rounds differently. */
+static inline float mt_quotient(float dividend, float divisor) { return dividend / divisor; }
+
+/* Rounds halves away from zero, and saturates well beyond int16. NaN gives 0. */
+static inline int32_t mt_round(float value) {
+    if (!(mt_absf(value) < 1.0e9f)) return value > 0.0f ? 1 << 30 : value < 0.0f ? -(1 << 30) : 0;
+    int32_t whole = (int32_t)value;
+    float rest = value - (float)whole;
+    return whole + (rest >= 0.5f) - (rest <= -0.5f);
+}
+
+/* exp(x) - 1 for |x| up to ln(2) / 2, by its Taylor series. */
+static inline float mt_exp_series(float x) {
+    float tail = 1.0f / 120 + x * (1.0f / 720 + x * (1.0f / 5040));
+    return x + x * x * (0.5f + x * (1.0f / 6 + x * (1.0f / 24 + x * tail)));
+}
+
+static inline float mt_expf(float x) {
+    x = mt_clampf(x, -110.0f, 90.0f);
+    int32_t power = mt_round(x * 1.44269504f), half = power / 2;
+    /* ln(2) comes in two parts, so that the first product is exact. */
+    float rest = (x - (float)power * 0.693359375f) + (float)power * 2.12194440e-4f;
+    float scaled = (1.0f + mt_exp_series(rest)) * mt_from_bits((half + 127) << 23);
+    return scaled * mt_from_bits((power - half + 127) << 23);
+}
+
+static inline float mt_expm1f(float x) {
+    return mt_absf(x) < 0.34f ? mt_exp_series(x) : mt_expf(x) - 1.0f;
+}
+
+static inline float mt_logisticf(float x) { return 1.0f / (1.0f + mt_expf(-x)); }
+
+static inline float mt_tanhf(float x) {
+    float excess = mt_expm1f(2.0f * mt_clampf(x, -10.0f, 10.0f));
+    return excess / (excess + 2.0f);
+}
+
+/* For a normal, positive x. */
+static inline float mt_logf(float x) {
+    mt_float number;
+    number.value = x;
+    int32_t power = (number.bits - 0x3F3504F3) >> 23; /* The rest is within sqrt(2) of 1. */
+    number.bits -= power * (1 << 23);
+    float z = (number.value - 1.0f) / (number.value + 1.0f), zz = z * z;
+    float series = 2.0f + zz * (2.0f / 3 + zz * (2.0f / 5 + zz * (2.0f / 7 + zz * (2.0f / 9))));
+    return (float)power * 0.693147181f + z * series;
+}
+
+static inline float mt_sqrtf(float x) {
+    if (x < 0.0f) return mt_from_bits(0x7FC00000);
+    if (x == 0.0f || x > 3.40282347e38f) return x;
+    int is_tiny = x < 1.0e-30f;
+    mt_float root;
+    root.value = x = is_tiny ? x * 0x1p64f : x;
+    root.bits = (root.bits >> 1) + 0x1FBD0000; /* Halving the exponent is a guess within 4%. */
+    for (int step = 0; step < 3; step++) root.value = 0.5f * (root.value + x / root.value);
+    return is_tiny ? root.value * 0x1p-32f : root.value;
+}
+
+/* A product that the compiler cannot fuse into a following sum. On a Cortex-M4 the fused
+ * instruction is the slower one, and whether it is used would hang on the user's flags. */
+static inline float mt_product(float left, float right) {
+    float product = left * right;
+#if defined(__ARM_FP) && __ARM_ARCH_PROFILE == 'M'
+    __asm__("" : "+t"(product));
+#endif
+    return product;
+}

@@ -1,0 +1,20 @@
+/* A small C library's memcpy often moves a byte at a time, so this moves words where it can. */
+static inline void mt_copy(void *target, const void *source, int32_t bytes) {
+#if defined(__ARM_FEATURE_UNALIGNED) && __ARM_ARCH_PROFILE == 'M'
+    typedef uint32_t __attribute__((may_alias, aligned(1))) word;
+    uint8_t *to = target;
+    const uint8_t *from = source;
+    for (; bytes >= 8; bytes -= 8, to += 8, from += 8) {
+        uint32_t first = ((const volatile word *)from)[0], second = ((const volatile word *)from)[1];
+        ((volatile word *)to)[0] = first;
+        ((volatile word *)to)[1] = second;
+    }
+    while (bytes-- > 0) *to++ = *(const volatile uint8_t *)from++;
+#else
+    __builtin_memcpy(target, source, (size_t)bytes);
+#endif
+}
+
+static inline void mt_fill(void *target, int32_t byte, int32_t bytes) {
+    __builtin_memset(target, byte, (size_t)bytes);
+}

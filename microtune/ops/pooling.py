@@ -1,0 +1,146 @@
+"""Pools, and reductions along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tvm import te, tirx
+
+from microtune.model.graph import Node
+from microtune.model.quantization import quantize_multiplier
+from microtune.model.window import Axis, window_axes
+from microtune.ops.expressions import (
+    cast,
+    centred,
+    fused_activation,
+    int_call,
+    is_quantized,
+    real,
+    stored,
+)
+from microtune.ops.kernel import ComputeBuilder, Expr
+from microtune.ops.operator import ACTIVATION_TYPES, Operator, axis_of, integers, require
+from microtune.ops.window import check_window, taps
+
+
+def pool_axes(node: Node) -> tuple[Axis, Axis]:
+    return window_axes(node, (node.options["filter_height"], node.options["filter_width"]))
+
+
+def taps_inside(axis: Axis, output: Expr) -> Expr:
+    """How many of an output's taps are not in the padding."""
+    if not axis.is_padded:
+        return axis.taps
+    start = output * axis.stride - axis.before
+    return tirx.min(start + axis.taps, axis.input) - tirx.max(start, 0)
+
+
+def pooled(node: Node, total: Expr, count: Expr) -> Expr:
+    """The output, from the sum or maximum of a window's stored values. Pools never rescale."""
+    if node.output.dtype == "float32":
+        result = total if node.kind == "MAX_POOL_2D" else total / cast(count, "float32")
+    else:
+        is_average = node.kind == "AVERAGE_POOL_2D"
+        result = centred(int_call("mt_average", total, count) if is_average else total, node.output)
+    return stored(result, node.output, fused_activation(node))
+
+
+def _pool(node: Node, code: ComputeBuilder) -> te.Tensor:
+    rows, columns = pool_axes(node)
+    check_window(node, rows, columns)
+    source, shape = node.inputs[0], node.output.shape
+    require(source.shape[3] == shape[3], "it changes the number of channels")
+    require(source.dtype == node.output.dtype, "it changes the type")
+    data, dtype = code.read(source), "int32" if is_quantized(node.output) else "float32"
+
+    def total(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
+        window = taps(rows, columns, y, x)
+        value = cast(data[n, window.row, window.column, channel], dtype)
+        if node.kind == "MAX_POOL_2D":
+            return te.max(window.or_else(value, tirx.min_value(dtype)), axis=window.axes)
+        return te.sum(window.or_else(value, cast(0, dtype)), axis=window.axes)
+
+    totals = code.reduction(shape, total)
+    return code.compute(
+        shape,
+        lambda n, y, x, c: pooled(node, totals[n, y, x, c], taps_inside(rows, y) * taps_inside(columns, x)),
+    )
+
+
+class _Reduction:
+    """The first operand, split into the axes that the second lists and those that are kept."""
+
+    def __init__(self, node: Node, code: ComputeBuilder) -> None:
+        self.source = source = node.inputs[0]
+        self.axes = sorted({axis_of(source, axis) for axis in integers(node.inputs[1], "axes")})
+        self.kept = [size for axis, size in enumerate(source.shape) if axis not in self.axes]
+        self.count = source.size // math.prod(self.kept)
+        self._data = code.read(source)
+
+    def at(self, index: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        """An element that goes into the output at `index`, and the axes that it runs over."""
+        reduced = {axis: te.reduce_axis((0, self.source.shape[axis]), "k") for axis in self.axes}
+        kept = iter(index)
+        full = [reduced[axis] if axis in reduced else next(kept) for axis in range(len(self.source.shape))]
+        return self._data(*full or [0]), list(reduced.values()) or [te.reduce_axis((0, 1), "k")]
+
+    def element(self, reducer: Callable[..., Expr], dtype: str) -> Callable[..., Expr]:
+        def reduced(*index: Expr) -> Expr:
+            value, axes = self.at(index)
+            return reducer(cast(value, dtype), axis=axes)
+
+        return reduced
+
+
+def summed(node: Node, total: Expr, count: int) -> Expr:
+    """The output of a MEAN or SUM, from the sum of `count` stored values."""
+    source, output = node.inputs[0], node.output
+    if not is_quantized(source):
+        return total / real(count) if node.kind == "MEAN" else total
+    multiplier, shift = quantize_multiplier(source.scale / output.scale)
+    require(shift <= 30, "its scales are too far apart")
+    if node.kind == "MEAN":
+        bits = min(count.bit_length() - 1, 31 + shift)
+        multiplier, shift = (multiplier << bits) // count, shift - bits
+    return stored(int_call("mt_rescale", total - source.zero_point * count, multiplier, shift), output)
+
+
+def _sum(node: Node, code: ComputeBuilder) -> te.Tensor:
+    reduction = _Reduction(node, code)
+    dtype = "int32" if is_quantized(reduction.source) else "float32"
+    totals = code.reduction(reduction.kept, reduction.element(te.sum, dtype))
+    return code.compute(reduction.kept, lambda *i: summed(node, totals(*i or [0]), reduction.count))
+
+
+def _extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
+    reduction = _Reduction(node, code)
+    reducer = te.max if node.kind == "REDUCE_MAX" else te.min
+    return code.compute(reduction.kept, reduction.element(reducer, reduction.source.dtype))
+
+
+def _position_of_extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
+    reduction = _Reduction(node, code)
+    require(len(reduction.axes) == 1, "it takes one axis")
+    require(node.output.dtype in ("int32", "int64"), "its output must be int32 or int64")
+    reducer = te.max if node.kind == "ARG_MAX" else te.min
+    best = code.compute(reduction.kept, reduction.element(reducer, reduction.source.dtype), "best")
+
+    def first(*index: Expr) -> Expr:
+        value, (k,) = reduction.at(index)
+        position = tirx.Select(value == best(*index or [0]), k.var, reduction.count - 1)
+        return te.min(cast(position, node.output.dtype), axis=k)
+
+    return code.compute(reduction.kept, first)
+
+
+OPERATORS = (
+    Operator("AVERAGE_POOL_2D", ACTIVATION_TYPES, _pool),
+    Operator("MAX_POOL_2D", ACTIVATION_TYPES, _pool),
+    Operator("MEAN", ACTIVATION_TYPES, _sum),
+    Operator("SUM", ACTIVATION_TYPES, _sum),
+    Operator("REDUCE_MAX", ACTIVATION_TYPES, _extreme),
+    Operator("REDUCE_MIN", ACTIVATION_TYPES, _extreme),
+    Operator("REDUCE_PROD", ("int32",), fold=lambda node, x, axes: np.prod(x, tuple(axes.flat))),
+    Operator("ARG_MAX", ACTIVATION_TYPES, _position_of_extreme),
+    Operator("ARG_MIN", ACTIVATION_TYPES, _position_of_extreme),
+)

@@ -1,0 +1,198 @@
+"""Elementwise operators with one operand: activations, and changes of type."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from tvm import te, tirx
+
+from microtune.model.graph import Node, Tensor
+from microtune.model.quantization import quantize_multiplier, single
+from microtune.ops import tables
+from microtune.ops.expressions import (
+    address,
+    cast,
+    centred,
+    float_call,
+    int_call,
+    is_quantized,
+    real,
+    scaled,
+    stored,
+)
+from microtune.ops.kernel import ComputeBuilder, Expr
+from microtune.ops.operator import ACTIVATION_TYPES, ALL_TYPES, Operator, require
+
+# From a stored input to the stored output.
+Rule = Callable[[Node, ComputeBuilder, Expr], Expr]
+
+
+def _elementwise(kind: str, fold: Callable[..., np.ndarray] | None = None, **rules: Rule) -> Operator:
+    """`rules` has one for each type of input."""
+
+    def compute(node: Node, code: ComputeBuilder) -> te.Tensor:
+        source = node.inputs[0]
+        data = code.read(source, (source.size,))
+        return code.compute((source.size,), lambda i: rules[source.dtype](node, code, data[i]))
+
+    return Operator(kind, tuple(rules), compute, fold=fold, is_elementwise=True)
+
+
+def _plain(function: Callable[[Expr], Expr]) -> Rule:
+    return lambda node, code, x: function(x)
+
+
+def _helper(name: str) -> Rule:
+    return lambda node, code, x: float_call(name, x)
+
+
+def _quantized(rule: Callable[[Node, Expr], Expr]) -> Rule:
+    """`rule` works without zero points, and need not clamp."""
+
+    def apply(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+        require(node.output.quantization and node.inputs[0].scale > 0, "its tensors have no scale")
+        return stored(rule(node, centred(x, node.inputs[0])), node.output)
+
+    return apply
+
+
+def _lookup(table: Callable[[Tensor, Tensor], np.ndarray]) -> Rule:
+    def apply(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+        require(is_quantized(node.inputs[0]) and is_quantized(node.output), "it changes the type")
+        values = np.clip(table(node.inputs[0], node.output), -128, 127).astype(np.int8)
+        return code.constant(values)[cast(x, "int32") + 128]
+
+    return apply
+
+
+def _ratio(node: Node) -> float:
+    return single(node.inputs[0].scale / node.output.scale)
+
+
+def _relu(node: Node, x: Expr) -> Expr:
+    return scaled(tirx.max(x, 0), _ratio(node))
+
+
+def _relu6(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+    """TFLite Micro clamps the stored values, whatever the output's scale."""
+    require(is_quantized(node.inputs[0]), "its input has no scale")
+    return stored(centred(x, node.inputs[0]), node.inputs[0], "RELU6")
+
+
+def _leaky_relu(node: Node, x: Expr) -> Expr:
+    alpha = node.options["alpha"]
+    falling = scaled(x, single(single(node.inputs[0].scale * abs(alpha)) / node.output.scale))
+    return tirx.if_then_else(x >= 0, scaled(x, _ratio(node)), -falling if alpha < 0 else falling)
+
+
+def _absolute(node: Node, x: Expr) -> Expr:
+    magnitude = tirx.max(x, -x)
+    return magnitude if node.inputs[0].scale == node.output.scale else scaled(magnitude, _ratio(node))
+
+
+def _reciprocal_root(node: Node, x: Expr) -> Expr:
+    product = single(single(math.sqrt(node.inputs[0].scale)) * node.output.scale)
+    multiplier, shift = quantize_multiplier(1 / product)
+    require(-11 <= shift <= 30, "its scales are too far apart")
+    result = int_call("mt_rescale", int_call("mt_divide_by_root", 1, x, 20), multiplier, shift - 20)
+    return tirx.if_then_else(x > 0, result, 2**17)
+
+
+def _sigmoid16(helper: str, exact_scales: tuple[float, ...]) -> Rule:
+    def apply(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+        source = node.inputs[0]
+        require(is_quantized(source) and source.scale < 2, "its input's scale is out of range")
+        factor, shift = source.scale * 3 * 4096, 0
+        if near := [scale for scale in exact_scales if abs(math.log2(source.scale / scale)) < 1e-3]:
+            factor = near[0] * 3 * 4096
+        else:
+            while factor <= 32767 / 2 and shift <= 30:
+                factor, shift = 2 * factor, shift + 1
+        value = (cast(x, "int32") * int(factor) + (1 << shift) // 2) >> shift
+        table = code.constant(tables.sigmoid_steps())
+        return cast(int_call(helper, value, address(table)), "int16")
+
+    return apply
+
+
+def _quantize(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+    require(node.output.scale > 0, "its output has no scale")
+    return stored(int_call("mt_round", float_call("mt_quotient", x, real(node.output.scale))), node.output)
+
+
+def _dequantize(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+    source = node.inputs[0]
+    require(source.quantization and len(source.quantization.scales) == 1, "its input needs one scale")
+    return cast(centred(x, source), "float32") * real(source.scale)
+
+
+def _fold_dequantize(node: Node, values: np.ndarray) -> np.ndarray:
+    quantization = node.inputs[0].quantization
+    if not quantization:
+        return values
+    shape = [-1 if axis == quantization.axis else 1 for axis in range(values.ndim)]
+    zero_points, scales = np.array(quantization.zero_points), np.array(quantization.scales)
+    return (values - zero_points.reshape(shape)) * scales.reshape(shape)
+
+
+def _cast(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
+    require(node.output.dtype in ALL_TYPES, f"its output cannot be {node.output.dtype}")
+    return x != cast(0, str(x.dtype)) if node.output.dtype == "bool" else cast(x, node.output.dtype)
+
+
+def _clamped(low: float, high: float) -> Rule:
+    return lambda node, code, x: float_call("mt_clampf", x, real(low), real(high))
+
+
+def _integers(rule: Rule) -> dict[str, Rule]:
+    return {"int8": rule, "int16": rule}
+
+
+_requantize = _quantized(lambda node, x: scaled(x, node.inputs[0].scale / node.output.scale))
+
+OPERATORS = (
+    _elementwise("ABS", **_integers(_quantized(_absolute)), float32=_helper("mt_absf")),
+    _elementwise("NEG", float32=_plain(lambda x: -x)),
+    _elementwise("SQUARE", float32=_plain(lambda x: x * x)),
+    _elementwise("SQRT", float32=_helper("mt_sqrtf")),
+    _elementwise(
+        "RSQRT",
+        **_integers(_quantized(_reciprocal_root)),
+        float32=_plain(lambda x: real(1) / float_call("mt_sqrtf", x)),
+    ),
+    _elementwise("EXP", float32=_helper("mt_expf")),
+    _elementwise("RELU", **_integers(_quantized(_relu)), float32=_plain(lambda x: tirx.max(x, real(0)))),
+    _elementwise("RELU6", **_integers(_relu6), float32=_clamped(0, 6)),
+    _elementwise(
+        "LEAKY_RELU",
+        **_integers(_quantized(_leaky_relu)),
+        float32=lambda node, code, x: tirx.Select(x > real(0), x, x * real(node.options["alpha"])),
+    ),
+    _elementwise(
+        "ELU",
+        int8=_lookup(tables.elu_int8),
+        float32=_plain(lambda x: tirx.if_then_else(x < real(0), float_call("mt_expm1f", x), x)),
+    ),
+    _elementwise(
+        "HARD_SWISH",
+        int8=_lookup(tables.hard_swish_int8),
+        float32=_plain(lambda x: x * float_call("mt_clampf", x + real(3), real(0), real(6)) / real(6)),
+    ),
+    _elementwise(
+        "LOGISTIC",
+        int8=_lookup(tables.logistic_int8),
+        int16=_sigmoid16("mt_logistic16", (2**-12,)),
+        float32=_helper("mt_logisticf"),
+    ),
+    _elementwise(
+        "TANH",
+        int8=_lookup(tables.tanh_int8),
+        int16=_sigmoid16("mt_tanh16", (2**-12, 2**-11)),
+        float32=_helper("mt_tanhf"),
+    ),
+    _elementwise(
+        "QUANTIZE", **_integers(_requantize), float32=_quantize, uint8=_requantize, int32=_requantize
+    ),
+    _elementwise("DEQUANTIZE", _fold_dequantize, **_integers(_dequantize), uint8=_dequantize),
+    _elementwise("CAST", lambda node, values: values, **dict.fromkeys(ALL_TYPES, _cast)),
+)
