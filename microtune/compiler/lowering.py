@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-FUNCTION_NAME = "kernel"
+_FUNCTION_NAME = "kernel"
 _LARGEST_LOCAL_BYTES = 256  # Accumulators stay local, so that they can become registers.
 _TARGET = tvm.target.Target("c")
 
@@ -39,23 +39,24 @@ _LOOP_PASSES = (tirx.transform.FlattenBuffer, tirx.transform.StmtSimplify)
 
 @dataclass(frozen=True)
 class LoweredFunction:
-    """`void kernel(T0 *, T1 *, ...)`, with a last `uint8_t *` if it has scratch."""
+    """A C function of pointers, with a last `uint8_t *` if it has scratch."""
 
-    source: str
+    parameters: tuple[str, ...]
+    body: str
     scratch_bytes: int
     local_bytes: int  # Arrays on the stack.
 
 
 def lower(function: tirx.PrimFunc) -> LoweredFunction:
     has_blocks = isinstance(function.body, s_tir.SBlockRealize)
-    function = function.with_attr("global_symbol", FUNCTION_NAME).with_attr("target", _TARGET)
-    module = tvm.IRModule({FUNCTION_NAME: function})
+    function = function.with_attr("global_symbol", _FUNCTION_NAME).with_attr("target", _TARGET)
+    module = tvm.IRModule({_FUNCTION_NAME: function})
     for make_pass in _BLOCK_PASSES if has_blocks else _LOOP_PASSES:
         module = make_pass()(module)
-    function = module[FUNCTION_NAME]
+    function = module[_FUNCTION_NAME]
 
     scratch = _Scratch(_LARGEST_LOCAL_BYTES if has_blocks else 0)
-    body = tvm_ffi.structural_map(function.body, [(tirx.AllocBuffer, scratch.place)])
+    body = tvm_ffi.structural_map(function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)])
     pointers = [_pointer(buffer.name, str(buffer.dtype)) for buffer in function.params]
     statements = [
         tirx.DeclBuffer(buffer, data=pointer)
@@ -66,9 +67,9 @@ def lower(function: tirx.PrimFunc) -> LoweredFunction:
         pointers.append(scratch.pointer)
     plain = tirx.PrimFunc(pointers, tirx.SeqStmt(statements), tvm.ir.TupleType([]), function.attrs)
 
-    module = tirx.transform.LowerIntrin()(tvm.IRModule({FUNCTION_NAME: plain}))
+    module = tirx.transform.LowerIntrin()(tvm.IRModule({_FUNCTION_NAME: plain}))
     source = tvm.get_global_func("target.build.c")(module, _TARGET).inspect_source()
-    return LoweredFunction(_tidy(source), scratch.used, scratch.local)
+    return _parse(source, scratch)
 
 
 class _Scratch:
@@ -94,5 +95,23 @@ def _pointer(name: str, dtype: str) -> tirx.Var:
     return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType(dtype), "global"))
 
 
-def _tidy(source: str) -> str:
-    return source
+def _mark_float(constant: tirx.FloatImm) -> tirx.Call:
+    """TVM would print only seven digits of it."""
+    bits = int(np.float32(constant.value).view(np.int32))
+    return tirx.call_pure_extern("float32", "mt_from_bits", bits)
+
+
+def _float_literal(marker: re.Match[str]) -> str:
+    value = np.int32(marker[1]).view(np.float32)
+    return f"({value!s}f)" if np.isfinite(value) else marker[0]
+
+
+def _parse(source: str, scratch: _Scratch) -> LoweredFunction:
+    """Take the function out from among TVM's headers and prototypes."""
+    found = re.search(rf"void {_FUNCTION_NAME}\(([^)]*)\) {{\n(.*)^}}", source, re.S | re.M)
+    assert found, source
+    parameters = tuple(found[1].split(", "))
+    body = re.sub(r"mt_from_bits\((-?\d+)\)", _float_literal, found[2])
+    names = (parameter.split()[-1] for parameter in parameters)
+    unused = "".join(f"  (void){name};\n" for name in names if not re.search(rf"\b{name}\b", body))
+    return LoweredFunction(parameters, unused + body, scratch.used, scratch.local)

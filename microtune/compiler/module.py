@@ -1,7 +1,10 @@
 """What a project is generated from: C sources, and a table of the programs in them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+import numpy as np
 
 from microtune.boards.cpu import Cpu
 
@@ -13,6 +16,10 @@ class Buffer:
     name: str
     shape: tuple[int, ...]
     dtype: str
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Step:
 class Program:
     """Something that the device can run: a whole model, or one candidate kernel."""
 
-    name: str  # Every symbol that belongs to it alone starts with this and an underscore.
+    name: str
     buffers: tuple[Buffer, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]

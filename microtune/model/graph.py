@@ -77,6 +77,11 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @property
+    def label(self) -> str:
+        """The node's kind, after the operators of the user's model that it covers."""
+        return f"{'+'.join(map(str, self.indices))} {self.kind}".strip()
+
     def optional(self, position: int) -> Tensor | None:
         return self.operands[position] if position < len(self.operands) else None
 
@@ -97,6 +102,7 @@ class Graph:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     flatbuffer: bytes | None = field(default=None, repr=False)  # A .tflite with the same outputs.
+    is_checked: bool = False  # Every node is supported, and ready to compile.
 
     @property
     def state(self) -> tuple[Tensor, ...]:

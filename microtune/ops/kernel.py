@@ -25,6 +25,8 @@ class Routine:
     source: str
     language: Literal["c", "assembly"] = "c"
     prototype: str = ""
+    code_bytes: int = 0  # Of assembly.
+    stack_bytes: int = 0
 
 
 @dataclass(frozen=True, eq=False)

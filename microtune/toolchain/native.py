@@ -6,17 +6,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from microtune.boards.cpu import HOST
-from microtune.toolchain.compilers import Toolchain, find_toolchain
+from microtune.boards.cpu import HOST, Cpu
+from microtune.toolchain.compilers import find_toolchain
 from microtune.toolchain.objects import MEMORY_FUNCTIONS, compile_objects
 
 
-def build_shared_library(
-    sources: Sequence[Path], folder: Path, toolchain: Toolchain | None = None
-) -> Path:
-    """By default the bundled compiler builds it, for this computer."""
-    toolchain = toolchain or find_toolchain(HOST, "zig")
-    objects = compile_objects(toolchain, sources, folder)
+def build_shared_library(sources: Sequence[Path], folder: Path, cpu: Cpu = HOST) -> Path:
+    """The bundled compiler builds it, so that floats round alike on every computer."""
+    toolchain = find_toolchain(cpu, "zig")
+    objects = compile_objects(toolchain, sources, folder, ["-ffp-contract=off"])
     objects += compile_objects(toolchain, [MEMORY_FUNCTIONS], folder, cache=True)
     library = folder / ("native.dll" if toolchain.system.os == "windows" else "native.so")
     toolchain.link(objects, library, shared=True)

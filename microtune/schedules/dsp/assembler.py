@@ -227,7 +227,7 @@ class Assembler:
         ]
         source = "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
         prototype = f"void {name}({', '.join(self._parameters) or 'void'});"
-        return Routine(name, source, "assembly", prototype)
+        return Routine(name, source, "assembly", prototype, self.code_bytes + 24, above_frame)
 
     def _body(self, above_frame: int) -> Iterator[str]:
         placed: set[Label] = set()

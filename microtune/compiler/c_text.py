@@ -1,0 +1,81 @@
+"""Values as C source, and the templates that they go into."""
+
+import re
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from microtune.errors import InputError
+
+_BYTE_ESCAPES = np.array([f"\\{byte:o}" for byte in range(256)], object)
+# The runtime's symbols, and the compiler's, start with these.
+_RESERVED = re.compile(r"_|mt(_|$)|(stdint|stddef|stdbool|string|math|stdio|stdlib|main)$", re.I)
+
+
+def c_type(dtype: str) -> str:
+    return {"float32": "float", "bool": "int8_t"}.get(dtype, f"{dtype}_t")
+
+
+def identifier(text: str) -> str:
+    """The text as a name that a library can have."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", text)[:64]
+    return name if name[:1].isalpha() and not _RESERVED.match(name) else f"model_{name}".rstrip("_")
+
+
+def check_identifier(name: str) -> str:
+    if identifier(name) != name:
+        raise InputError(
+            f"{name!r} cannot name a C library.",
+            f"Use letters, digits and underscores, such as {identifier(name)}.",
+        )
+    return name
+
+
+def comment(text: str) -> str:
+    """Text that can neither end a comment nor form a trigraph or a line splice."""
+    return re.sub(r"[^A-Za-z0-9 _.,:;/()\[\]+=-]", "_", text[:80])
+
+
+def literal(value: Any) -> str:
+    if not isinstance(value, float | np.floating):
+        return "INT64_MIN" if value == -(2**63) else str(int(value))
+    if np.isnan(value):
+        return '__builtin_nanf("")'
+    return f"{np.float32(value)!s}f" if np.isfinite(value) else f"{'-' * int(value < 0)}__builtin_inff()"
+
+
+def initializer(values: np.ndarray) -> str:
+    flat = values.reshape(-1)
+    is_plain = values.dtype.kind in "iu" and values.itemsize < 8
+    words = list(map(str, flat.tolist()) if is_plain else map(literal, flat)) or ["0"]
+    width = {1: 16, 2: 12}.get(values.itemsize, 6)
+    lines = (", ".join(words[start : start + width]) for start in range(0, len(words), width))
+    return "{\n    " + ",\n    ".join(lines) + ",\n}"
+
+
+def byte_string(values: np.ndarray) -> str:
+    """The array's bytes as a string literal, which compiles many times faster than a list."""
+    return '"' + "".join(_BYTE_ESCAPES[np.frombuffer(values.tobytes(), np.uint8)]) + '"'
+
+
+def templates(package: str) -> jinja2.Environment:
+    """The C, CMake and Markdown templates in a package's `templates` folder."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        c_type=c_type, comment=comment, literal=literal, initializer=initializer, byte_string=byte_string
+    )
+    return environment
+
+
+_TEMPLATES = templates("microtune.compiler")
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{template}.j2").render(values)

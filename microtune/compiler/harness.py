@@ -1,0 +1,86 @@
+"""Wrapping generated code in the table through which the device's runtime reaches it."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from microtune.boards.cpu import Cpu
+from microtune.compiler.c_text import render
+from microtune.compiler.call import Call
+from microtune.compiler.library import Library, Placement
+from microtune.compiler.memory import aligned
+from microtune.compiler.module import Buffer, Module, Program, Step
+from microtune.compiler.symbols import SymbolTable
+from microtune.model.graph import Tensor
+
+_GUARD = Buffer("guard", (32,), "uint8")
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    return Buffer(tensor.name, tensor.shape, tensor.dtype)
+
+
+def model_module(library: Library, compact: bool = False) -> Module:
+    """The library, compiled as it ships, as one program that can also run a step at a time."""
+    graph, calls = library.graph, library.plan.calls
+    results = (tensor for call in calls for tensor in call.node.outputs)
+    tensors = list(dict.fromkeys([*graph.inputs, *graph.outputs, *results]))
+    position = {tensor: number for number, tensor in enumerate(tensors)}
+    steps = tuple(
+        Step(node.label, node.kind, node.indices, len(node.inputs), tuple(map(position.__getitem__, node.outputs)))
+        for node in (call.node for call in calls)
+    )
+    inputs, outputs = (tuple(position[t] for t in side) for side in (graph.inputs, graph.outputs))
+    program = Program(library.name, tuple(map(_buffer, tensors)), inputs, outputs, steps)
+    table = render("model_table.c", library=library, name=library.name, graph=graph, tensors=tensors)
+    files = library.files(compact=compact) | {"mt_programs.c": table}
+    return Module(library.cpu, files, (program,), library.stack_bytes)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    program: Program
+    offsets: list[int]
+    statement: str
+
+
+def trial_module(calls: Sequence[Call], cpu: Cpu) -> Module:
+    """Each call as a program of its own. All share one pool of RAM.
+
+    A program's buffers are its inputs, then guards, then its outputs. It must change nothing that
+    comes before its outputs.
+    """
+    symbols = SymbolTable("trial")
+    trials = [_trial(f"trial{number}", call, symbols) for number, call in enumerate(calls)]
+    files = symbols.files(cpu, compact=True, library=None, placement=Placement())
+    pool_bytes = max(map(trial_ram_bytes, calls))
+    files["mt_programs.c"] = render("trial_table.c", trials=trials, pool_bytes=pool_bytes)
+    programs = tuple(trial.program for trial in trials)
+    return Module(cpu, files, programs, 2 * max(call.stack_bytes for call in calls))
+
+
+def trial_ram_bytes(call: Call) -> int:
+    return sum(aligned(size) + _GUARD.nbytes for size in _trial_sizes(call).values()) + _GUARD.nbytes
+
+
+def _trial_sizes(call: Call) -> dict[Any, int]:
+    """Scratch comes first, where a small model's arena would be."""
+    tensors = (tensor for tensor in (*call.node.inputs, *call.node.outputs) if not tensor.is_constant)
+    return {call: call.function.scratch_bytes} | {tensor: tensor.nbytes for tensor in tensors}
+
+
+def _trial(name: str, call: Call, symbols: SymbolTable) -> _Trial:
+    sizes = _trial_sizes(call)
+    spans = (aligned(size) + _GUARD.nbytes for size in sizes.values())
+    offsets = dict(zip(sizes, itertools.accumulate(spans, initial=_GUARD.nbytes), strict=False))
+    guards = [0, *(offsets[key] + size for key, size in sizes.items())]
+    inputs = [tensor for tensor in dict.fromkeys(call.node.inputs) if not tensor.is_constant]
+    outputs = call.node.outputs
+    buffers = (*map(_buffer, inputs), *[_GUARD] * len(guards), *map(_buffer, outputs))
+    positions = range(len(buffers))
+    return _Trial(
+        Program(name, buffers, tuple(positions[: len(inputs)]), tuple(positions[-len(outputs) :])),
+        [*(offsets[tensor] for tensor in inputs), *guards, *(offsets[tensor] for tensor in outputs)],
+        symbols.invocation(call, {key: f"(pool + {offset})" for key, offset in offsets.items()}),
+    )

@@ -1,0 +1,104 @@
+"""A whole model as a C library."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from microtune.boards.cpu import Cpu
+from microtune.compiler.c_text import c_type, check_identifier, render
+from microtune.compiler.call import Call, padded_size
+from microtune.compiler.memory import Place, aligned, plan_memory
+from microtune.compiler.symbols import SymbolTable
+from microtune.errors import InputError
+from microtune.model.graph import Graph, Tensor
+from microtune.version import __version__
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the library's memory comes from."""
+
+    caller_arena: bool = False
+    arena_section: str | None = None
+    weights_section: str | None = None
+
+    def __post_init__(self) -> None:
+        for section in (self.arena_section, self.weights_section):
+            if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.,]*", section, re.ASCII):
+                raise InputError(
+                    f"{section!r} cannot name a linker section.", "Use a name such as .sram2."
+                )
+
+
+class Library:
+    """The model's kernels, in running order, with their memory planned."""
+
+    def __init__(self, name: str, graph: Graph, cpu: Cpu, calls: Sequence[Call]) -> None:
+        self.name = check_identifier(name)
+        self.graph = graph
+        self.cpu = cpu
+        self.plan = plan_memory(graph, calls)
+        self._symbols = SymbolTable(name)
+        places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
+        self.addresses = {key: self._address(place) for key, place in places.items()}
+        self.statements = [self._symbols.invocation(call, self.addresses) for call in self.plan.calls]
+
+    @property
+    def static_ram_bytes(self) -> int:
+        return self.plan.arena_bytes + sum(aligned(tensor.nbytes) for tensor in self.graph.state)
+
+    @property
+    def io_bytes(self) -> int:
+        """The caller's buffers."""
+        return sum(aligned(tensor.nbytes) for tensor in (*self.graph.inputs, *self.graph.outputs))
+
+    @property
+    def stack_bytes(self) -> int:
+        """An estimate that is meant to be a little over."""
+        edges = len(self.graph.inputs) + len(self.graph.outputs)
+        return 64 + 8 * edges + max(call.stack_bytes for call in self.plan.calls)
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(padded_size(values) for _, values in self._symbols.constants)
+
+    @cached_property
+    def flash_bytes(self) -> int:
+        """An estimate that is meant to be a little over, and does not depend on the compiler."""
+        calls = self.plan.calls
+        code = {(call.function.body, call.kernel.routines): call.code_bytes for call in calls}
+        calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
+        initial = sum(2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data)))
+        return 512 + self.constant_bytes + sum(code.values()) + calling + initial
+
+    @property
+    def parameters(self) -> list[str]:
+        """Those of NAME_run."""
+        inputs = [f"const {c_type(t.dtype)} *input{i}" for i, t in enumerate(self.graph.inputs)]
+        return inputs + [f"{c_type(t.dtype)} *output{i}" for i, t in enumerate(self.graph.outputs)]
+
+    def files(self, placement: Placement | None = None, compact: bool = False) -> dict[str, str]:
+        context = {
+            "library": self,
+            "graph": self.graph,
+            "placement": placement or Placement(),
+            "states": [(tensor, _uniform_byte(tensor)) for tensor in self.graph.state],
+        }
+        files = self._symbols.files(self.cpu, compact, **context)
+        context |= {"name": self.name, "cpu": self.cpu, "version": __version__}
+        return files | {f"{self.name}.{kind}": render(f"library.{kind}", **context) for kind in "hc"}
+
+    def _address(self, place: Place) -> str:
+        if place.area == "arena":
+            return f"({self.name}_arena + {place.position})"
+        return f"{self.name}_state{place.position}" if place.area == "state" else f"{place.area}{place.position}"
+
+
+def _uniform_byte(state: Tensor) -> int | None:
+    """The byte that the initial state is filled with, if it is that simple."""
+    values = set(np.asarray(state.data).tobytes())
+    return values.pop() if len(values) == 1 else None

@@ -1,0 +1,40 @@
+"""The reference: a model's untuned build, run in this process."""
+
+import ctypes
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from microtune.boards.cpu import HOST
+from microtune.compiler.call import untuned_calls
+from microtune.compiler.library import Library
+from microtune.model.graph import Graph
+from microtune.toolchain.native import build_shared_library, unload
+
+Sample = Sequence[np.ndarray]  # An array for each input, or for each output.
+
+
+def reference_outputs(graph: Graph, samples: Sequence[Sample]) -> list[list[np.ndarray]]:
+    """The outputs for each sample in turn, starting from the initial state."""
+    return run_natively(Library("reference", graph, HOST, untuned_calls(graph)), samples)
+
+
+def run_natively(library: Library, samples: Sequence[Sample]) -> list[list[np.ndarray]]:
+    graph, results = library.graph, []
+    with tempfile.TemporaryDirectory(prefix="mt", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        for file, text in library.files(compact=True).items():
+            (folder / file).write_text(text, "utf-8")
+        loaded = ctypes.CDLL(str(build_shared_library(sorted(folder.glob("*.c")), folder)))
+        try:
+            for sample in samples:
+                pairs = zip(sample, graph.inputs, strict=True)
+                inputs = [np.array(array, tensor.dtype, order="C").reshape(tensor.shape) for array, tensor in pairs]
+                outputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in graph.outputs]
+                loaded[f"{library.name}_run"](*(ctypes.c_void_p(a.ctypes.data) for a in inputs + outputs))
+                results.append(outputs)
+        finally:
+            unload(loaded)
+    return results

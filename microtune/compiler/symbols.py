@@ -1,0 +1,104 @@
+"""The functions and constants of a set of kernels, each kept once and given a name."""
+
+import re
+from dataclasses import dataclass, replace
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from microtune.boards.cpu import Cpu
+from microtune.compiler.c_text import render
+from microtune.compiler.call import Call, constant_value
+from microtune.ops.kernel import Routine
+from microtune.version import __version__
+
+# A file may use those before it.
+_HELPER_FILES = ("integer.h", "fixed_point.h", "interpolation.h", "float.h", "memory.h", "vector.h")
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[str, ...]
+    body: str
+
+
+class SymbolTable:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
+        self._routines: dict[str, Routine] = {}
+        self._functions: dict[tuple[tuple[str, ...], str], Function] = {}
+
+    @property
+    def constants(self) -> list[tuple[str, np.ndarray]]:
+        return list(self._constants.values())
+
+    def invocation(self, call: Call, addresses: dict[Any, str]) -> str:
+        """The C statement for a call. `addresses` has its tensors', and under `call` its scratch."""
+        function = self._function(call)
+        arguments = [
+            addresses[argument] if (values := constant_value(argument)) is None else self._constant(values)
+            for argument in call.kernel.arguments
+        ]
+        arguments += [addresses[call]] if call.function.scratch_bytes else []
+        return f"{function.name}({', '.join(f'(void *){argument}' for argument in arguments)});"
+
+    def files(self, cpu: Cpu, compact: bool, **context: Any) -> dict[str, str]:
+        """The sources. `compact` weights compile faster, and are not meant to be read."""
+        functions, routines = list(self._functions.values()), list(self._routines.values())
+        code = [function.body for function in functions] + [r.source for r in routines if r.language == "c"]
+        context |= {
+            "name": self._prefix,
+            "version": __version__,
+            "cpu": cpu,
+            "compact": compact,
+            "constants": self.constants,
+            "functions": functions,
+            "c_routines": [routine for routine in routines if routine.language == "c"],
+            "assembly": [routine for routine in routines if routine.language == "assembly"],
+            "helpers": _helpers_for("".join(code)),
+        }
+        parts = ["internal.h", "support.h", "kernels.c", "weights.c"]
+        parts += ["routines.S"] if context["assembly"] else []
+        return {f"{self._prefix}_{part}": render(part, **context) for part in parts}
+
+    def _constant(self, values: np.ndarray) -> str:
+        entry = f"{self._prefix}_constant_{len(self._constants)}", values
+        return self._constants.setdefault((values.dtype.str, values.tobytes()), entry)[0]
+
+    def _function(self, call: Call) -> Function:
+        names: dict[str, str] = {}
+        for routine in call.kernel.routines:
+            key = _renamed(routine.source, names)
+            if key not in self._routines:
+                own = {routine.name: f"{self._prefix}_{routine.name}_{len(self._routines)}"}
+                self._routines[key] = replace(
+                    routine,
+                    name=own[routine.name],
+                    source=_renamed(routine.source, names | own),
+                    prototype=_renamed(routine.prototype, own),
+                )
+            names[routine.name] = self._routines[key].name
+        code = call.function.parameters, _renamed(call.function.body, names)
+        name = f"{self._prefix}_kernel_{len(self._functions)}_{call.node.kind.lower()}"
+        return self._functions.setdefault(code, Function(name, *code))
+
+
+def _renamed(source: str, names: dict[str, str]) -> str:
+    if not names:
+        return source
+    return re.sub(rf"\b({'|'.join(names)})\b", lambda found: names[found[0]], source)
+
+
+def _helpers_for(code: str) -> list[str]:
+    """The helper files that define something that the code uses, or that those files use."""
+    needed: list[str] = []
+    used = set(re.findall(r"\bmt_\w+", code))
+    for name in reversed(_HELPER_FILES):
+        text = resources.files("microtune.ops").joinpath("helpers", name).read_text("utf-8")
+        if not used.isdisjoint(re.findall(r"(?m)^(?:static .*?|#define )(mt_\w+)\(", text)):
+            needed.insert(0, text)
+            used.update(re.findall(r"\bmt_\w+", text))
+    return needed

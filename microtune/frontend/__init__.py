@@ -1,0 +1,1 @@
+"""From whatever the user has to a checked graph, or to a refusal that names the cause."""

@@ -1,0 +1,172 @@
+"""Fold what is known, expand what is composite, and refuse whatever cannot be compiled."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from microtune.errors import ModelError
+from microtune.model import limits
+from microtune.model.convolution import CONVOLUTION_KINDS
+from microtune.model.flatbuffer.reader import damaged
+from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.operator import ALL_TYPES, UnsupportedError, require
+from microtune.ops.registry import OPERATORS
+
+_QUANTISE_FULLY = (
+    "Convert it again with a representative_dataset, and with target_spec.supported_ops set to"
+    " [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]."
+)
+_WITH_WEIGHTS = CONVOLUTION_KINDS | {"SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BATCH_MATMUL"}
+_SHOWN_INDICES = 12
+# How a malformed node shows itself to code that unpacks its operands, shapes and options.
+_MALFORMED = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Review:
+    """What becomes of a model's operators."""
+
+    nodes: tuple[Node, ...]
+    constants: Mapping[Tensor, Tensor]  # The tensors that were computed at compile time.
+    problems: Mapping[Node, str]
+
+
+def checked(graph: Graph) -> Graph:
+    """The graph, ready to compile. All unsupported operators are reported together."""
+    if graph.is_checked:
+        return graph
+    refuse_whole_model(graph)
+    found = review(graph)
+    if found.problems:
+        raise unsupported_operators(found.problems)
+    _check_edges(graph)
+    nodes, outputs = list(found.nodes), []
+    written = {tensor for node in nodes for tensor in node.outputs if not tensor.is_state}
+    for output in graph.outputs:
+        if output in written:
+            written.remove(output)
+        else:  # An input, a constant, state or a repeat: the caller's buffer gets a copy.
+            source, output = found.constants.get(output, output), replace(output, data=None, is_state=False)
+            nodes.append(Node("RESHAPE", (source,), (output,)))
+        outputs.append(output)
+    _check_order(graph.inputs, nodes)
+    return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes), is_checked=True).pruned()
+
+
+def refuse_whole_model(graph: Graph) -> None:
+    """Some faults are in how the model was converted, not in any one operator."""
+    if any(node.kind == "CUSTOM(ethos-u)" for node in graph.nodes):
+        raise ModelError(
+            "The model was compiled by Vela for an Ethos-U NPU, so its layers cannot be read.",
+            "Give the .tflite file that went into Vela.",
+        )
+    for node in graph.nodes:
+        types = tuple(tensor.dtype for tensor in node.inputs[:2])
+        if node.kind in _WITH_WEIGHTS and types in (("float32", "int8"), ("float32", "uint8")):
+            raise ModelError(
+                f"This is a hybrid model: operator {node.label} has float32 activations and 8-bit"
+                " weights, which is the converter's default optimisation.",
+                _QUANTISE_FULLY,
+            )
+        if node.kind in _WITH_WEIGHTS and types == ("uint8", "uint8"):
+            raise ModelError(
+                f"The model uses TensorFlow 1's legacy uint8 quantisation, as in operator {node.label}.",
+                _QUANTISE_FULLY,
+            )
+
+
+def review(graph: Graph) -> Review:
+    nodes: list[Node] = []
+    constants: dict[Tensor, Tensor] = {}
+    problems: dict[Node, str] = {}
+    folded_bytes = 0
+    for original in graph.nodes:
+        node = original.substitute(constants)
+        try:
+            if (value := _folded(node)) is not None:
+                constants[node.output] = replace(node.output, data=value)
+                folded_bytes += value.nbytes
+            else:
+                nodes += _compilable(node)
+        except UnsupportedError as problem:
+            problems[original] = str(problem)
+        except _MALFORMED:
+            problems[original] = "its operands, shapes or options do not fit together"
+        limits.check_limit("The number of operators, unrolled,", len(nodes), limits.MAX_OPERATORS)
+        limits.check_limit("The size of computed constants", folded_bytes, limits.MAX_FILE_BYTES)
+    return Review(tuple(nodes), constants, problems)
+
+
+def unsupported_operators(problems: Mapping[Node, str]) -> ModelError:
+    grouped = defaultdict(list)
+    for node, problem in problems.items():
+        grouped[node.kind, problem] += node.indices
+    lines = []
+    for (kind, problem), indices in grouped.items():
+        shown = ", ".join(map(str, indices[:_SHOWN_INDICES]))
+        more = f" and {len(indices) - _SHOWN_INDICES} more" if len(indices) > _SHOWN_INDICES else ""
+        lines.append(f"  {kind} (operator{'s' * (len(indices) > 1)} {shown}{more}): {problem}")
+    return ModelError(
+        "\n".join(["The model has unsupported operators:", *lines]),
+        "Replace them in the network, or cut it before them. docs/operators.md lists what works.",
+    )
+
+
+def _folded(node: Node) -> np.ndarray | None:
+    require(node.kind in OPERATORS, "not supported")
+    fold, needs_only_shape = OPERATORS[node.kind].fold, node.kind in ("SHAPE", "ZEROS_LIKE")
+    if not fold or not (needs_only_shape or all(tensor.is_constant for tensor in node.inputs)):
+        return None
+    if needs_only_shape:
+        values = [np.broadcast_to(0, tensor.shape) for tensor in node.inputs]
+    else:
+        values = [np.asarray(tensor.data) for tensor in node.inputs]
+    with np.errstate(all="raise", under="ignore"):
+        value = fold(node, *values)
+        if value is NotImplemented:
+            return None
+        return np.asarray(value, node.output.dtype, order="C").reshape(node.output.shape)
+
+
+def _compilable(node: Node) -> Iterator[Node]:
+    operator = OPERATORS[node.kind]
+    dtype = node.inputs[operator.data_operand].dtype
+    require(dtype in operator.dtypes, f"it takes {', '.join(operator.dtypes)}, but not {dtype}")
+    for tensor in (*node.inputs, *node.outputs):
+        require(tensor.dtype in ALL_TYPES, f"tensor {tensor.name!r} has an unsupported type")
+    require(all(tensor.size for tensor in node.outputs), "its output is empty")
+    if operator.is_view:  # The second operand only repeats the output's shape.
+        node = replace(node, operands=node.operands[:1])
+    require(node.kind == "CONCATENATION" or all(t.size for t in node.inputs[:1]), "its input is empty")
+    parts = operator.expand(node) if operator.expand else [node]
+    for part in {(part.kind, len(part.inputs)): part for part in parts}.values():
+        OPERATORS[part.kind].kernel(part)
+    yield from parts
+
+
+def _check_edges(graph: Graph) -> None:
+    if not graph.outputs:
+        raise damaged("it has no outputs")
+    if len(set(graph.inputs)) < len(graph.inputs) or any(t.data is not None for t in graph.inputs):
+        raise damaged("an input is repeated or constant")
+    for tensor in (*graph.inputs, *graph.outputs):
+        if tensor.dtype not in ALL_TYPES or not tensor.size:
+            raise ModelError(
+                f"The model's input or output {tensor.name!r} is empty, or has an unsupported type.",
+                f"Convert the model with one of these types there: {', '.join(ALL_TYPES)}.",
+            )
+
+
+def _check_order(inputs: tuple[Tensor, ...], nodes: list[Node]) -> None:
+    available = set(inputs)
+    for node in nodes:
+        for tensor in node.inputs:
+            if tensor.data is None and tensor not in available:
+                raise damaged(f"tensor {tensor.name!r} is read before anything writes it")
+        for tensor in node.outputs:
+            is_repeated = tensor in available and node.kind != "LSTM_STEP"
+            if tensor.is_constant or (is_repeated and not tensor.is_state):
+                raise damaged(f"tensor {tensor.name!r} is written twice, or is a constant")
+            available.add(tensor)

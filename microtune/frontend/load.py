@@ -1,0 +1,67 @@
+"""The way in for every kind of model."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from microtune.errors import ModelError
+from microtune.frontend import c_array, formats
+from microtune.frontend.checking import checked
+from microtune.model import limits
+from microtune.model.flatbuffer.reader import read_subgraph
+from microtune.model.flatbuffer.variables import resolve_variables
+from microtune.model.graph import Graph
+
+# A path, a file's contents, a Relax IRModule, or what `load_model` returned.
+ModelSource = str | os.PathLike[str] | bytes | Graph | Any
+
+
+def load_model(model: ModelSource) -> Graph:
+    """Read a .tflite file, a C array that holds one, an ONNX file or a Relax module.
+
+    Raises ModelError, with the cause, unless all of it can be compiled.
+    """
+    return checked(read_model(model))
+
+
+def read_model(model: ModelSource) -> Graph:
+    """The model's operators as they are written, supported or not."""
+    if isinstance(model, Graph):
+        return model
+    if isinstance(model, bytes):
+        return _parse(model, "The model")
+    if isinstance(model, str | os.PathLike):
+        return _parse(_read_file(Path(model)), os.fspath(model))
+    from microtune.frontend.relax import from_relax  # Importing Relax takes a second.
+
+    return from_relax(model)
+
+
+def _read_file(path: Path) -> bytes:
+    if path.is_dir():
+        is_saved_model = (path / "saved_model.pb").exists()
+        remedy = formats.CONVERT_KERAS if is_saved_model else "Give the model file itself."
+        raise ModelError(f"{path} is a folder.", remedy)
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            limits.check_limit(f"The size of {path}, in bytes,", size, limits.MAX_FILE_BYTES)
+            return file.read(limits.MAX_FILE_BYTES)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+
+
+def _parse(data: bytes, name: str) -> Graph:
+    if formats.is_tflite(data):
+        return resolve_variables(read_subgraph(data), lambda number: read_subgraph(data, number))
+    formats.refuse_known_impostors(data, name)
+    if formats.is_onnx(data):
+        from microtune.frontend.onnx_file import from_onnx
+
+        return from_onnx(data)
+    if embedded := c_array.embedded_model(data, name):
+        return _parse(embedded, name)
+    raise ModelError(
+        f"{name} is not a model in a format that microtune reads.",
+        "Give a .tflite file, a C array that holds one, or a float32 ONNX file.",
+    )
