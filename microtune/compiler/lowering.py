@@ -95,7 +95,7 @@ def _pointer(name: str, dtype: str) -> tirx.Var:
     return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType(dtype), "global"))
 
 
-def _mark_float(constant: tirx.FloatImm) -> tirx.Call:
+def _mark_float(constant: tirx.FloatImm) -> tvm.ir.Call:
     """TVM would print only seven digits of it."""
     bits = int(np.float32(constant.value).view(np.int32))
     return tirx.call_pure_extern("float32", "mt_from_bits", bits)

@@ -115,8 +115,7 @@ class Convolution:
         """What each channel's sum is scaled by. A rewrite states them in the option `factors`."""
         factors = self.node.options.get("factors")
         if factors is None:
-            is_dense = self.node.kind == "FULLY_CONNECTED"
-            factors = output_factors(self.input, self.node.inputs[1], self.output, is_dense)
+            factors = output_factors(self.input, self.node.inputs[1], self.output)
         return np.broadcast_to(factors, self.out_channels)
 
     @property

@@ -1,4 +1,8 @@
-"""TFLite Micro's fixed-point arithmetic, on compile-time values."""
+"""TFLite Micro's fixed-point arithmetic, on compile-time values.
+
+Scales are combined in double precision throughout, as the `tflite-micro` wheel does. Older source
+rounds some products and ratios to float32 first, which moves about one int8 output in a million.
+"""
 
 import math
 
@@ -28,16 +32,9 @@ def quantize_multiplier(real: float) -> tuple[int, int]:
     return (multiplier, shift) if shift >= -31 else (0, 0)
 
 
-def single(value: float) -> float:
-    """The value rounded to float32, where TFLite Micro computes a scale in that type."""
-    return float(np.float32(value))
-
-
-def output_factors(data: Tensor, filters: Tensor, output: Tensor, is_dense: bool) -> np.ndarray:
+def output_factors(data: Tensor, filters: Tensor, output: Tensor) -> np.ndarray:
     """What takes a sum of products to the output's scale: one factor, or one for each channel."""
     scales = filters.quantization.scales if filters.quantization else (0.0,)
-    if is_dense and len(scales) == 1:
-        return np.array([single(data.scale * scales[0]) / output.scale])
     return np.array([data.scale * scale / output.scale for scale in scales])
 
 
@@ -67,7 +64,7 @@ def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
     def stored(bound: float) -> int:
         if math.isinf(bound):
             return limits.max if bound > 0 else limits.min
-        steps = round_half_away(single(bound / output.scale))
+        steps = round_half_away(float(np.float32(bound / output.scale)))
         return min(max(output.zero_point + steps, limits.min), limits.max)
 
     low, high = ACTIVATION_BOUNDS[activation]

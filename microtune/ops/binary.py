@@ -1,12 +1,13 @@
 """Elementwise operators with two operands, which broadcast."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node
-from microtune.model.quantization import quantize_multiplier, single
+from microtune.model.quantization import quantize_multiplier
 from microtune.ops.expressions import (
     centred,
     element,
@@ -29,9 +30,7 @@ def addition_factors(node: Node) -> tuple[int, float, float, float]:
     """For ADD and SUB: how far the operands are shifted left, their factors, and the result's."""
     left, right = node.inputs
     shift, common = 15 if left.dtype == "int16" else 20, 2 * max(left.scale, right.scale)
-    factors = left.scale / common, right.scale / common, common / (2**shift * node.output.scale)
-    first, second, last = map(single, factors) if node.kind == "SUB" else factors
-    return shift, first, second, last
+    return shift, left.scale / common, right.scale / common, common / (2**shift * node.output.scale)
 
 
 def _add(node: Node, x: Expr, y: Expr) -> Expr:
@@ -44,9 +43,18 @@ def _multiply(node: Node, x: Expr, y: Expr) -> Expr:
     return scaled(x * y, node.inputs[0].scale * node.inputs[1].scale / node.output.scale)
 
 
+def _quotient_scaling(node: Node) -> tuple[int, int]:
+    return quantize_multiplier(node.inputs[0].scale / (node.inputs[1].scale * node.output.scale))
+
+
 def _divide(node: Node, x: Expr, y: Expr) -> Expr:
-    factor = single(node.inputs[0].scale / single(node.inputs[1].scale * node.output.scale))
-    return int_call("mt_divide", x, y, *quantize_multiplier(factor))
+    return int_call("mt_divide", x, y, *_quotient_scaling(node))
+
+
+def _overshifts(node: Node) -> str | None:
+    if node.output.dtype == "int8" and _quotient_scaling(node)[1] < 7:
+        return "its int8 DIV shifts by more than 31 bits where the quotient is nearly zero"
+    return None
 
 
 def _squared_difference(node: Node, x: Expr, y: Expr) -> Expr:
@@ -103,7 +111,7 @@ OPERATORS = (
     _binary("ADD", _WITH_INT32, lambda x, y: x + y, _add, np.add),
     _binary("SUB", _WITH_INT32, lambda x, y: x - y, _add, np.subtract),
     _binary("MUL", _WITH_INT32, lambda x, y: x * y, _multiply, np.multiply),
-    _binary("DIV", ACTIVATION_TYPES, lambda x, y: x / y, _divide),
+    replace(_binary("DIV", ("int8", "float32"), lambda x, y: x / y, _divide), oracle_flaw=_overshifts),
     _binary("MINIMUM", _WITH_INT32, tirx.min, fold=np.minimum),
     _binary("MAXIMUM", _WITH_INT32, tirx.max, fold=np.maximum),
     _binary("SQUARED_DIFFERENCE", _WITH_INT32, lambda x, y: (x - y) * (x - y), _squared_difference),

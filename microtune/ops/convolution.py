@@ -45,7 +45,7 @@ def epilogue(
         shifts = by_channel(code, pairs[:, 1].astype(np.int8), "shifts")
 
     def finish(total: Expr, channel: Expr) -> Expr:
-        dtype = str(total.dtype)
+        dtype = str(total.ty.dtype)
         if biases is not None:
             total = total + cast(biases[channel], dtype)
         if factors is not None:
@@ -128,7 +128,7 @@ def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
     data, filters = code.read(source), code.read(weights)
     factors = None
     if is_quantized(output):
-        factors = np.broadcast_to(output_factors(source, weights, output, False), channels)
+        factors = np.broadcast_to(output_factors(source, weights, output), channels)
     finish = epilogue(node, code, bias, factors)
 
     def source_of(position: Expr, tap: Expr, axis: int) -> tuple[Expr, Expr]:
@@ -166,7 +166,7 @@ def _batch_matmul(node: Node, code: ComputeBuilder) -> te.Tensor:
     rows, depth, columns = _matrix_sizes(node)
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns)
     first, second = code.read(left), code.read(right)
-    factors = output_factors(left, right, node.output, True) if is_quantized(left) else None
+    factors = output_factors(left, right, node.output) if is_quantized(left) else None
     require(factors is None or len(factors) == 1, "its weights are quantised by channel")
     finish = epilogue(node, code, None, factors)
 

@@ -31,7 +31,7 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 def address(table: te.Tensor) -> Expr:
-    return tirx.address_of(table[0].asobject())
+    return tirx.call_pure_extern("handle", "mt_address", table[0])
 
 
 def is_quantized(tensor: Tensor) -> bool:

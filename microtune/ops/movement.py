@@ -181,6 +181,11 @@ def _space_to_batch(node: Node, code: ComputeBuilder) -> te.Tensor:
     )
 
 
+def _pads_with_garbage(node: Node) -> str | None:
+    is_padded = np.any(known(node.inputs[2], "padding"))
+    return "its SPACE_TO_BATCH_ND pads with uninitialised memory" if is_padded else None
+
+
 def _batch_to_space(node: Node, code: ComputeBuilder) -> te.Tensor:
     (high, wide), ((top, bottom), (left, right)), (batches, rows, columns, depth) = _blocks(node)
     batch = batches // (high * wide)
@@ -228,7 +233,7 @@ OPERATORS = (
     Operator("UNPACK", ALL_TYPES, _join_or_split),
     *(Operator(kind, ALL_TYPES, _pad) for kind in ("PAD", "PADV2", "MIRROR_PAD")),
     Operator("GATHER", ALL_TYPES, _gather, fold=_fold_gather),
-    Operator("SPACE_TO_BATCH_ND", ALL_TYPES, _space_to_batch),
+    Operator("SPACE_TO_BATCH_ND", ALL_TYPES, _space_to_batch, oracle_flaw=_pads_with_garbage),
     Operator("BATCH_TO_SPACE_ND", ALL_TYPES, _batch_to_space),
     Operator("SPACE_TO_DEPTH", ALL_TYPES, _exchange_depth),
     Operator("DEPTH_TO_SPACE", ALL_TYPES, _exchange_depth),

@@ -55,6 +55,8 @@ class Operator:
     fold: Callable[..., np.ndarray] | None = None  # From the node and its constant inputs.
     expand: Callable[[Node], list[Node]] | None = None
     macs: Callable[[Node], int] = lambda node: 0
+    # Where TFLite Micro's own result is undefined, and so cannot be compared with: why.
+    oracle_flaw: Callable[[Node], str | None] = lambda node: None
     data_operand: int = 0
     is_view: bool = False  # The output has the first input's bytes, so they can share memory.
     is_elementwise: bool = False  # It can write over an input of the output's size.

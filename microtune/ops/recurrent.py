@@ -8,7 +8,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node, Quantization, Tensor, constant
-from microtune.model.quantization import output_factors, round_half_away, single
+from microtune.model.quantization import output_factors, round_half_away
 from microtune.ops import tables
 from microtune.ops.expressions import (
     cast,
@@ -48,7 +48,7 @@ def _gate_layer(node: Node, data: Tensor, weights: list[Tensor], biases: list[Te
     gates, options = Tensor("gates", shape, "float32"), {}
     if is_quantized(data):
         gates = Tensor("gates", shape, "int16", _GATE)
-        factors = [output_factors(data, part, gates, True)[0] for part in weights]
+        factors = [output_factors(data, part, gates)[0] for part in weights]
         options = {"factors": tuple(np.repeat(factors, shape[1] // 4).tolist())}
     operands = (data, matrix, stacked(biases)) if biases else (data, matrix)
     return Node("FULLY_CONNECTED", operands, (gates,), options, node.indices)
@@ -138,12 +138,11 @@ def _expand_svdf(node: Node) -> list[Node]:
     require(state.is_state, "its state tensor is not a variable")
     batch, (filters, memory) = data.shape[0], times.shape
     require(state.size == batch * filters * memory, "its state does not fit its weights")
-    features, options = Tensor("features", (batch, filters), state.dtype), {}
+    features = Tensor("features", (batch, filters), state.dtype)
     if is_quantized(data):
         features = replace(features, quantization=Quantization((state.scale,), (0,)))
-        options = {"factors": (single(single(data.scale * weights.scale) / state.scale),)}
     return [
-        Node("FULLY_CONNECTED", (data, weights), (features,), options, node.indices),
+        Node("FULLY_CONNECTED", (data, weights), (features,), {}, node.indices),
         replace(node, kind="SVDF_REMEMBER", operands=(features, state), outputs=(state,)),
         replace(node, kind="SVDF_FILTER", operands=(state, times, bias)),
     ]
@@ -180,7 +179,7 @@ def _svdf_filter(node: Node, code: ComputeBuilder) -> te.Tensor:
         if is_float:
             return stored(value, output, fused_activation(node))
         # TFLite Micro applies no activation to a quantised SVDF.
-        return stored(scaled(value, single(single(state.scale * times.scale) / output.scale)), output)
+        return stored(scaled(value, state.scale * times.scale / output.scale), output)
 
     totals = code.reduction(shape, total)
     return code.compute(shape, result)

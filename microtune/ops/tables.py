@@ -12,7 +12,6 @@ from microtune.model.quantization import (
     rescale,
     round_half_away,
     shift_rounding,
-    single,
 )
 
 _ONE = 2**31 - 1  # As near as Q0 comes.
@@ -96,7 +95,7 @@ def hard_swish_int8(data: Tensor, output: Tensor) -> np.ndarray:
     """TFLite Micro works in int16 here, with seven more fraction bits than the input."""
 
     def multiplier_of(factor: float) -> tuple[int, int]:
-        multiplier, shift = quantize_multiplier(single(factor))
+        multiplier, shift = quantize_multiplier(factor)
         return min((multiplier + 2**15) >> 16, 2**15 - 1), shift
 
     inputs, scale = centred_int8(data) << 7, data.scale / 128

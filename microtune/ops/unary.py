@@ -7,7 +7,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node, Tensor
-from microtune.model.quantization import quantize_multiplier, single
+from microtune.model.quantization import quantize_multiplier
 from microtune.ops import tables
 from microtune.ops.expressions import (
     address,
@@ -66,7 +66,7 @@ def _lookup(table: Callable[[Tensor, Tensor], np.ndarray]) -> Rule:
 
 
 def _ratio(node: Node) -> float:
-    return single(node.inputs[0].scale / node.output.scale)
+    return node.inputs[0].scale / node.output.scale
 
 
 def _relu(node: Node, x: Expr) -> Expr:
@@ -81,7 +81,7 @@ def _relu6(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
 
 def _leaky_relu(node: Node, x: Expr) -> Expr:
     alpha = node.options["alpha"]
-    falling = scaled(x, single(single(node.inputs[0].scale * abs(alpha)) / node.output.scale))
+    falling = scaled(x(single(node.inputs[0].scale * abs(alpha)) / node.output.scale))
     return tirx.if_then_else(x >= 0, scaled(x, _ratio(node)), -falling if alpha < 0 else falling)
 
 
@@ -91,7 +91,7 @@ def _absolute(node: Node, x: Expr) -> Expr:
 
 
 def _reciprocal_root(node: Node, x: Expr) -> Expr:
-    product = single(single(math.sqrt(node.inputs[0].scale)) * node.output.scale)
+    product = math.sqrt(node.inputs[0].scale) * node.output.scale
     multiplier, shift = quantize_multiplier(1 / product)
     require(-11 <= shift <= 30, "its scales are too far apart")
     result = int_call("mt_rescale", int_call("mt_divide_by_root", 1, x, 20), multiplier, shift - 20)
@@ -137,7 +137,7 @@ def _fold_dequantize(node: Node, values: np.ndarray) -> np.ndarray:
 
 def _cast(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
     require(node.output.dtype in ALL_TYPES, f"its output cannot be {node.output.dtype}")
-    return x != cast(0, str(x.dtype)) if node.output.dtype == "bool" else cast(x, node.output.dtype)
+    return x != cast(0, node.inputs[0].dtype) if node.output.dtype == "bool" else cast(x, node.output.dtype)
 
 
 def _clamped(low: float, high: float) -> Rule:
@@ -148,7 +148,7 @@ def _integers(rule: Rule) -> dict[str, Rule]:
     return {"int8": rule, "int16": rule}
 
 
-_requantize = _quantized(lambda node, x: scaled(x, node.inputs[0].scale / node.output.scale))
+_requantize = _quantized(lambda node, x: scaled(x, _ratio(node)))
 
 OPERATORS = (
     _elementwise("ABS", **_integers(_quantized(_absolute)), float32=_helper("mt_absf")),

@@ -122,7 +122,7 @@ def weighted(
     """A layer with filters. A `gain` above 1 makes more outputs saturate."""
     channels = output_shape[-1]
     depth = math.prod(filter_shape) // channels
-    data = activations(rng, input_shape, dtype, 4, input_zero_point, "input")
+    data = activations(rng, input_shape, dtype, rng.uniform(3.5, 4.5), input_zero_point, "input")
     output = activations(
         rng, output_shape, output_dtype or dtype, 7 / gain, output_zero_point, "output"
     )

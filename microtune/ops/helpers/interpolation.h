@@ -1,5 +1,8 @@
 /* Functions of int16 values, interpolated in tables. */
 
+/* TE can name a table's first element, but not its address. */
+#define mt_address(element) (&(element))
+
 /* The table has 513 entries, 128 apart. The value is clamped to int16 first. */
 static inline int32_t mt_interpolate(int32_t value, const int16_t *table) {
     value = mt_clamp(value, INT16_MIN, INT16_MAX);

@@ -1,0 +1,68 @@
+"""Every operator, in every type that TFLite Micro has, on seeded random cases."""
+
+import numpy as np
+import pytest
+
+from microtune.compiler.reference import reference_outputs
+from microtune.frontend.load import load_model
+from microtune.ops.registry import OPERATORS
+from tests.support.compare import assert_same
+from tests.support.layers import activations, constant, dense, reshaped, side_by_side, single
+from tests.support.operator_cases import CASES
+from tests.support.oracle import oracle_outputs, random_samples
+from tests.support.tflite_builder import to_tflite
+
+# microtune moves elements of any type, but these are all that TFLite Micro can check.
+_ORACLE_TYPES = {
+    **dict.fromkeys(
+        "ARG_MAX ARG_MIN BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND DEPTH_TO_SPACE SPACE_TO_DEPTH GATHER"
+        " MIRROR_PAD FILL ZEROS_LIKE REDUCE_MAX REDUCE_MIN".split(),
+        ("int8", "float32"),
+    ),
+    "DEQUANTIZE": ("int8", "int16", "uint8"),
+    "QUANTIZE": ("int8", "int16", "uint8", "int32", "float32"),
+    "CAST": ("int8", "int16", "int32", "float32"),
+}
+
+
+def _types(kind):
+    return [dtype for dtype in _ORACLE_TYPES.get(kind, ("int8", "int16", "float32")) if dtype in OPERATORS[kind].dtypes]
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_operator_equals_the_oracle(kind):
+    rng = np.random.default_rng(list(kind.encode()))
+    graphs = [CASES[kind](rng, kind, dtype) for dtype in _types(kind) for _ in range(8)]
+    graph = load_model(to_tflite(side_by_side(graphs)))
+    samples = random_samples(graph, 4)
+    descriptions = [str(case.nodes) for case in graphs for _ in case.outputs]
+    assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples), descriptions)
+
+
+def test_scales_are_combined_with_the_oracles_precision():
+    """Rounding a scale to float32 would move only a few of these many int16 outputs."""
+    rng = np.random.default_rng(0)
+
+    def wide(reach=None):
+        return activations(rng, (20_000,), "int16", reach)
+
+    graphs = [single(kind, (wide(),), wide(6)) for kind in ("RELU", "ABS", "QUANTIZE") * 3]
+    graphs += [single(kind, (wide(), wide()), wide(9)) for kind in ("SUB", "MUL") * 3]
+    graphs += [dense(rng, (200, 16), 100, dtype="int16", bias_dtype="int32") for _ in range(3)]
+    graphs += [single("QUANTIZE", (activations(rng, (20_000,), "float32"),), wide(1.1)) for _ in range(3)]
+    graph = load_model(to_tflite(side_by_side(graphs)))
+    samples = random_samples(graph, 2)
+    assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
+
+
+def test_space_to_batch_pads_with_the_zero_point():
+    data = activations(np.random.default_rng(0), (1, 3, 1), zero_point=7)
+    operands = data, constant([2]), constant([[1, 0]])
+    graph = load_model(single("SPACE_TO_BATCH_ND", operands, reshaped(data, (2, 2, 1))))
+    ((output,),) = reference_outputs(graph, [[np.array([1, 2, 3])]])
+    assert output.ravel().tolist() == [7, 2, 1, 3]
+
+
+def test_every_operator_that_runs_has_cases():
+    running = {kind for kind, op in OPERATORS.items() if (op.compute or op.expand) and not op.is_internal}
+    assert running <= CASES.keys()
