@@ -16,3 +16,27 @@ probe:
 
 serial:
   baud: 115200
+
+chip: stm32l4r5
+
+# From ST's HAL and Arm's manuals, and checked against published timings: see docs/emulator.md.
+emulator:
+  flash_row_bytes: 8
+  cache_line_bytes: 32
+  code_cache_lines: 32
+  data_cache_lines: 8
+  fetch_ahead_words: 3
+  slow_ram_starts: [192 KiB, 256 KiB]
+
+zephyr:
+  board: nucleo_l4r5zi
+  runners: [stm32cubeprogrammer, openocd, jlink]
+  # Zephyr's defaults are 80 MHz and the first 192 KiB. SRAM2's alias makes all 640 KiB contiguous.
+  overlay: |
+    /delete-node/ &sram1;
+    /delete-node/ &sram2;
+    &sram0 { reg = <0x20000000 DT_SIZE_K(640)>; };
+    /* 16 MHz / 2 * 30 / 2 */
+    &pll { div-m = <2>; mul-n = <30>; div-r = <2>; };
+    &rcc { clock-frequency = <DT_FREQ_M(120)>; };
+    &lpuart1 { fifo-enable; };

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from microtune.boards.profile import FORMAT, Board
 from microtune.boards.section import explain, suggestion
 from microtune.errors import BoardError
+from microtune.files import decode_text
 from microtune.resources import data_folder
 
 _SUFFIXES = (".yaml", ".yml")
@@ -69,12 +71,19 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise BoardError(f"The board profile {path} extends itself.", "Remove one `extends`.")
     settings = _read(path)
+    zephyr = settings.get("zephyr")
+    if isinstance(zephyr, dict) and isinstance(zephyr.get("board_root"), str):
+        zephyr["board_root"] = str((path.parent / zephyr["board_root"]).resolve())
     if "extends" not in settings:
         return settings
     parent_path = _locate(str(settings.pop("extends")), path.parent)
     parent = _resolve(parent_path, (*children, path.resolve()))
     inherited = {key: value for key, value in parent.items() if key not in _NOT_INHERITED}
-    return _merge(inherited, settings)
+    return _merge(inherited, {"name": _name_from(path)} | settings)
+
+
+def _name_from(path: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_") or "board"
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -87,8 +96,7 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        # Given bytes, PyYAML finds the encoding from the byte order mark.
-        settings = yaml.safe_load(path.read_bytes())
+        settings = yaml.safe_load(decode_text(path.read_bytes()))
     except OSError as error:
         raise BoardError(f"Cannot read the board profile {path}: {error.strerror}.") from None
     except yaml.YAMLError as error:
@@ -98,6 +106,7 @@ def _read(path: Path) -> dict[str, Any]:
             f"The board profile {path} holds no settings.",
             "Start from a built-in board, with a line such as `extends: nucleo_l4r5zi`.",
         )
+    settings = {str(key).lower(): value for key, value in settings.items()}
     if settings.get("format", FORMAT) != FORMAT:
         raise BoardError(
             f"The board profile {path} has format {settings['format']!r}, not {FORMAT}.",

@@ -45,6 +45,29 @@ class Serial(Section):
 
     baud: int = Field(115200, gt=0)
     usb_ids: UsbIds = ()
+    interface: int = Field(0, ge=0)  # Which port, where one USB device has several.
+
+
+class Zephyr(Section):
+    """How Zephyr builds for the board, and flashes it."""
+
+    board: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][\w.@/-]*$")]
+    board_root: str | None = None  # For an out-of-tree board; relative to the profile.
+    overlay: str = ""  # Devicetree source.
+    config: Words = ()  # Lines for prj.conf.
+    uart: Annotated[str, StringConstraints(pattern=r"^[a-z_][a-z0-9_]*$")] | None = None  # A node label.
+    runners: Words = ()  # West's names for the flashers that work, the preferred one first.
+
+
+class TimingModel(Section):
+    """The memory system, for microtune's own emulator. Wait states come from the firmware."""
+
+    flash_row_bytes: Literal[8, 16]  # What one read returns: 8 from dual-bank flash, else 16.
+    cache_line_bytes: Literal[16, 32, 64]
+    code_cache_lines: int = Field(ge=1, le=256)
+    data_cache_lines: int = Field(ge=1, le=256)
+    fetch_ahead_words: int = Field(ge=1, le=4)
+    slow_ram_starts: tuple[Size, Size]  # Two blocks, in each of which an isolated access waits.
 
 
 class Board(Section):
@@ -62,3 +85,8 @@ class Board(Section):
     verified: str = "not verified"
     probe: Probe = Probe()
     serial: Serial = Serial()
+    chip: Literal["stm32l4r5"] | None = None  # For the baremetal template and the emulators.
+    emulator: TimingModel | None = None
+    qemu: Name | None = None  # QEMU's name for the machine.
+    zephyr: Zephyr | None = None
+    device_model: str | None = None  # How a Linux board's device tree names it.

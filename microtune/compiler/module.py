@@ -1,8 +1,9 @@
 """What a project is generated from: C sources, and a table of the programs in them."""
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -52,3 +53,11 @@ class Module:
     files: Mapping[str, str]  # .c, .S and .h files by name, all in one folder.
     programs: tuple[Program, ...]
     stack_bytes: int  # The most that a program needs, without the runtime's own.
+
+    def get_graph_json(self) -> str:
+        """The first program, as `create_local_debug_executor` takes it."""
+        return json.dumps(asdict(self.programs[0]))
+
+    def get_params(self) -> dict[str, np.ndarray]:
+        """None are left to set, as there were in microTVM: weights are compiled into flash."""
+        return {}

@@ -38,7 +38,7 @@ class Transport(ABC):
     def read(self, n: int, timeout_sec: float) -> bytes:
         """Up to `n` bytes, as soon as there are any.
 
-        None means that the time is up, or that the device is known to be waiting for input.
+        No bytes means that the time is up, or that the device is known to be waiting for input.
         """
 
     @abstractmethod

@@ -13,7 +13,7 @@ typedef struct {
     uint8_t wait_states;     /* The flash settings, each of which may be MT_UNKNOWN. */
     uint8_t prefetch;
     uint8_t flash_banks;
-    uint32_t *stack_limit;   /* The lowest word of the stack on which mt_serve runs. */
+    uint32_t *stack_limit;   /* The lowest word of the stack on which mt_serve runs, or null. */
 } mt_platform_info;
 
 /* ---- Supplied by the platform ---- */

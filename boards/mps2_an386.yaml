@@ -1,0 +1,13 @@
+format: 1
+name: mps2_an386
+description: Arm MPS2 with AN386, under QEMU
+cpu: cortex-m4f
+clock: 25 MHz
+flash: 4 MiB
+ram: 4 MiB
+templates: [zephyr]
+verified: run in QEMU
+qemu: mps2-an386
+
+zephyr:
+  board: mps2/an386

@@ -1,0 +1,22 @@
+format: 1
+name: nucleo_f746zg
+description: ST NUCLEO-F746ZG
+cpu: cortex-m7
+clock: 216 MHz
+flash: 1 MiB
+ram: 256 KiB # Zephyr keeps the other 64 KiB, which are tightly coupled, apart.
+templates: [zephyr]
+verified: built with west, never run
+
+probe:
+  usb_ids: ["0483:374B", "0483:3752", "0483:374A"]
+
+zephyr:
+  board: nucleo_f746zg
+  runners: [stm32cubeprogrammer, openocd, jlink]
+  config: [CONFIG_CACHE_MANAGEMENT=y]
+  # Zephyr's default is 72 MHz.
+  overlay: |
+    /* 8 MHz / 4 * 216 / 2 */
+    &pll { div-m = <4>; mul-n = <216>; div-p = <2>; div-q = <9>; };
+    &rcc { clock-frequency = <DT_FREQ_M(216)>; apb1-prescaler = <4>; apb2-prescaler = <2>; };

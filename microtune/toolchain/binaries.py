@@ -1,0 +1,42 @@
+"""Reading images and object files."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+
+def flash_contents(image: Path, start: int) -> bytes:
+    """What a flasher would write, from that address on."""
+    contents = bytearray()
+    with image.open("rb") as file:
+        for segment in ELFFile(file).iter_segments("PT_LOAD"):
+            offset, data = segment["p_paddr"] - start, segment.data()
+            if data and offset >= 0:
+                contents = contents.ljust(offset, b"\xff")
+                contents[offset : offset + len(data)] = data
+    return bytes(contents)
+
+
+def flash_bytes(object_file: Path) -> int:
+    """An object's code and initialised data, with each section padded to its alignment."""
+    return sum(-(-size // alignment) * alignment for size, alignment in _sections(object_file))
+
+
+def _sections(path: Path) -> Iterator[tuple[int, int]]:
+    data = path.read_bytes()
+    if data.startswith(b"\x7fELF"):
+        with path.open("rb") as file:
+            for section in ELFFile(file).iter_sections():
+                is_unwinding = section.name.startswith((".ARM.exidx", ".eh_frame", ".note"))
+                if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS" and not is_unwinding:
+                    yield section["sh_size"], max(section["sh_addralign"], 1)
+    elif data.startswith(b"\xcf\xfa\xed\xfe"):  # Mach-O: one segment holds them all.
+        yield struct.unpack_from("<Q", data, 32 + 48)[0], 1
+    else:  # COFF
+        for number in range(struct.unpack_from("<H", data, 2)[0]):
+            size, *_, flags = struct.unpack_from("<4I2HI", data, 20 + 40 * number + 16)
+            if flags & 0x60 and not flags & 0x0200_0000:  # Code or data, and not to be discarded.
+                yield size, 1
