@@ -15,7 +15,7 @@ zephyr:
   board: nucleo_f746zg
   runners: [stm32cubeprogrammer, openocd, jlink]
   config: [CONFIG_CACHE_MANAGEMENT=y]
-  # Zephyr's default is 72 MHz.
+  # Zephyr's default is 192 MHz.
   overlay: |
     /* 8 MHz / 4 * 216 / 2 */
     &pll { div-m = <4>; mul-n = <216>; div-p = <2>; div-q = <9>; };

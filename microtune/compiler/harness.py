@@ -82,5 +82,5 @@ def _trial(name: str, call: Call, symbols: SymbolTable) -> _Trial:
     return _Trial(
         Program(name, buffers, tuple(positions[: len(inputs)]), tuple(positions[-len(outputs) :])),
         [*(offsets[tensor] for tensor in inputs), *guards, *(offsets[tensor] for tensor in outputs)],
-        symbols.invocation(call, {key: f"(pool + {offset})" for key, offset in offsets.items()}),
+        symbols.invocation(call, {key: f"(trial_arena + {offset})" for key, offset in offsets.items()}),
     )

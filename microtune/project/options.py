@@ -1,5 +1,6 @@
 """The options that every template takes."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -16,13 +17,16 @@ def _load(board: Any) -> Any:
 class Options(Section):
     """A template with options of its own subclasses this."""
 
-    board: Annotated[Board, BeforeValidator(_load)]
+    board: Annotated[Board, BeforeValidator(_load)] = Field("host", validate_default=True)
     toolchain: Literal["auto", "zig", "gcc", "cc"] = "auto"
     compile_definitions: Words = ()
+    extra_files_tar: Path | None = None
     verbose: bool = False
 
     hardware: bool = False
-    serial_number: str | None = Field(None, coerce_numbers_to_str=True)
+    emulator: Literal["auto", "renode"] = "auto"
+    # It goes into OpenOCD's scripts, so it may hold nothing that they would act on.
+    serial_number: str | None = Field(None, coerce_numbers_to_str=True, pattern=r"^[\w.:-]+$")
     port: str | None = None
     baud: int | None = Field(None, gt=0)
     flasher: str | None = None

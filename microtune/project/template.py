@@ -4,15 +4,17 @@ A template is a folder with a `template.py` that defines one subclass of `Templa
 project copies the whole folder, and adds `runtime/`, `model/` and `microtune.json` to the copy.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from microtune.device.transport import Transport
-from microtune.errors import MicrotuneError
+from microtune.errors import BuildError, ImageTooLargeError, MicrotuneError
 from microtune.project.options import Options
 from microtune.toolchain.compilers import Toolchain, find_toolchain
+from microtune.toolchain.objects import MEMORY_FUNCTIONS, compile_objects
 
 MeasuredOn = Literal["hardware", "emulator", "host"]
 TimingKind = Literal["cycles", "modelled cycles", "instructions", "wall", "meaningless"]
@@ -25,6 +27,9 @@ class Template(ABC, Generic[OptionsT]):
 
     name: ClassVar[str]
     options_type: ClassVar[type[Any]] = Options
+    has_slow_builds: ClassVar[bool] = False  # Then one build folder is kept, and images are full.
+    runtime_ram_bytes: ClassVar[int] = 4096  # What the firmware needs beside the model.
+    runtime_flash_bytes: ClassVar[int] = 4096
 
     def __init__(self, folder: Path, options: OptionsT, stack_bytes: int) -> None:
         self.folder = folder
@@ -33,10 +38,19 @@ class Template(ABC, Generic[OptionsT]):
         self.board = options.board
         self.stack_bytes = stack_bytes  # What the programs and the runtime need together.
 
-    @classmethod
-    def problems(cls, options: OptionsT) -> list[MicrotuneError]:
-        """Everything missing that building, flashing or running needs. It changes nothing."""
-        return []
+    def checks(self) -> dict[str, Callable[[], object]]:
+        """For each thing that building and running need, a function that finds it or raises."""
+        return {"compiler": lambda: self.compiler}
+
+    def problems(self) -> list[MicrotuneError]:
+        """All that is missing. This changes nothing, and the folder need not exist."""
+        found = []
+        for check in self.checks().values():
+            try:
+                check()
+            except MicrotuneError as problem:
+                found.append(problem)
+        return found
 
     def generate(self) -> None:  # noqa: B027 (optional)
         """Write the files that depend on the board, options or stack. Called before each build."""
@@ -66,6 +80,11 @@ class Template(ABC, Generic[OptionsT]):
         """What a time measured on it is worth."""
 
     @property
+    def tick_scale(self) -> float:
+        """What the device's ticks are multiplied by, to give the unit of `timing`."""
+        return 1.0
+
+    @property
     def toolchain(self) -> Toolchain:
         return find_toolchain(self.board.cpu, self.options.toolchain)
 
@@ -74,6 +93,27 @@ class Template(ABC, Generic[OptionsT]):
         """The compiler's name and version."""
         return self.toolchain.description
 
-    def build_image(self, sources: Sequence[Path], linker_script: Path | None = None) -> None:
+    def build_image(self, sources: Sequence[Path], linker_script: Path | None = None, flags: Sequence[str] = ()) -> None:
         """Link the template's `sources` with the runtime and the model, into `image`."""
-        raise NotImplementedError
+        toolchain, folder = self.toolchain, self.build_folder
+        flags = [*flags, "-I../runtime", *(f"-D{word.removeprefix('-D')}" for word in self.options.compile_definitions)]
+        steady = [*sources, *sorted(self.folder.glob("runtime/*.c")), MEMORY_FUNCTIONS]
+        headers = [*self.folder.glob("*.h"), *self.folder.glob("runtime/*.h")]
+        objects = compile_objects(toolchain, steady, folder, flags, cache=True, headers=headers)
+        objects += compile_objects(toolchain, sorted(self.folder.glob("model/*.[cS]")), folder, flags)
+        try:
+            toolchain.link(objects, self.image, linker_script)
+        except BuildError as error:
+            raise too_large(error) or error from None
+
+
+def too_large(error: BuildError) -> ImageTooLargeError | None:
+    """The error in plain words, if it is a linker's complaint about space."""
+    found = re.findall(r"region [`'](\w+)':? overflowed by (\d+) bytes", error.problem)
+    if not found:
+        return None
+    region, excess = max(found, key=lambda match: int(match[1]))
+    return ImageTooLargeError(
+        f"The firmware is {int(excess):,} bytes too large for the board's {region}.",
+        "Lower --max-ram or --max-flash, or use a smaller model.",
+    )

@@ -16,6 +16,7 @@ typedef struct {
     uint32_t step_count;
     const mt_buffer *buffers;
     uint32_t buffer_count;
+    uint32_t first_output, output_count; /* Among the buffers. */
 } mt_program;
 
 extern const mt_program mt_programs[];

@@ -1,5 +1,6 @@
 """Reading images and object files."""
 
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,3 +41,15 @@ def _sections(path: Path) -> Iterator[tuple[int, int]]:
             size, *_, flags = struct.unpack_from("<4I2HI", data, 20 + 40 * number + 16)
             if flags & 0x60 and not flags & 0x0200_0000:  # Code or data, and not to be discarded.
                 yield size, 1
+
+
+def compiler_of(image: Path) -> str:
+    """The name and version of the compiler that signed an ELF image."""
+    with image.open("rb") as file:
+        section = ELFFile(file).get_section_by_name(".comment")
+        return compiler_name(section.data().decode("ascii", "replace") if section else "")
+
+
+def compiler_name(banner: str) -> str:
+    number = re.search(r"\d+\.\d+\.\d+", re.sub(r"\(.*?\)", "", banner))
+    return f"{'clang' if 'clang' in banner else 'gcc'} {number[0] if number else '(unknown)'}"

@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import logging
-import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from microtune.boards.cpu import Cpu
 from microtune.errors import BuildError, InputError
 from microtune.processes import Command, run_tool
 from microtune.resources import cache_folder
+from microtune.toolchain.binaries import compiler_name
 from microtune.toolchain.systems import System, cpu_flags, processor_name, system_of, this_system
 
 _log = logging.getLogger(__name__)
@@ -180,6 +180,4 @@ def _zig_program() -> str:
 
 @functools.cache
 def _version(*command: str) -> str:
-    text = run_tool(command)
-    number = re.search(r"\d+\.\d+\.\d+", re.sub(r"\(.*?\)", "", text))
-    return f"{'clang' if 'clang' in text else 'gcc'} {number[0] if number else '(unknown)'}"
+    return compiler_name(run_tool(command))

@@ -1,0 +1,33 @@
+"""QEMU: whole boards, and Linux programs for another CPU."""
+
+import shutil
+from pathlib import Path
+
+from microtune.device.process import ProcessTransport
+from microtune.device.transport import Timeouts, Transport
+from microtune.errors import DeviceError
+
+# With `-icount shift=0`, QEMU's clock moves on a nanosecond for each instruction.
+INSTRUCTIONS_PER_SECOND = 10**9
+
+
+def find_qemu(program: str) -> str:
+    if found := shutil.which(program) or shutil.which(f"{program}-static"):
+        return found
+    package = "qemu-system-arm" if "system" in program else "qemu-user"
+    raise DeviceError(
+        f"{program} is not on PATH, and this board is emulated with it.",
+        f"Install it (on Debian, `apt install {package}`), or use a real board.",
+    )
+
+
+def board_transport(machine: str, image: Path) -> Transport:
+    program = find_qemu("qemu-system-arm")
+    link = ["-chardev", "stdio,id=link,signal=off", "-serial", "chardev:link"]
+    quiet = ["-display", "none", "-monitor", "none", "-nic", "none"]
+    command = [program, "-machine", machine, "-icount", "shift=0", *link, *quiet, "-kernel", str(image)]
+    return ProcessTransport(command, Timeouts(start=30.0, reply=2.0))
+
+
+def program_transport(cpu: str, image: Path) -> Transport:
+    return ProcessTransport([find_qemu("qemu-aarch64"), "-cpu", cpu, image])

@@ -1,0 +1,1 @@
+"""Boards on USB: finding one, locking it, flashing it and opening its serial port."""

@@ -1,0 +1,87 @@
+"""The tools that write an image to a board, and how each is told which probe to use."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from microtune.boards.profile import Probe
+from microtune.boards.section import suggestion
+from microtune.errors import DeviceError, InputError
+
+_CUBE_FOLDERS = (
+    "~/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
+    "$PROGRAMFILES/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
+    "/Applications/STMicroelectronics/STM32Cube/STM32CubeProgrammer/STM32CubeProgrammer.app/Contents/MacOs/bin",
+)
+
+
+@dataclass(frozen=True)
+class Flasher:
+    name: str  # West's name for it.
+    program: str
+    # What follows `west flash --runner NAME` to select a probe. OpenOCD's runner accepts
+    # `--serial` and then ignores it, and only some runners take `--dev-id`.
+    west_selection: Callable[[str], list[str]]
+    folders: tuple[str, ...] = ()  # Where its installer puts it.
+
+    def find(self) -> str | None:
+        folders = (os.path.expandvars(Path(folder).expanduser()) for folder in self.folders)
+        return shutil.which(self.program) or shutil.which(self.program, path=os.pathsep.join(folders))
+
+
+FLASHERS = {
+    flasher.name: flasher
+    for flasher in (
+        Flasher(
+            "stm32cubeprogrammer",
+            "STM32_Programmer_CLI",
+            lambda serial: ["--conn-modifiers", f"sn={serial}"],
+            _CUBE_FOLDERS,
+        ),
+        Flasher("openocd", "openocd", lambda serial: ["--cmd-pre-init", f"adapter serial {serial}"]),
+        Flasher(
+            "jlink",
+            "JLink" if sys.platform == "win32" else "JLinkExe",
+            lambda serial: ["--dev-id", serial],
+            ("$PROGRAMFILES/SEGGER/JLink",),
+        ),
+        Flasher("pyocd", "pyocd", lambda serial: ["--dev-id", serial]),
+        Flasher("nrfutil", "nrfutil", lambda serial: ["--dev-id", serial]),
+        Flasher("nrfjprog", "nrfjprog", lambda serial: ["--dev-id", serial]),
+    )
+}
+
+
+def choose_flasher(usable: Sequence[str], wanted: str | None) -> Flasher:
+    """The one that is wanted, or else the first of the usable ones that is installed."""
+    for name in (*usable, *filter(None, [wanted])):
+        if name not in FLASHERS:
+            raise InputError(f"There is no flasher {name!r}. {suggestion(name, FLASHERS)}")
+    if not usable or (wanted and wanted not in usable):
+        raise InputError(
+            f"{wanted or 'No flasher'} can{'not' * bool(wanted)} flash this board with this template.",
+            f"Use one of: {', '.join(usable)}." if usable else "Name one in the board's profile.",
+        )
+    candidates = [FLASHERS[name] for name in ([wanted] if wanted else usable)]
+    for flasher in candidates:
+        if flasher.find():
+            return flasher
+    programs = " or ".join(flasher.program for flasher in candidates)
+    raise DeviceError(f"No flasher was found: {programs} is needed.", "Install it, and put it on PATH.")
+
+
+def direct_command(flasher: Flasher, probe: Probe, serial_number: str | None, image: str | None) -> list[str]:
+    """Without west: write the image and run it, or with none, only reset the board."""
+    program = flasher.find() or flasher.program
+    if flasher.name == "pyocd":
+        selection = ["--uid", serial_number] if serial_number else []
+        action = ["flash", image] if image else ["reset"]
+        return [program, *action, "--no-wait", "--target", str(probe.pyocd), *selection]
+    commands = [f"adapter serial {serial_number}"] if serial_number else []
+    commands += [f"{service}_port disabled" for service in ("gdb", "tcl", "telnet")]
+    commands += [f"program {image} verify reset exit"] if image else ["init", "reset run", "shutdown"]
+    files = [word for file in probe.openocd for word in ("-f", file)]
+    return [program, *files, *(word for command in commands for word in ("-c", command))]

@@ -1,0 +1,212 @@
+"""The one way that code gets onto a device: generate, build, flash, and open a session."""
+
+import logging
+import queue
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from microtune.compiler.module import Module
+from microtune.device.session import Session, Timing
+from microtune.errors import DeviceError, InputError, MicrotuneError
+from microtune.hardware.lock import lock_board
+from microtune.processes import core_count
+from microtune.project.conditions import Conditions
+from microtune.project.generated import AnyPath, GeneratedProject, generate_project, open_template
+from microtune.project.linux_status import ProcessorStatus, processor_status
+from microtune.project.microcontroller import MicrocontrollerTemplate
+from microtune.project.template import Template
+from microtune.toolchain.systems import processor_name
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A module that is on a device and ready to run."""
+
+    session: Session
+    conditions: Conditions
+    project: GeneratedProject
+    tick_scale: float = 1.0
+
+    def time(self, program: int, step: int | None, number: int, timeout: float) -> Timing:
+        timing = self.session.run(program, step, number, timeout)
+        return replace(timing, ticks=timing.ticks * self.tick_scale, seconds=timing.seconds * self.tick_scale)
+
+
+class AutoTvmModuleLoader:
+    """Called with a module, it is a context manager that yields a `Connection`.
+
+    As many threads as `capacity` may call it at once. The option `serial_number` can list several
+    boards, with commas between. `project_dir` keeps the project, and `use_existing` takes over one
+    that is already there.
+    """
+
+    def __init__(
+        self,
+        template_project_dir: AnyPath,
+        project_options: Mapping[str, Any] | None = None,
+        project_dir: AnyPath | None = None,
+        use_existing: bool = False,
+    ) -> None:
+        self._template_folder = template_project_dir
+        options = dict(project_options or {})
+        numbers = dict.fromkeys(str(options.get("serial_number") or "").replace(",", " ").split())
+        self._device_options = [options | {"serial_number": number} for number in numbers or [None]]
+        self._templates = [open_template(template_project_dir, each) for each in self._device_options]
+        self.template: Template[Any] = self._templates[0]
+        self.board = self.template.board
+        self.flashes = 0
+        self._project_dir, self._use_existing = project_dir, use_existing
+        self._projects: dict[int, GeneratedProject] = {}
+        self._free: queue.LifoQueue[int] | None = None
+        self._resources = ExitStack()
+        self._starting = threading.Lock()
+        self._quiet = _QuietTimes()
+        self._has_warned = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Release the boards, and delete the temporary projects."""
+        self._resources.close()
+        self._projects.clear()
+        self._free = None
+
+    @property
+    def capacity(self) -> int:
+        if self._project_dir:
+            return 1
+        if self.template.options.hardware and isinstance(self.template, MicrocontrollerTemplate):
+            return len(self._templates)
+        return 1 if self.template.has_slow_builds else core_count()
+
+    @property
+    def prefers_full_images(self) -> bool:
+        """Whether each load is dear: a flash wears the chip, and Zephyr links slowly."""
+        return self.template.timing == "cycles" or self.template.has_slow_builds
+
+    def check(self) -> None:
+        """Raise one error that lists all that is missing."""
+        problems = list({str(found): found for each in self._templates for found in each.problems()}.values())
+        if len(problems) > 1:
+            listed = "\n".join("- " + str(problem).replace("\n", "\n  ") for problem in problems)
+            kind = InputError if all(isinstance(p, InputError) for p in problems) else MicrotuneError
+            raise kind(f"{len(problems)} things are missing:\n{listed}")
+        if problems:
+            raise problems[0]
+
+    @contextmanager
+    def __call__(self, module: Module) -> Iterator[Connection]:
+        with self.project_for(module) as project:
+            with self._quiet.building():
+                project.build()
+            with self._quiet.timing(project.template.timing == "wall"), self._connect(project) as connection:
+                yield connection
+
+    @contextmanager
+    def project_for(self, module: Module) -> Iterator[GeneratedProject]:
+        """A project that holds the module, not yet built, which no other thread is using."""
+        free = self._start()
+        slot = free.get()
+        try:
+            options = self._device_options[slot % len(self._device_options)]
+            if slot not in self._projects and self._project_dir and self._use_existing:
+                self._projects[slot] = GeneratedProject.from_directory(self._project_dir, options)
+            if slot in self._projects:
+                self._projects[slot].replace_model(module)
+            else:
+                folder = self._project_dir or self._folder / str(slot)
+                self._projects[slot] = generate_project(self._template_folder, module, folder, options)
+            yield self._projects[slot]
+        finally:
+            free.put(slot)
+
+    def _start(self) -> queue.LifoQueue[int]:
+        with self._starting:
+            if self._free is None:
+                self.check()
+                for template in self._templates:
+                    if isinstance(template, MicrocontrollerTemplate) and template.options.hardware:
+                        self._resources.callback(lock_board(template.attachment).release)
+                temporary = tempfile.TemporaryDirectory(prefix="mt", ignore_cleanup_errors=True)
+                self._folder = Path(self._resources.enter_context(temporary))
+                self._free = queue.LifoQueue()
+                for slot in reversed(range(self.capacity)):
+                    self._free.put(slot)
+            return self._free
+
+    @contextmanager
+    def _connect(self, project: GeneratedProject) -> Iterator[Connection]:
+        template = project.template
+        project.flash()
+        self.flashes += 1
+        with Session(project.transport()) as session:
+            yield self._connection(project, session, describe(template), template.tick_scale)
+        if template.timing == "wall":
+            self._warn_of_throttling(processor_status())
+
+    def _connection(self, project: GeneratedProject, session: Session, known: Conditions, tick_scale: float) -> Connection:
+        greeting, expected = session.greeting, self.board.clock_hz
+        if expected and greeting.clock_hz and abs(greeting.clock_hz / expected - 1) > 0.001:
+            raise DeviceError(
+                f"The board runs at {greeting.clock_hz / 1e6:g} MHz, and its profile says {expected / 1e6:g} MHz.",
+                "Make the profile's `clock` and the PLL settings in its Zephyr overlay agree.",
+            )
+        reported = {name: getattr(greeting, name) for name in ("clock_hz", "wait_states", "prefetch", "flash_banks")}
+        return Connection(session, known.model_copy(update=reported), project, tick_scale)
+
+    def _warn_of_throttling(self, status: ProcessorStatus) -> None:
+        if status.is_throttled and not self._has_warned:
+            self._has_warned = True
+            _log.warning("The Pi has been throttled, so its times are unreliable. Check its supply and cooling.")
+
+
+def describe(template: Template[Any]) -> Conditions:
+    """The conditions that are known before the firmware has spoken."""
+    is_wall = template.timing == "wall"
+    return Conditions(
+        board=template.board.name,
+        cpu=template.board.cpu.name,
+        processor=processor_name() if is_wall else None,
+        measured_on=template.measured_on,
+        timing=template.timing,
+        compiler=template.compiler,
+        governor=processor_status().governor if is_wall else None,
+    )
+
+
+class _QuietTimes:
+    """Builds may overlap each other, but a wall-clock timing has the computer to itself."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._builds = 0
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        with self._changed:
+            self._builds += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._builds -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def timing(self, is_sensitive: bool) -> Iterator[None]:
+        with ExitStack() as held:
+            if is_sensitive:
+                held.enter_context(self._changed)
+                self._changed.wait_for(lambda: not self._builds)
+            yield

@@ -1,0 +1,177 @@
+"""The `zephyr` template: `zephyr_app`, set up for a board, built and flashed with west."""
+
+import logging
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from microtune.boards.profile import Zephyr
+from microtune.device.transport import Transport
+from microtune.emulator import qemu
+from microtune.emulator.renode import RenodeTransport, find_renode
+from microtune.errors import BoardError, BuildError
+from microtune.files import write_atomically
+from microtune.hardware.flashers import Flasher, choose_flasher
+from microtune.processes import Command, run_tool
+from microtune.project.microcontroller import MicrocontrollerTemplate
+from microtune.project.options import Options
+from microtune.project.template import too_large
+from microtune.project.zephyr_workspace import find_zephyr
+from microtune.resources import data_folder
+from microtune.toolchain.binaries import compiler_of
+
+_log = logging.getLogger(__name__)
+_KERNEL_STACK_BYTES = 1024  # For start-up code and an interrupt's frame.
+
+
+class ZephyrOptions(Options):
+    project_type: Literal["host_driven", "aot_standalone_demo"] = "host_driven"
+    config_main_stack_size: int | None = Field(None, ge=512)
+    zephyr_base: Path | None = None
+    west_cmd: str | None = None
+
+
+class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
+    options_type = ZephyrOptions
+    has_slow_builds = True
+    runtime_ram_bytes = 16 * 1024
+    runtime_flash_bytes = 32 * 1024
+
+    @property
+    def settings(self) -> Zephyr:
+        if not self.board.zephyr:
+            raise BoardError(f"The profile of {self.board.name} has no `zephyr` section.", "Use another --template.")
+        return self.board.zephyr
+
+    def checks(self) -> dict[str, Callable[[], object]]:
+        tools = {"compiler": _find_compiler, "cmake": lambda: _find("cmake"), "ninja": lambda: _find("ninja")}
+        return super().checks() | tools | {"zephyr": lambda: find_zephyr(self.options.zephyr_base)}
+
+    def generate(self) -> None:
+        application = data_folder("zephyr_app")
+        for source in filter(Path.is_file, application.rglob("*")):
+            target = self.folder / source.relative_to(application)
+            if not target.exists():  # The user may have edited it.
+                write_atomically(target, source.read_bytes())
+        # Changing any of these rebuilds everything, so they are the same from trial to trial.
+        _write_generated_part(self.folder / "prj.conf", "# {}", self._configuration())
+        _write_generated_part(self.folder / "app.overlay", "/* {} */", self._overlay())
+        write_atomically(self.folder / "definitions.h", self._definitions())
+
+    def _configuration(self) -> list[str]:
+        needed = self.stack_bytes + _KERNEL_STACK_BYTES
+        stack = self.options.config_main_stack_size or max(4096, 1 << (needed - 1).bit_length())
+        lines = [f"CONFIG_MAIN_STACK_SIZE={stack}"]
+        lines += ["CONFIG_FPU=y"] if "fpu" in self.board.cpu.features and not self.board.qemu else []
+        lines += ["CONFIG_MICROTUNE_DEMO=y"] if self.options.project_type == "aot_standalone_demo" else []
+        return [*lines, *self.settings.config]
+
+    def _overlay(self) -> list[str]:
+        lines, uart = self.settings.overlay.splitlines(), self.settings.uart
+        if uart:
+            lines += [f"/ {{ chosen {{ microtune,uart = &{uart}; }}; }};", f'&{uart} {{ status = "okay"; }};']
+        return lines
+
+    def _definitions(self) -> str:
+        """A header, so that CMake never has to quote the user's text."""
+        pairs = (word.removeprefix("-D").partition("=") for word in self.options.compile_definitions)
+        lines = [f"#define {name} {value if equals else 1}" for name, equals, value in pairs]
+        return "\n".join([f"#define MT_BAUD {self.options.baud_rate}", *lines, ""])
+
+    @property
+    def image(self) -> Path:
+        return self.build_folder / "zephyr" / "zephyr.elf"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        environment = {"ZEPHYR_BASE": str(find_zephyr(self.options.zephyr_base))}
+        if not _has_sdk() and (gcc := shutil.which("arm-none-eabi-gcc")):
+            prefix = Path(gcc).resolve().parents[1]
+            environment |= {"ZEPHYR_TOOLCHAIN_VARIANT": "gnuarmemb", "GNUARMEMB_TOOLCHAIN_PATH": str(prefix)}
+        return environment
+
+    def build_command(self) -> Command:
+        command = [*self._west, "build", "--board", self.settings.board, "--build-dir", str(self.build_folder), str(self.folder)]
+        # Any CMake argument makes west configure again, and the cache keeps this one.
+        if self.settings.board_root and not (self.build_folder / "build.ninja").exists():
+            command += ["--", f"-DBOARD_ROOT={Path(self.settings.board_root).as_posix()}"]
+        return command
+
+    def build(self) -> None:
+        if not self.image.exists():
+            _log.info("Building Zephyr. The first build takes about a minute.")
+        try:
+            run_tool(self.build_command(), cwd=self.folder, environment=self.environment)
+        except BuildError as error:
+            raise too_large(error) or error from None
+
+    @property
+    def compiler(self) -> str:
+        return compiler_of(self.image) if self.image.exists() else "Zephyr's compiler"
+
+    @property
+    def flasher(self) -> Flasher:
+        return choose_flasher(self.settings.runners, self.options.flasher)
+
+    def flash_command(self, serial_number: str | None) -> Command:
+        selection = self.flasher.west_selection(serial_number) if serial_number else []
+        return [*self._west, "flash", "--build-dir", str(self.build_folder), "--runner", self.flasher.name, *selection]
+
+    def find_emulator(self) -> str | Path:
+        if self.board.qemu:
+            return qemu.find_qemu("qemu-system-arm")
+        if not self.board.chip:
+            raise self.needs_hardware()
+        return find_renode()
+
+    def emulated_transport(self) -> Transport:
+        self.find_emulator()
+        if self.board.qemu:
+            return qemu.board_transport(self.board.qemu, self.image)
+        return RenodeTransport(self.board, self.image)
+
+    @property
+    def tick_scale(self) -> float:
+        if self.board.qemu and self.board.clock_hz and not self.options.hardware:
+            return qemu.INSTRUCTIONS_PER_SECOND / self.board.clock_hz
+        return 1.0
+
+    @property
+    def _west(self) -> list[str]:
+        given = self.options.west_cmd
+        words = [word.strip('"') for word in shlex.split(given or "", posix=os.name != "nt")]
+        return [*(words or [sys.executable, "-m", "west"]), *(["--verbose"] if self.options.verbose else [])]
+
+
+def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
+    """Replace the part of a file between two marks, and keep what the user wrote around it."""
+    start, end = (comment.format(f"{mark} of what microtune generates") + "\n" for mark in ("Start", "End"))
+    text = path.read_text("utf-8") if path.exists() else ""
+    before, after = text.partition(start)[0], text.partition(end)[2]
+    write_atomically(path, before + start + "".join(f"{line}\n" for line in lines) + end + after)
+
+
+def _has_sdk() -> bool:
+    """Whether Zephyr will find a toolchain by itself."""
+    is_chosen = os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or os.environ.get("ZEPHYR_SDK_INSTALL_DIR")
+    folders = (Path.home(), Path.home() / ".local", Path("/opt"), Path("/usr/local"))
+    is_registered = (Path.home() / ".cmake" / "packages" / "Zephyr-sdk").exists()
+    return bool(is_chosen) or is_registered or any(any(folder.glob("zephyr-sdk-*")) for folder in folders)
+
+
+def _find_compiler() -> str:
+    if found := "the Zephyr SDK" if _has_sdk() else shutil.which("arm-none-eabi-gcc"):
+        return found
+    raise BuildError("Zephyr has no compiler.", "Run `west sdk install`, or put arm-none-eabi-gcc on PATH.")
+
+
+def _find(program: str) -> str:
+    if found := shutil.which(program):
+        return found
+    raise BuildError(f"Zephyr needs {program}, which is not on PATH.", f"Run `pip install {program}`.")
