@@ -6,6 +6,7 @@ from typing import Literal
 
 from microtune.compiler.call import Call
 from microtune.model.graph import Graph, Tensor
+from microtune.ops.kernel import SAME_ADDRESS
 from microtune.ops.registry import OPERATORS
 
 ALIGNMENT = 8
@@ -111,8 +112,8 @@ def _allow_overlaps(call: Call, step: int, block_of: Callable[[Tensor], Block | 
         block = block_of(tensor)
         # One block may come in twice, as a view of itself that is read in another order.
         uses = [other for other in call.node.inputs if block_of(other) is block]
-        if block and block.last == step and all(other in call.kernel.overlaps for other in uses):
-            output.overwrites[block] = max(aligned(gap), output.overwrites.get(block, 0))
+        if block and block.last == step and all(call.kernel.overlaps.get(use) == gap for use in uses):
+            output.overwrites[block] = gap if gap == SAME_ADDRESS else aligned(gap)
 
 
 def _pack(blocks: list[Block], steps: int) -> int:
@@ -134,7 +135,7 @@ def _place_in_turn(blocks: Sequence[Block], steps: int) -> int:
         lifetime = placed[block.first : block.last + 1]
         neighbours = {other for live in lifetime for other in live}
         block.offset = 0
-        for above, below in sorted(_forbidden(block, other) for other in neighbours):
+        for above, below in sorted(span for other in neighbours for span in _forbidden(block, other)):
             if block.offset <= above:
                 break
             block.offset = max(block.offset, below)
@@ -143,11 +144,13 @@ def _place_in_turn(blocks: Sequence[Block], steps: int) -> int:
     return max((block.offset + block.size for block in blocks), default=0)
 
 
-def _forbidden(block: Block, other: Block) -> tuple[int, int]:
-    """The block cannot start strictly between these offsets."""
+def _forbidden(block: Block, other: Block) -> list[tuple[int, int]]:
+    """The block cannot start strictly between any of these pairs of offsets."""
+    if SAME_ADDRESS in (block.overwrites.get(other), other.overwrites.get(block)):
+        return [(other.offset - block.size, other.offset), (other.offset, other.offset + other.size)]
     lead = min(block.size, block.overwrites.get(other, block.size))
     lag = min(other.size, other.overwrites.get(block, other.size))
-    return other.offset - lead, other.offset + lag
+    return [(other.offset - lead, other.offset + lag)]
 
 
 def _by_step(blocks: Iterable[Block], steps: int) -> list[list[Block]]:

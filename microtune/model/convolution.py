@@ -65,6 +65,11 @@ class Convolution:
         return self.in_channels // self.groups
 
     @property
+    def is_depthwise(self) -> bool:
+        """Whether each output channel reads the input channel of the same number, and no other."""
+        return self.groups == self.in_channels == self.out_channels
+
+    @property
     def macs(self) -> int:
         return self.output.size * self.rows.taps * self.columns.taps * self.group_depth
 
@@ -103,6 +108,12 @@ class Convolution:
         if (tensor := self.node.optional(2)) is not None:
             return np.asarray(tensor.data).reshape(-1)
         return np.zeros(self.out_channels, self.accumulator)
+
+    @cached_property
+    def folded_bias(self) -> np.ndarray:
+        """The bias for a kernel that does not subtract the input's zero point."""
+        weight_sums = self.weights.reshape(self.out_channels, -1).sum(1, dtype=np.int64)
+        return self.bias - self.input.zero_point * weight_sums
 
     @cached_property
     def requantization(self) -> tuple[np.ndarray, np.ndarray]:

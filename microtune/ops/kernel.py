@@ -10,6 +10,7 @@ from tvm import s_tir, te, tirx
 from microtune.model.graph import Tensor
 
 Expr = Any  # A TIR expression, or a Python number.
+SAME_ADDRESS = -1
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Kernel:
     are aligned to 4 bytes, and a kernel must not write outside them.
 
     `overlaps` names the inputs that the first output may be written over. The output must then
-    start at least that many bytes below the input: 0 is in place.
+    start at least that many bytes below the input, or for SAME_ADDRESS, exactly where it does.
     """
 
     function: tirx.PrimFunc
@@ -76,16 +77,24 @@ class ComputeBuilder:
         """Store `result`, which has any shape of the right size, in a graph tensor."""
         self._add(result, tensor)
 
-    def finish(self, overlaps: Mapping[Tensor, int] | None = None) -> Kernel:
+    def finish(
+        self,
+        overlaps: Mapping[Tensor, int] | None = None,
+        arrange: Callable[[s_tir.Schedule], None] | None = None,
+    ) -> Kernel:
+        """`arrange` schedules the loops. It then places the reductions too."""
         tensors, arguments = zip(*self._parameters, strict=True)
         function = te.create_prim_func(list(tensors))
-        if self._reductions:
+        if arrange or self._reductions:
             schedule = s_tir.Schedule(function)
-            for block in map(schedule.get_sblock, reversed(self._reductions)):
-                (reader,) = schedule.get_consumers(block)
-                schedule.compute_at(block, schedule.get_loops(reader)[-1])
+            (arrange or self._place_reductions)(schedule)
             function = schedule.mod["main"]
         return Kernel(function, arguments, overlaps=overlaps or {})
+
+    def _place_reductions(self, schedule: s_tir.Schedule) -> None:
+        for block in map(schedule.get_sblock, reversed(self._reductions)):
+            (reader,) = schedule.get_consumers(block)
+            schedule.compute_at(block, schedule.get_loops(reader)[-1])
 
     def _add(self, parameter: te.Tensor, argument: Tensor | np.ndarray) -> te.Tensor:
         self._parameters.append((parameter, argument))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import te
+from tvm import s_tir, te
 
 from microtune.model.graph import Node, Tensor
 from microtune.ops.kernel import ComputeBuilder, Kernel
@@ -62,8 +62,8 @@ class Operator:
     is_elementwise: bool = False  # It can write over an input of the output's size.
     is_internal: bool = False  # Only an expansion makes it.
 
-    def kernel(self, node: Node) -> Kernel:
-        """The node as plain loop nests."""
+    def kernel(self, node: Node, arrange: Callable[[s_tir.Schedule], None] | None = None) -> Kernel:
+        """The node as plain loop nests, or as `arrange` schedules them."""
         if not self.compute:
             raise UnsupportedError("its operands must be known before the model runs")
         builder = ComputeBuilder()
@@ -76,7 +76,7 @@ class Operator:
             require(fits, f"its operands do not give an output of shape {output.shape}")
             require(str(result.dtype) == output.dtype, f"its output cannot be {output.dtype}")
             builder.write(output, result)
-        return builder.finish(in_place(node) if self.is_elementwise else {})
+        return builder.finish(in_place(node) if self.is_elementwise else {}, arrange)
 
 
 def in_place(node: Node) -> dict[Tensor, int]:

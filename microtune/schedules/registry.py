@@ -12,6 +12,7 @@ _TIERS = (dsp.SCHEDULES, vector.SCHEDULES, scalar.SCHEDULES)
 def schedules_for(node: Node, cpu: Cpu) -> list[Schedule]:
     """The families of the first tier that has any for the node. With none, it runs untuned."""
     for tier in _TIERS:
-        if found := [family(node, cpu) for family in tier if family.applies(node, cpu)]:
+        families = (family(node, cpu) for family in tier if family.applies(node, cpu))
+        if found := [family for family in families if next(iter(family.space()), None) is not None]:
             return found
     return []

@@ -58,3 +58,7 @@ def grid(**choices: Iterable[int | bool | str]) -> Iterator[Knobs]:
     """Every combination of the choices."""
     for values in itertools.product(*choices.values()):
         yield dict(zip(choices, values, strict=True))
+
+
+def divisors(number: int, largest: int) -> list[int]:
+    return [divisor for divisor in range(1, largest + 1) if number % divisor == 0]

@@ -18,3 +18,9 @@ static inline void mt_copy(void *target, const void *source, int32_t bytes) {
 static inline void mt_fill(void *target, int32_t byte, int32_t bytes) {
     __builtin_memset(target, byte, (size_t)bytes);
 }
+
+/* The count is even, and the target is aligned to a word. */
+static inline void mt_fill16(int16_t *target, int32_t value, int32_t count) {
+    typedef uint32_t __attribute__((may_alias)) word;
+    for (int32_t i = 0; i < count / 2; i++) ((volatile word *)target)[i] = (uint16_t)value * 0x10001u;
+}

@@ -1,5 +1,9 @@
 """Generated assembly for Cortex-M cores with the DSP extension."""
 
+from microtune.schedules.dsp.addition import TableAddition
+from microtune.schedules.dsp.convolution import MatrixConvolution
+from microtune.schedules.dsp.depthwise import PlanarDepthwise
+from microtune.schedules.dsp.pooling import PackedMaxPool
 from microtune.schedules.schedule import Schedule
 
-SCHEDULES: tuple[type[Schedule], ...] = ()
+SCHEDULES: tuple[type[Schedule], ...] = (MatrixConvolution, PlanarDepthwise, TableAddition, PackedMaxPool)

@@ -1,4 +1,4 @@
-"""From a 32-bit sum to an int8 output, exactly as TFLite Micro does it, in few instructions.
+"""From a 32-bit sum to an int8 or int16 output, exactly as TFLite Micro does it, in few instructions.
 
 With a multiplier M and a right shift s, the reference rounds twice:
 
@@ -11,7 +11,7 @@ rectified   The clamp discards negative results, so both roundings are one addit
 signed      The carry flag brings in the sign. 5 instructions.
 general     Any sum, multiplier and shift. 9 instructions.
 
-A clamp narrower than int8 adds two or three more.
+A clamp narrower than the type adds two or three more.
 """
 
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from microtune.model.convolution import Convolution
+from microtune.model.graph import Tensor
 from microtune.model.quantization import rescale
 from microtune.schedules.dsp.assembler import Assembler
-from microtune.schedules.dsp.thumb import Register
+from microtune.schedules.dsp.thumb import Address, Register
 
 Form = Literal["rectified", "signed", "general"]
 
@@ -41,41 +42,60 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Requantizer:
-    conv: Convolution
+    """The arrays have an element for each channel."""
+
+    requantization: tuple[np.ndarray, np.ndarray]  # Multipliers and shifts.
+    sum_range: tuple[np.ndarray, np.ndarray]
+    bias: np.ndarray  # What is added to the kernel's own sum. Sums may wrap on the way.
+    output: Tensor
+    output_range: tuple[int, int]
+
+    @classmethod
+    def of(cls, conv: Convolution) -> "Requantizer":
+        """For a kernel that multiplies the stored inputs, and pads with the zero point."""
+        return cls(conv.requantization, conv.accumulator_range, conv.folded_bias, conv.output, conv.output_range)
+
+    @property
+    def output_bytes(self) -> int:
+        return np.dtype(self.output.dtype).itemsize
+
+    @property
+    def _limit(self) -> int:
+        return 1 << 8 * self.output_bytes - 1
 
     @cached_property
     def form(self) -> Form:
-        lowest, highest = self.conv.accumulator_range
-        right = -self.conv.requantization[1]
+        lowest, highest = self.sum_range
+        right = -self.requantization[1]
         is_small = np.maximum(-lowest, highest) < _SUM_LIMIT
         is_ordinary = is_small & (right >= 1) & (right <= _LONGEST_SHIFT)
         if not np.all(is_ordinary | self._is_step):
             return "general"
-        return "rectified" if self.conv.output_range[0] >= self.conv.output.zero_point else "signed"
+        return "rectified" if self.output_range[0] >= self.output.zero_point else "signed"
 
     @property
     def facts(self) -> dict[str, int | bool | str]:
-        low, high = self.conv.output_range
-        return {"requantization": self.form, "clamps_low": low > -128, "clamps_high": high < 127}
+        low, high = self.output_range
+        clamps = {"clamps_low": low > -self._limit, "clamps_high": high < self._limit - 1}
+        return {"requantization": self.form, "scales_alike": self.scales_alike, **clamps}
+
+    @cached_property
+    def scales_alike(self) -> bool:
+        """Whether one `Scaling` serves every channel."""
+        return bool(np.all(self.table[:, 1:] == self.table[0, 1:]))
 
     @property
     def instructions(self) -> int:
         """How many `emit` emits, each of one cycle."""
-        low, high = self.conv.output_range
-        clamp = 3 if high < 127 else 2 if low > -128 else 0
+        low, high = self.output_range
+        clamp = 3 if high < self._limit - 1 else 2 if low > -self._limit else 0
         return {"rectified": 3, "signed": 5, "general": 9}[self.form] + clamp
 
-    def table(self, input_offset: int = 0) -> np.ndarray:
-        """A row of int32 for each channel: what its sum starts from, then its `Scaling`.
-
-        The kernel multiplies the weights by `stored input + input_offset`, so padding is the
-        input's zero point plus that offset. Sums may wrap on the way.
-        """
-        conv = self.conv
-        weight_sums = conv.weights.reshape(conv.out_channels, -1).sum(1, dtype=np.int64)
-        bias = conv.bias - (conv.input.zero_point + input_offset) * weight_sums
+    @cached_property
+    def table(self) -> np.ndarray:
+        """A row of int32 for each channel: what its sum starts from, then its `Scaling`."""
         head_start, *scaling = self._constants
-        return np.stack([bias + head_start, *scaling], axis=1).astype(np.int32)
+        return np.stack([self.bias + head_start, *scaling], axis=1).astype(np.int32)
 
     def emit(self, asm: Assembler, value: Register, scaling: Scaling) -> None:
         """Turn a sum into its output, in place. This changes the flags."""
@@ -99,18 +119,22 @@ class Requantizer:
         self._emit_clamp(asm, value)
 
     def _emit_clamp(self, asm: Assembler, value: Register) -> None:
-        """Slide each end of the output range to an end of int8, and saturate there."""
-        low, high = self.conv.output_range
-        asm.ssat(value, 8, value)
-        if (low, high) != (-128, 127):
-            asm.add_constant(value, value, (low + 128) + (127 - high))
-            asm.ssat(value, 8, value)
-            asm.add_constant(value, value, high - 127)
+        """Slide each end of the output range to an end of the type, and saturate there."""
+        low, high = self.output_range
+        bits, top = 8 * self.output_bytes, self._limit - 1
+        asm.ssat(value, bits, value)
+        if (low, high) != (-self._limit, top):
+            asm.add_constant(value, value, (low + self._limit) + (top - high))
+            asm.ssat(value, bits, value)
+            asm.add_constant(value, value, high - top)
+
+    def store(self, asm: Assembler, value: Register, address: Address) -> None:
+        asm.emit("strb" if self.output_bytes == 1 else "strh", value, address)
 
     @property
     def _centre(self) -> int:
-        """The output's zero point, once the lowest output has slid to -128."""
-        return self.conv.output.zero_point - (self.conv.output_range[0] + 128)
+        """The output's zero point, once the lowest output has slid to the type's lowest."""
+        return self.output.zero_point - (self.output_range[0] + self._limit)
 
     @property
     def _centre_operand(self) -> int:
@@ -119,7 +143,7 @@ class Requantizer:
     @cached_property
     def _constants(self) -> np.ndarray:
         """Rows of head starts for the sums, multipliers, offsets and shifts."""
-        multiplier, shift = (values.astype(np.int64) for values in self.conv.requantization)
+        multiplier, shift = (values.astype(np.int64) for values in self.requantization)
         if self.form == "general":
             # SMMLAR adds the sum back, so the doubled multiplier may wrap. The top bit of the
             # right shift says that it rounds, and a left shift of 32 stands for a zero multiplier.
@@ -136,26 +160,26 @@ class Requantizer:
         return np.where(self._is_step, self._step_constants(), ordinary)
 
     def _outputs(self, sums: np.ndarray) -> np.ndarray:
-        outputs = rescale(sums, *self.conv.requantization) + self.conv.output.zero_point
-        return np.clip(outputs, *self.conv.output_range)
+        outputs = rescale(sums, *self.requantization) + self.output.zero_point
+        return np.clip(outputs, *self.output_range)
 
     @cached_property
     def _is_step(self) -> np.ndarray:
         """The channels with at most two outputs. Nearly dead ones are, and have extreme scales."""
-        lowest, highest = self.conv.accumulator_range
-        never_wraps = (np.maximum(-lowest, highest) < 2**31) & (self.conv.requantization[1] <= 0)
+        lowest, highest = self.sum_range
+        never_wraps = (np.maximum(-lowest, highest) < 2**31) & (self.requantization[1] <= 0)
         is_narrow = highest - lowest < _SUM_LIMIT
         return never_wraps & is_narrow & (self._outputs(highest) - self._outputs(lowest) <= 1)
 
     def _step_constants(self) -> list[np.ndarray]:
         """Constants that give the higher output, less one where the sum is below the step."""
-        step, above = self.conv.accumulator_range
+        step, above = self.sum_range
         top = self._outputs(above)
         while np.any(self._is_step & (step < above)):
             middle = (step + above) // 2
             reached = self._outputs(middle) == top
             step, above = np.where(reached, step, middle + 1), np.where(reached, middle, above)
-        offset, zeros = top - self.conv.output.zero_point + self._centre, np.zeros_like(top)
+        offset, zeros = top - self.output.zero_point + self._centre, np.zeros_like(top)
         if self.form == "signed":
             return [2**31 - step, zeros, offset, zeros]
         return [-step, zeros + 1, offset, zeros]

@@ -29,11 +29,12 @@ class Shifted:
 @dataclass(frozen=True)
 class Address:
     base: Register
-    offset: int | Register = 0
+    offset: int = 0
     update: Literal["", "before", "after"] = ""  # When the offset is added to the base for good.
+    index: Shifted | None = None  # In place of the offset.
 
     def __str__(self) -> str:
-        offset = written(self.offset)
+        offset = self.index or written(self.offset)
         if self.update == "after":
             return f"[{self.base}], {offset}"
         return f"[{self.base}, {offset}]" + ("!" if self.update else "")
@@ -66,7 +67,7 @@ def ror(register: Register, amount: int) -> Shifted:
     return Shifted(register, "ror", amount)
 
 
-def at(base: Register, offset: int | Register = 0) -> Address:
+def at(base: Register, offset: int = 0) -> Address:
     """`base + offset`. A single load or store reaches from -255 to 4095."""
     return Address(base, offset)
 
@@ -146,7 +147,7 @@ class Instruction:
             case name, (Register() as target, Register() as first, Register() as second):
                 in_place = target == first and _are_low(target, second)
                 return in_place and name.endswith("s") and name[:-1] in _TWO_OPERAND
-            case name, (Register() as data, Address(base, int(offset), "")):
+            case name, (Register() as data, Address(base, offset, "", None)):
                 size = _TRANSFER_BYTES.get(name, 0)
                 if size == 4 and base == SP:
                     return _are_low(data) and offset in range(0, 1024, 4)
@@ -161,7 +162,7 @@ class Instruction:
     @property
     def _needs_wide_suffix(self) -> bool:
         match self.operands[-1]:
-            case Address(_, int(offset), update) if update or offset < 0:
+            case Address(_, offset, update) if update or offset < 0:
                 return False  # Wide anyway, and older versions of clang refuse the suffix.
         return self.mnemonic in _EITHER_WIDTH
 

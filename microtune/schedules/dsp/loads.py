@@ -1,0 +1,134 @@
+"""Placing loads. One that follows another takes a cycle instead of two, so they go in groups."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from microtune.schedules.dsp.assembler import Assembler
+from microtune.schedules.dsp.thumb import Address, Register, at, pre
+
+LONGEST_OFFSET = 4095
+_LONGEST_UPDATE = 255
+
+
+class Word(NamedTuple):
+    """A word of memory, by the name of its pointer and an offset in bytes."""
+
+    pointer: str
+    offset: int
+
+
+class Operation(NamedTuple):
+    """Instructions that need some words in registers. `emit` is given those registers."""
+
+    reads: tuple[Word, ...]
+    emit: Callable[..., None]
+
+
+class Pointer:
+    """A register, and how far it has moved from where offsets are counted."""
+
+    def __init__(self, register: Register) -> None:
+        self.register = register
+        self.position = 0
+        self._due = 0
+
+    def at(self, offset: int) -> Address:
+        if self._due:
+            assert offset == self.position
+            step, self._due = self._due, 0
+            return pre(self.register, step)
+        assert -_LONGEST_UPDATE <= offset - self.position <= LONGEST_OFFSET
+        return at(self.register, offset - self.position)
+
+    def move(self, asm: Assembler, position: int) -> None:
+        asm.add_constant(self.register, self.register, position - self.position)
+        self.position = position
+
+    def step_with_next_load(self, asm: Assembler, step: int) -> None:
+        """Move to the next word that will be loaded, for free if the step is short."""
+        if step > _LONGEST_UPDATE:
+            self.move(asm, self.position + step)
+        else:
+            self.position, self._due = self.position + step, step
+
+
+@dataclass(frozen=True)
+class Group:
+    loads: list[Word]
+    held: set[Word]
+    operations: range
+
+
+def load_groups(reads: Sequence[tuple[Word, ...]], registers: int) -> Iterator[Group]:
+    """Cut the operations into the longest stretches whose words all fit in the registers."""
+    held: set[Word] = set()
+    start = 0
+    while start < len(reads):
+        wanted: dict[Word, None] = {}
+        end = start
+        while end < len(reads) and len(wanted.keys() | reads[end]) <= registers:
+            wanted |= dict.fromkeys(reads[end])
+            end += 1
+        assert end > start, "an operation needs more words than there are registers"
+        # Changing between flash and RAM costs a cycle, so each pointer's loads stay together.
+        loads = sorted((word for word in wanted if word not in held), key=lambda word: word.pointer)
+        held = set(wanted)
+        yield Group(loads, held, range(start, end))
+        start = end
+
+
+@dataclass(frozen=True)
+class LoadCost:
+    loads: int
+    groups: int
+
+    @classmethod
+    def of(cls, reads: Sequence[tuple[Word, ...]], registers: int) -> "LoadCost":
+        groups = list(load_groups(reads, registers))
+        return cls(sum(len(group.loads) for group in groups), len(groups))
+
+    @property
+    def cycles(self) -> int:
+        return self.loads + self.groups
+
+
+def emit_operations(
+    asm: Assembler,
+    operations: Sequence[Operation],
+    registers: Sequence[Register],
+    pointers: Mapping[str, Pointer],
+) -> None:
+    places: dict[Word, Register] = {}
+    for group in load_groups([operation.reads for operation in operations], len(registers)):
+        places = {word: register for word, register in places.items() if word in group.held}
+        free = [register for register in registers if register not in places.values()]
+        for word, register in zip(group.loads, free, strict=False):
+            asm.ldr(register, pointers[word.pointer].at(word.offset))
+            places[word] = register
+        for index in group.operations:
+            operations[index].emit(*(places[word] for word in operations[index].reads))
+
+
+class Sums:
+    """Accumulators that start from one value, which is loaded into the last of them only.
+
+    Each takes its first addend from there, so the last has to be the last to get a product.
+    """
+
+    def __init__(self, asm: Assembler) -> None:
+        self._asm = asm
+        self._starts: dict[Register, Register] = {}
+
+    def start(self, registers: Sequence[Register], address: Address) -> None:
+        self._asm.ldr(registers[-1], address)
+        self._starts |= dict.fromkeys(registers[:-1], registers[-1])
+
+    def accumulate(self, mnemonic: str, total: Register, left: Register, right: Register) -> None:
+        self._asm.emit(mnemonic, total, left, right, self._starts.pop(total, total))
+
+    def settle(self) -> None:
+        """Copy the starting values now, because a loop comes next."""
+        for register, source in self._starts.items():
+            self._asm.mov(register, source)
+        self._starts.clear()

@@ -1,0 +1,140 @@
+"""A convolution as a matrix product, with no more than a strip of the input copied at a time.
+
+For one row of outputs, the input rows under the window are interleaved in a buffer, as
+[column][window row][channel]. Each pixel's window is then one run of that buffer, and the next
+pixel's is a fixed step on. Padding is written into the buffer, so the product has no borders.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from tvm import tirx
+
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Tensor
+from microtune.ops.kernel import Expr, Routine
+from microtune.ops.loops import Array, LoopBuilder
+from microtune.schedules.image import Image
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """Sizes and steps are in elements of the buffer."""
+
+    conv: Convolution
+    image: Image
+    width: int  # How many outputs of a row one filling of the buffer serves.
+    splits_taps: bool  # The product takes the window's columns as runs of their own.
+    alignment: int = 1  # Of each run's start.
+
+    @cached_property
+    def _skip(self) -> int:
+        """A window one column wide leaves columns unread, and they are not copied."""
+        columns = self.image.columns
+        return columns.stride if columns.taps == 1 and not columns.is_padded else 1
+
+    @cached_property
+    def column_size(self) -> int:
+        size = self.image.rows.taps * self.conv.group_depth
+        is_aligned = size * (self.image.columns.stride // self._skip) % self.alignment == 0
+        if not self.splits_taps and (is_aligned or self.width == 1):
+            return size
+        return -(-size // self.alignment) * self.alignment
+
+    @property
+    def pixel_step(self) -> int:
+        return self.column_size * self.image.columns.stride // self._skip
+
+    @property
+    def runs(self) -> int:
+        return self.image.columns.taps if self.splits_taps else 1
+
+    @property
+    def run_size(self) -> int:
+        return self.column_size * self.image.columns.taps // self.runs
+
+    @property
+    def run_step(self) -> int:
+        return self.column_size * self.image.columns.dilation
+
+    @property
+    def buffer_columns(self) -> int:
+        return (self.width - 1) * self.image.columns.stride // self._skip + self.image.columns.span
+
+    @property
+    def buffer_size(self) -> int:
+        """With room for a run that is rounded up. The weights for the extra elements are zero."""
+        return self.buffer_columns * self.column_size + 4
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.image.columns.output // self.width)
+
+    @property
+    def passes(self) -> int:
+        """How many times the buffer is filled, for each group."""
+        return self.image.batch * self.blocks * self.image.rows.output
+
+    def matrix(self, multiple: int, channel_order: list[int] | None = None) -> np.ndarray:
+        """The weights in the buffer's order, as [output channel][run][element].
+
+        Runs are padded to a `multiple`. `channel_order` is that in which the copy leaves them.
+        """
+        weights = self.conv.weights if channel_order is None else self.conv.weights[..., channel_order]
+        by_column = weights if self.image.is_transposed else weights.transpose(0, 2, 1, 3)
+        columns = by_column.reshape(*by_column.shape[:2], -1)
+        columns = np.pad(columns, ((0, 0), (0, 0), (0, self.column_size - columns.shape[2])))
+        runs = columns.reshape(len(weights), self.runs, -1)
+        return np.pad(runs, ((0, 0), (0, 0), (0, -self.run_size % multiple)))
+
+    @contextmanager
+    def fill(self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr) -> Iterator[Expr]:
+        """Repeat the body with each filling of the buffer, giving it the first output's index.
+
+        `copy(source, target, columns, source_step)` moves a group's channels for each column, and
+        steps the target by `column_size`.
+        """
+        image, depth, count = self.image, self.conv.group_depth, self.buffer_columns
+        rows, columns = image.rows, image.columns
+        row_step, column_step = image.input_steps
+        if rows.is_padded or columns.is_padded:
+            padding = code.constant(np.full(depth, self.conv.input.zero_point, self.conv.input.dtype), "padding")
+
+        with code.loop(image.batch, "n") as n, code.loop(self.blocks, "block") as block:
+            first = tirx.min(block * self.width, columns.output - self.width)
+            start = first * columns.stride - columns.before
+            low, high = 0, count
+            if columns.is_padded:
+                low, high = tirx.max(-start, 0), tirx.min(columns.input - start, count)
+                with code.when(tirx.any(low > 0, high < count)), code.loop(rows.taps, "ky") as tap:
+                    code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
+            with code.loop(rows.output, "y") as y:
+                with code.loop(rows.taps, "ky") as tap:
+                    row = y * rows.stride + tap * rows.dilation - rows.before
+                    is_inside = tirx.all(row >= 0, row < rows.input)
+                    source = n * image.input_size + row * row_step + (start + low) * column_step + group * depth
+                    target = buffer.at(low * self.column_size + tap * depth)
+                    with code.when(tirx.all(is_inside, high > low)):
+                        code.call(copy, data.at(source), target, high - low, column_step * self._skip)
+                    if rows.is_padded:
+                        with code.when(tirx.any(row < 0, row >= rows.input)):
+                            code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
+                yield n * image.output_size + y * image.output_steps[0] + first * image.output_steps[1]
+
+    def overlaps(self) -> dict[Tensor, int]:
+        """For a kernel that goes through the fillings once: it must not write what a later one reads."""
+        image, conv = self.image, self.conv
+        if conv.groups > 1:
+            return {}
+        n, block, y = np.indices((image.batch, self.blocks, image.rows.output)).reshape(3, -1)
+        first = np.minimum(block * self.width, image.columns.output - self.width)
+        row = np.maximum(y * image.rows.stride - image.rows.before, 0)
+        column = np.maximum(first * image.columns.stride - image.columns.before, 0)
+        reads = n * image.input_size + row * image.input_steps[0] + column * image.input_steps[1]
+        last = n * image.output_size + y * image.output_steps[0] + (first + self.width - 1) * image.output_steps[1]
+        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * (conv.input.nbytes // conv.input.size)
+        written = (last[:-1] + conv.out_channels) * (conv.output.nbytes // conv.output.size)
+        return {conv.input: int((written - read_later).max(initial=0))}

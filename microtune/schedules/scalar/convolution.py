@@ -1,0 +1,135 @@
+"""Convolutions and dense layers of any type, as TE with a tile of sums in registers."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from tvm import s_tir, te, tirx
+
+from microtune.boards.cpu import Cpu
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node, constant
+from microtune.ops.convolution import epilogue
+from microtune.ops.expressions import cast, float_call
+from microtune.ops.kernel import ComputeBuilder, Expr, Kernel
+from microtune.schedules.schedule import Estimate, Knobs, Schedule, divisors, grid
+
+
+class TiledConvolution(Schedule):
+    """Knobs:
+
+    pixels, channels  The tile of outputs that is summed in registers.
+    unroll            The inner loop's turns are written out in groups of this many.
+    pad               Copy the padded input a `row` of windows at a time, or `whole`.
+    stage             Copy `all` the weights to RAM, one `tile` of channels at a time, or `none`.
+    """
+
+    name = "tiled_convolution"
+
+    def __init__(self, node: Node, cpu: Cpu) -> None:
+        super().__init__(node, cpu)
+        self.conv = conv = Convolution.of(node)
+        self._is_float = conv.accumulator == "float32"
+        self._is_padded = conv.rows.is_padded or conv.columns.is_padded
+        self._depth = conv.rows.taps * conv.columns.taps * conv.group_depth
+
+    @classmethod
+    def applies(cls, node: Node, cpu: Cpu) -> bool:
+        return Convolution.matching(node, "int8", "int16", "float32") is not None
+
+    def space(self) -> Iterator[Knobs]:
+        conv, has_flash = self.conv, self.cpu.family == "cortex-m"
+        is_reused = conv.output.size > conv.out_channels
+        most = 20 if self._is_float and "fpu" in self.cpu.features else 4 if conv.accumulator == "int64" else 8
+        points = grid(
+            pixels=divisors(conv.columns.output, 6),
+            channels=divisors(conv.out_channels if conv.is_depthwise else conv.out_channels // conv.groups, 8),
+            unroll=divisors(conv.group_depth if conv.group_depth > 1 else conv.columns.taps, 5),
+            pad=("row", "whole") if self._is_padded else ("none",),
+            stage=("none", "tile", "all") if has_flash and is_reused else ("none",),
+        )
+        return (knobs for knobs in points if knobs["pixels"] * knobs["channels"] <= most)
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        conv, pixels, channels = self.conv, knobs["pixels"], knobs["channels"]
+        item, tile = conv.input.nbytes // conv.input.size, pixels * channels
+        loads = channels + (tile if conv.is_depthwise else pixels)
+        registers = 30 if self._is_float else 9
+        spills = max(tile * (2 if conv.accumulator == "int64" else 1) + min(pixels, channels) + 2 - registers, 0)
+        waits = 0.6 * conv.weights.itemsize * channels if knobs["stage"] == "none" else 0
+        step = (2 * tile + 2 * loads if self._is_float else tile + 1.4 * loads) + 4 * spills + waits + 5 / knobs["unroll"]
+        body_bytes = 4 * knobs["unroll"] * (2 * tile + loads)
+        step *= 1 if body_bytes < 900 else 2.5
+        inner = conv.group_depth if conv.group_depth > 1 else conv.columns.taps
+        cycles = conv.macs / tile * (step + 8 / inner) + conv.output.size * (8 if self._is_float else 25)
+
+        padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[knobs["pad"]]
+        padded *= conv.columns.extent * conv.in_channels
+        copies = 1
+        if knobs["pad"] == "row":
+            copies = conv.batch * conv.rows.output * (conv.out_channels // channels if knobs["stage"] == "tile" else 1)
+        staged = {"none": 0, "tile": channels, "all": conv.out_channels}[knobs["stage"]] * self._depth * conv.weights.itemsize
+        cycles += 9 * padded * copies + (2 * conv.weights.nbytes if staged else 0)
+        flash = conv.weights.nbytes + 13 * conv.out_channels + 2 * body_bytes + 120 * tile + 900
+        return Estimate(cycles, item * padded + staged + 16, flash)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, code, channels = self.conv, ComputeBuilder(), knobs["channels"]
+        rows, columns, depth = conv.rows, conv.columns, conv.group_depth
+        data = self._padded(code)
+        # A tile's weights are stored in the order that it reads them.
+        packed = conv.weights.reshape(-1, channels, rows.taps, columns.taps, depth).transpose(0, 2, 3, 4, 1)
+        weights = code.constant(np.ascontiguousarray(packed), "weights")
+        bias = conv.bias if self._is_float else conv.folded_bias.astype(conv.accumulator)
+        finish = epilogue(self.node, code, constant("bias", bias), None if self._is_float else conv.factors)
+
+        def total(n: Expr, y: Expr, x: Expr, block: Expr, lane: Expr) -> Expr:
+            ky, kx, k = (te.reduce_axis((0, size), "k") for size in (rows.taps, columns.taps, depth))
+            first = block * channels + lane if conv.is_depthwise else block // (len(packed) // conv.groups) * depth
+            value = data[n, y * rows.stride + ky * rows.dilation, x * columns.stride + kx * columns.dilation, first + k]
+            weight = weights[block, ky, kx, k, lane]
+            if self._is_float:
+                return te.sum(float_call("mt_product", value, weight), axis=[ky, kx, k])
+            return te.sum(cast(value, conv.accumulator) * cast(weight, conv.accumulator), axis=[ky, kx, k])
+
+        shape = (conv.batch, rows.output, columns.output, len(packed), channels)
+        totals = code.reduction(shape, total)
+        code.write(conv.output, code.compute(shape, lambda *i: finish(totals(*i), i[3] * channels + i[4])))
+        return code.finish(arrange=partial(self._arrange, knobs))
+
+    def _padded(self, code: ComputeBuilder) -> te.Tensor:
+        conv, rows, columns = self.conv, self.conv.rows, self.conv.columns
+        data = code.read(conv.input, (conv.batch, rows.input, columns.input, conv.in_channels))
+        if not self._is_padded:
+            return data
+
+        def padded(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
+            y, x = y - rows.before, x - columns.before
+            is_inside = tirx.all(y >= 0, y < rows.input, x >= 0, x < columns.input)
+            return tirx.if_then_else(is_inside, data[n, y, x, channel], cast(conv.input.zero_point, conv.input.dtype))
+
+        return code.compute((conv.batch, rows.extent, columns.extent, conv.in_channels), padded, "padded")
+
+    def _arrange(self, knobs: Knobs, schedule: s_tir.Schedule) -> None:
+        output, total = schedule.get_sblock("output"), schedule.get_sblock("total")
+        n, y, x, block, lane = schedule.get_loops(output)
+        strip, pixel = schedule.split(x, [None, knobs["pixels"]])
+        outer = (block, n, y, strip) if knobs["stage"] == "tile" else (n, y, block, strip)
+        schedule.reorder(*outer, pixel, lane)
+        schedule.compute_at(total, strip, preserve_unit_loops=True)
+        *_, sum_pixel, sum_block, sum_lane, ky, kx, k = schedule.get_loops(total)
+        taps = (ky, kx, k) if self.conv.group_depth > 1 else (k, ky, kx)
+        turn, unrolled = schedule.split(taps[2], [None, knobs["unroll"]])
+        schedule.reorder(sum_block, *taps[:2], turn, unrolled, sum_pixel, sum_lane)
+        if knobs["pad"] == "row":
+            schedule.compute_at(schedule.get_sblock("padded"), y)
+        if knobs["stage"] != "none":
+            reads = [region.buffer.name for region in schedule.get(total).reads]
+            staged = schedule.cache_read(total, reads.index("weights"), "global")
+            if knobs["stage"] == "tile":
+                schedule.compute_at(staged, block)
+        for loop in (unrolled, sum_pixel, sum_lane, pixel, lane):
+            schedule.unroll(loop)
+        start = schedule.decompose_reduction(total, taps[0])
+        for loop in schedule.get_loops(start)[-2:]:
+            schedule.unroll(loop)
