@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from microtune.compiler.call import Call
-from microtune.model.graph import Graph, Tensor
+from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.kernel import SAME_ADDRESS
 from microtune.ops.registry import OPERATORS
 
@@ -55,20 +55,41 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def plan_memory(graph: Graph, calls: Sequence[Call]) -> MemoryPlan:
-    places = {tensor: Place("input", i) for i, tensor in enumerate(graph.inputs)}
-    places |= {tensor: Place("output", i) for i, tensor in enumerate(graph.outputs)}
-    places |= {tensor: Place("state", i) for i, tensor in enumerate(graph.state)}
-    kept, owners = _merge_views(calls, places)
+class Lifetimes:
+    """When each tensor needs memory, whichever kernels are chosen."""
 
-    blocks: dict[Tensor, Block] = {}
+    def __init__(self, graph: Graph) -> None:
+        self.fixed = {tensor: Place("input", i) for i, tensor in enumerate(graph.inputs)}
+        self.fixed |= {tensor: Place("output", i) for i, tensor in enumerate(graph.outputs)}
+        self.fixed |= {tensor: Place("state", i) for i, tensor in enumerate(graph.state)}
+        nodes, self.owners = _merge_views(graph.nodes, self.fixed)
+        self.steps = {node: step for step, node in enumerate(nodes)}
+        self.blocks: dict[Tensor, Block] = {}
+        for node, step in self.steps.items():
+            for tensor in (*node.inputs, *node.outputs):
+                owner = self.owners.get(tensor, tensor)
+                if owner not in self.fixed and not owner.is_constant:
+                    self.blocks.setdefault(owner, Block(owner.name, aligned(owner.nbytes), step, step)).last = step
+        self._live = [sum(block.size for block in live) for live in _by_step(self.blocks.values(), len(nodes))]
+
+    def block_of(self, tensor: Tensor) -> Block | None:
+        return self.blocks.get(self.owners.get(tensor, tensor))
+
+    def bytes_during(self, node: Node, overlap_gap: int | None = None) -> int:
+        """The tensors in the arena while a node runs, if its output may overlap its first input."""
+        step = self.steps[node]
+        source, output = self.block_of(node.inputs[0]), self.block_of(node.output)
+        if overlap_gap is None or not source or not output or source.last != step:
+            return self._live[step]
+        return self._live[step] - max(min(source.size, output.size - max(overlap_gap, 0)), 0)
+
+
+def plan_memory(graph: Graph, calls: Sequence[Call]) -> MemoryPlan:
+    lifetimes = Lifetimes(graph)
+    places, blocks, owners = lifetimes.fixed, lifetimes.blocks, lifetimes.owners
+    kept = [call for call in calls if call.node in lifetimes.steps]
     for step, call in enumerate(kept):
-        for tensor in (*call.node.inputs, *call.node.outputs):
-            owner = owners.get(tensor, tensor)
-            if owner not in places and not owner.is_constant:
-                blocks.setdefault(owner, Block(owner.name, aligned(owner.nbytes), step, step)).last = step
-    for step, call in enumerate(kept):
-        _allow_overlaps(call, step, lambda tensor: blocks.get(owners.get(tensor, tensor)))
+        _allow_overlaps(call, step, lifetimes.block_of)
     scratch = {
         call: Block("scratch", aligned(call.function.scratch_bytes), step, step)
         for step, call in enumerate(kept)
@@ -84,19 +105,19 @@ def plan_memory(graph: Graph, calls: Sequence[Call]) -> MemoryPlan:
 
 
 def _merge_views(
-    calls: Sequence[Call], fixed: dict[Tensor, Place]
-) -> tuple[list[Call], dict[Tensor, Tensor]]:
-    """The calls that must run, and the tensor whose memory each view shares.
+    nodes: Sequence[Node], fixed: dict[Tensor, Place]
+) -> tuple[list[Node], dict[Tensor, Tensor]]:
+    """The nodes that must run, and the tensor whose memory each view shares.
 
     Where a view is one of the model's outputs, its owner's place in `fixed` becomes that buffer.
     """
     kept, owners = [], dict[Tensor, Tensor]()
-    for call in calls:
-        source, view = call.node.inputs[0], call.node.output
+    for node in nodes:
+        source, view = node.inputs[0], node.output
         owner = owners.get(source, source)
-        can_share = OPERATORS[call.node.kind].is_view and source.data is None and not view.is_state
+        can_share = OPERATORS[node.kind].is_view and source.data is None and not view.is_state
         if not can_share or (view in fixed and owner in fixed):
-            kept.append(call)
+            kept.append(node)
             continue
         owners[view] = owner
         if view in fixed:

@@ -123,12 +123,12 @@ class Session:
         try:
             reply = self._ask(Kind.RUN, program, _WHOLE_PROGRAM if step is None else step, number, seconds=timeout)
         except NoReplyError:
-            self._restart()
+            self.restart()
             raise ProgramTimeoutError(
                 f"The program timed out after {timeout:g} s.", "If it is only slow, raise --timeout."
             ) from None
         except DeviceStoppedError as error:
-            self._restart()
+            self.restart()
             raise ProgramFaultError(f"The program crashed. {error.problem}") from None
         except ProgramFaultError:
             self._greet()  # The firmware restarts itself after a fault.
@@ -144,7 +144,8 @@ class Session:
         arguments = _ARGUMENTS.pack(*words, *[0] * (4 - len(words)))
         return self._link.ask(kind, arguments + data, seconds or self._timeouts.start)
 
-    def _restart(self) -> None:
+    def restart(self) -> None:
+        """Reset the device, and greet it again."""
         self._transport.reset()
         self._greet()
 
@@ -164,7 +165,7 @@ class Session:
             if self._greeting is None:
                 raise
             self._greeting = None  # A process restarts by ending.
-            return self._restart()
+            return self.restart()
         except NoReplyError:
             if not strangers:
                 raise

@@ -60,7 +60,7 @@ class Operator:
     data_operand: int = 0
     is_view: bool = False  # The output has the first input's bytes, so they can share memory.
     is_elementwise: bool = False  # It can write over an input of the output's size.
-    is_internal: bool = False  # Only an expansion makes it.
+    is_internal: bool = False  # Only an expansion or a rewrite makes it.
 
     def kernel(self, node: Node, arrange: Callable[[s_tir.Schedule], None] | None = None) -> Kernel:
         """The node as plain loop nests, or as `arrange` schedules them."""
@@ -82,4 +82,4 @@ class Operator:
 def in_place(node: Node) -> dict[Tensor, int]:
     """The `overlaps` of a kernel that reads each element before it writes that of the output."""
     size = node.output.size, node.output.nbytes
-    return {tensor: 0 for tensor in node.inputs if (tensor.size, tensor.nbytes) == size}
+    return {tensor: 0 for tensor in node.inputs if (tensor.size, tensor.nbytes) == size and not tensor.is_constant}

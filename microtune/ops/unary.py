@@ -150,7 +150,14 @@ def _integers(rule: Rule) -> dict[str, Rule]:
 
 _requantize = _quantized(lambda node, x: scaled(x, _ratio(node)))
 
+def _look_up(node: Node, code: ComputeBuilder) -> te.Tensor:
+    source, table = node.inputs
+    data, values = code.read(source, (source.size,)), code.read(table)
+    return code.compute((source.size,), lambda i: values[cast(data[i], "int32") + 128])
+
+
 OPERATORS = (
+    Operator("LOOKUP", ("int8",), _look_up, is_elementwise=True, is_internal=True),
     _elementwise("ABS", **_integers(_quantized(_absolute)), float32=_helper("mt_absf")),
     _elementwise("NEG", float32=_plain(lambda x: -x)),
     _elementwise("SQUARE", float32=_plain(lambda x: x * x)),

@@ -47,6 +47,8 @@ class AutoTvmModuleLoader:
     that is already there.
     """
 
+    has_spare_devices = False  # Whether another may take over from one that is lost.
+
     def __init__(
         self,
         template_project_dir: AnyPath,

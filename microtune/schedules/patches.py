@@ -14,7 +14,6 @@ import numpy as np
 from tvm import tirx
 
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Tensor
 from microtune.ops.kernel import Expr, Routine
 from microtune.ops.loops import Array, LoopBuilder
 from microtune.schedules.image import Image
@@ -124,11 +123,12 @@ class Patches:
                             code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
                 yield n * image.output_size + y * image.output_steps[0] + first * image.output_steps[1]
 
-    def overlaps(self) -> dict[Tensor, int]:
+    @cached_property
+    def overlap_gap(self) -> int | None:
         """For a kernel that goes through the fillings once: it must not write what a later one reads."""
         image, conv = self.image, self.conv
         if conv.groups > 1:
-            return {}
+            return None
         n, block, y = np.indices((image.batch, self.blocks, image.rows.output)).reshape(3, -1)
         first = np.minimum(block * self.width, image.columns.output - self.width)
         row = np.maximum(y * image.rows.stride - image.rows.before, 0)
@@ -137,4 +137,4 @@ class Patches:
         last = n * image.output_size + y * image.output_steps[0] + (first + self.width - 1) * image.output_steps[1]
         read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * (conv.input.nbytes // conv.input.size)
         written = (last[:-1] + conv.out_channels) * (conv.output.nbytes // conv.output.size)
-        return {conv.input: int((written - read_later).max(initial=0))}
+        return int((written - read_later).max(initial=0))

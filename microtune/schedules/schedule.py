@@ -21,6 +21,21 @@ class Estimate:
     cycles: float
     scratch_bytes: int  # Exact, or a little over.
     flash_bytes: int  # Constants and code; a little over.
+    overlap_gap: int | None = None  # As in the kernel's `overlaps`, for its first input.
+
+
+@dataclass(frozen=True)
+class Config:
+    """One point of one family's space."""
+
+    schedule: str
+    knobs: Knobs
+
+    def __hash__(self) -> int:
+        return hash((self.schedule, frozenset(self.knobs.items())))
+
+    def __str__(self) -> str:
+        return " ".join([self.schedule, *(f"{name}={value}" for name, value in self.knobs.items())])
 
 
 class Schedule(ABC):

@@ -66,7 +66,7 @@ class TableAddition(Schedule):
     def estimate(self, knobs: Knobs) -> Estimate:
         each = 5.4 + self._requantizer.instructions + 1 / knobs["unroll"] + (0 if knobs["staged"] else 4)
         staging = copies.stage_cycles(_TABLE_BYTES) * knobs["staged"]
-        return Estimate(each * self.node.output.size + staging, _TABLE_BYTES * knobs["staged"], _TABLE_BYTES + 400 + 260 * knobs["unroll"])
+        return Estimate(each * self.node.output.size + staging, _TABLE_BYTES * knobs["staged"], _TABLE_BYTES + 400 + 260 * knobs["unroll"], 0)
 
     def build(self, knobs: Knobs) -> Kernel:
         code, (start, *scaling) = LoopBuilder(), self._requantizer.table[0].tolist()

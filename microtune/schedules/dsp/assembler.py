@@ -217,7 +217,7 @@ class Assembler:
         name = self._name
         lines = [
             *(".syntax unified", ".thumb", f'.section .text.{name},"ax",%progbits'),
-            *(f".global {name}", f".type {name}, %function", ".balign 8", ".thumb_func"),
+            *(f".global {name}", f".type {name}, %function", ".balign 32", ".thumb_func"),
             f"{name}:",
             *entry,
             ".balign 4",
@@ -227,7 +227,7 @@ class Assembler:
         ]
         source = "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
         prototype = f"void {name}({', '.join(self._parameters) or 'void'});"
-        return Routine(name, source, "assembly", prototype, self.code_bytes + 24, above_frame)
+        return Routine(name, source, "assembly", prototype, self.code_bytes + 44, above_frame)
 
     def _body(self, above_frame: int) -> Iterator[str]:
         placed: set[Label] = set()

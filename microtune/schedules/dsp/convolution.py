@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from tvm import tirx
@@ -55,6 +55,10 @@ class _Layout:
         """Then the weights are staged inside that filling, and not the other way about."""
         return self.patches.passes == 1
 
+    @property
+    def overlap_gap(self) -> int | None:
+        return self.patches.overlap_gap if self.fills_once or self.chunks == 1 else None
+
 
 class MatrixConvolution(Schedule):
     """Knobs:
@@ -75,6 +79,7 @@ class MatrixConvolution(Schedule):
         self.conv = Convolution.of(node)
         self.requantizer = Requantizer.of(self.conv)
         self._images = {flag: Image.of(self.conv, flag) for flag in (False, True)}
+        self._patches = cache(partial(Patches, self.conv, alignment=2))
 
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
@@ -126,7 +131,7 @@ class MatrixConvolution(Schedule):
 
     def _layout(self, knobs: Knobs) -> _Layout:
         image, width, pixels = self._images[knobs["transposed"]], knobs["width"], knobs["pixels"]
-        patches = Patches(self.conv, image, width, knobs["shares_inputs"], alignment=2)
+        patches = self._patches(image, width, knobs["shares_inputs"])
         tile = Tile(pixels, knobs["channels"], self._is_packed, patches.runs, 2 * patches.run_step, 2 * patches.pixel_step)
         main = Product(
             tile,
@@ -155,7 +160,7 @@ class MatrixConvolution(Schedule):
         cycles = patches.passes * (filling * (1 if layout.fills_once else layout.chunks) + multiplying)
         cycles += layout.chunks * copies.stage_cycles(layout.stage_bytes) if layout.staged else 0
         code_bytes = 700 + sum(product.loop_bytes + 100 for _, product in layout.products)
-        return Estimate(conv.groups * cycles, 2 * patches.buffer_size + layout.stage_bytes + 16, conv.groups * weight_bytes + code_bytes)
+        return Estimate(conv.groups * cycles, 2 * patches.buffer_size + layout.stage_bytes + 16, conv.groups * weight_bytes + code_bytes, layout.overlap_gap)
 
     def build(self, knobs: Knobs) -> Kernel:
         layout, conv, code = self._layout(knobs), self.conv, LoopBuilder()
@@ -191,7 +196,7 @@ class MatrixConvolution(Schedule):
                     records = bring(group, chunk)
                     with patches.fill(code, data, buffer, widen, group) as first:
                         multiply(first, *records)
-        return code.finish(patches.overlaps() if layout.fills_once or layout.chunks == 1 else {})
+        return code.finish({} if layout.overlap_gap is None else {conv.input: layout.overlap_gap})
 
     def _records(self, layout: _Layout) -> np.ndarray:
         """A last tile that would run past the channels is moved back, and does some twice."""

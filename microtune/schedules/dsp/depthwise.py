@@ -73,7 +73,7 @@ class PlanarDepthwise(Schedule):
         channel = widening + weights + 25 + plane.strips * (tiles * tile + 10)
         channel *= 1 if code_bytes < CODE_BYTES + 100 else 2
         cycles = image.batch * -(-image.rows.output // plane.band) * (CALL_CYCLES + plane.channels * channel)
-        return Estimate(cycles, 2 * plane.rows * plane.pitch + 8, 4 * plane.record_words * plane.channels + code_bytes + 400)
+        return Estimate(cycles, 2 * plane.rows * plane.pitch + 8, 4 * plane.record_words * plane.channels + code_bytes + 400, SAME_ADDRESS if plane.is_in_place else None)
 
     def build(self, knobs: Knobs) -> Kernel:
         plane, conv, code = self._plane(knobs), self.conv, LoopBuilder()
@@ -97,6 +97,4 @@ class PlanarDepthwise(Schedule):
                 buffer.at(),
                 high - low,
             )
-        # A whole channel is copied out before any of it is written, and no other is touched.
-        is_in_place = bands == 1 and (image.batch == 1 or image.input_size == image.output_size)
-        return code.finish({conv.input: SAME_ADDRESS} if is_in_place else {})
+        return code.finish({conv.input: SAME_ADDRESS} if plane.is_in_place else {})

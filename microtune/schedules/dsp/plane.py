@@ -46,6 +46,12 @@ class Plane:
         return -(-self.image.columns.output // self.width)
 
     @property
+    def is_in_place(self) -> bool:
+        """With one band, a whole channel is copied out before any of it is written."""
+        image = self.image
+        return self.band == image.rows.output and (image.batch == 1 or image.input_size == image.output_size)
+
+    @property
     def operand_registers(self) -> int:
         return 11 + self.is_staged - self.height * self.width
 

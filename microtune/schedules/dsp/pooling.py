@@ -39,7 +39,7 @@ class PackedMaxPool(Schedule):
         instructions = 3 * rows.taps * columns.taps
         code_bytes = 4 * instructions * knobs["words"]
         each = instructions * (1 if code_bytes < 900 else 3) + (3 + rows.taps) / knobs["words"]
-        return Estimate(self.node.output.size / 4 * each, 0, code_bytes + 400)
+        return Estimate(self.node.output.size / 4 * each, 0, code_bytes + 400, 0)
 
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), pool_axes(self.node)

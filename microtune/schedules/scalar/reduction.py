@@ -31,6 +31,9 @@ class TiledReduction(Schedule):
     def _is_small(self) -> bool:
         return self.cpu.family == "cortex-m"
 
+    def facts(self) -> dict[str, int | bool | str]:
+        return {"axes": str(integers(self.node.inputs[1], "axes"))} if self.node.kind in ("MEAN", "SUM") else {}
+
     def space(self) -> Iterator[Knobs]:
         return grid(channels=divisors(self.node.inputs[0].shape[-1], 8 if self._is_small else 64))
 

@@ -1,0 +1,1 @@
+"""Changes to a graph that leave every integer output exactly as it was."""

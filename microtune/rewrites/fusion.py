@@ -1,0 +1,103 @@
+"""Rewrites that make one node of two, or none of one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
+from microtune.model.graph import Graph, Node, Tensor, constant
+from microtune.ops.expressions import fused_activation
+from microtune.ops.movement import paddings_of
+from microtune.ops.operator import integers
+
+Rule = Callable[[Node, Node], Node | None]
+
+_TAKE_ACTIVATIONS = CONVOLUTION_KINDS | {"ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
+
+
+def fuse_pairs(graph: Graph, rule: Rule) -> Graph:
+    """Apply the rule to each node and the producer of its first input, if nothing else reads that."""
+    readers, producers, nodes = graph.readers(), dict[Tensor, Node](), []
+    for node in graph.nodes:
+        link = node.inputs[0]
+        first = producers.get(link)
+        is_private = len(readers[link]) == 1 and node.inputs.count(link) == 1 and link not in graph.outputs
+        # The fused node runs in the second one's place, and state may have changed by then.
+        can_wait = first and not any(tensor.is_state for tensor in (*first.inputs, *first.outputs))
+        if first and is_private and can_wait and (fused := rule(first, node)):
+            node = replace(fused, indices=tuple(sorted({*first.indices, *node.indices})))
+        producers |= dict.fromkeys(node.outputs, node)
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes)).pruned()
+
+
+def _permutation(node: Node) -> np.ndarray:
+    return np.array(integers(node.inputs[1], "permutation")) % len(node.output.shape)
+
+
+def merge_transposes(first: Node, second: Node) -> Node | None:
+    if not first.kind == second.kind == "TRANSPOSE":
+        return None
+    order = _permutation(first)[_permutation(second)].astype(np.int32)
+    return replace(second, operands=(first.inputs[0], constant("order", order)))
+
+
+def free_transposes(graph: Graph) -> Graph:
+    """One that moves only axes of length 1 is a reshape, which costs nothing."""
+
+    def simplest(node: Node) -> Node:
+        if node.kind != "TRANSPOSE" or not node.output.shape:
+            return node
+        moved = [axis for axis in _permutation(node) if node.inputs[0].shape[axis] > 1]
+        return replace(node, kind="RESHAPE", operands=node.operands[:1]) if moved == sorted(moved) else node
+
+    return replace(graph, nodes=tuple(map(simplest, graph.nodes)))
+
+
+def fold_padding(pad: Node, node: Node) -> Node | None:
+    if pad.kind != "PAD" or pad.optional(2) or node.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        return None
+    batch, rows, columns, channels = paddings_of(pad)
+    if any(batch + channels) or pad.inputs[0].quantization != pad.output.quantization:
+        return None
+    conv = Convolution.of(node)
+    options = {**node.options, "padding": (conv.rows.before + rows[0], conv.columns.before + columns[0])}
+    return replace(node, operands=(pad.inputs[0], *node.operands[1:]), options=options)
+
+
+def fold_bias(node: Node, add: Node) -> Node | None:
+    """A float constant that is added to each channel of a layer's output."""
+    conv = Convolution.matching(node, "float32")
+    if not conv or add.kind != "ADD" or conv.activation != "NONE" or not add.inputs[1].is_constant:
+        return None
+    values = np.asarray(add.inputs[1].data)
+    is_by_channel = values.shape[-1:] == conv.output.shape[-1:] == (values.size,) == (conv.out_channels,)
+    if not is_by_channel or add.output.shape != conv.output.shape:
+        return None
+    operands = (*node.inputs[:2], constant("bias", conv.bias + values.reshape(-1)))
+    options = {**node.options, "fused_activation_function": fused_activation(add)}
+    return replace(node, operands=operands, outputs=add.outputs, options=options)
+
+
+def fold_activation(node: Node, activation: Node) -> Node | None:
+    is_clamp = activation.kind in ("RELU", "RELU6") and activation.output.quantization == node.output.quantization
+    if not is_clamp or node.kind not in _TAKE_ACTIVATIONS or fused_activation(node) != "NONE":
+        return None
+    return replace(node, outputs=activation.outputs, options={**node.options, "fused_activation_function": activation.kind})
+
+
+def read_state_in_place(graph: Graph) -> Graph:
+    """READ_VARIABLE's copy is needless if all its readers come before the next assignment."""
+    readers, position = graph.readers(), {node: number for number, node in enumerate(graph.nodes)}
+    next_write: dict[Tensor, int] = {}
+    replacements = {}
+    for node in reversed(graph.nodes):
+        if node.kind == "READ_VARIABLE" and node.output not in graph.outputs:
+            state, copy = node.inputs[0], node.output
+            is_alike = (state.shape, state.quantization) == (copy.shape, copy.quantization)
+            if is_alike and all(position[reader] < next_write.get(state, len(position)) for reader in readers[copy]):
+                replacements[copy] = state
+        next_write |= {tensor: position[node] for tensor in node.outputs if tensor.is_state}
+    kept = (node for node in graph.nodes if node.output not in replacements)
+    return replace(graph, nodes=tuple(node.substitute(replacements) for node in kept))

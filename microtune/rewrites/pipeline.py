@@ -1,0 +1,18 @@
+"""The rewrites, in the order in which each prepares the way for the next."""
+
+from dataclasses import replace
+
+from microtune.model.graph import Graph
+from microtune.ops.convolution import as_dense
+from microtune.rewrites import fusion
+from microtune.rewrites.channels import drop_dead_channels
+from microtune.rewrites.lookups import tabulate
+
+
+def rewrite(graph: Graph) -> Graph:
+    graph = replace(graph, nodes=tuple(map(as_dense, graph.nodes)))
+    for rule in (fusion.merge_transposes, fusion.fold_padding, fusion.fold_bias, fusion.fold_activation):
+        graph = fusion.fuse_pairs(graph, rule)
+    for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
+        graph = step(graph)
+    return graph.pruned()

@@ -1,0 +1,174 @@
+"""From candidates to records: the builder lowers them, and the runner tries them on devices."""
+
+import math
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from microtune.compiler.call import Call
+from microtune.compiler.harness import trial_module
+from microtune.compiler.module import Program
+from microtune.errors import BuildError, DeviceError, ProgramError, ProgramTimeoutError, VerificationError
+from microtune.model.graph import Node, Tensor
+from microtune.project.conditions import Conditions
+from microtune.project.loader import AutoTvmModuleLoader, Connection
+from microtune.schedules.schedule import Config
+from microtune.tuning.log import Record
+from microtune.tuning.task import Task
+from microtune.tuning.trial import Measured, Repeats, Trial, expected_outputs, run_trial
+
+Report = Callable[[Record], None]
+
+_BATCH, _FULL_BATCH = 16, 64
+_RECONNECTIONS = 3
+
+
+class LocalBuilder:
+    """Lowers candidates to C. They are compiled with the image that carries them."""
+
+    def build(self, task: Task, config: Config) -> Trial:
+        return Trial(task, config, task.call(config, task.trial_node))
+
+
+class LocalRunner:
+    """Gets candidates onto the loader's devices, `batch` to an image, and checks and times each."""
+
+    def __init__(
+        self,
+        module_loader: AutoTvmModuleLoader,
+        number: int = Repeats.number,
+        repeat: int = Repeats.repeat,
+        timeout: float = Repeats.timeout,
+        batch: int | None = None,
+    ) -> None:
+        self.module_loader = module_loader
+        self.repeats = Repeats(number, repeat, timeout)
+        self._batch = batch or (_FULL_BATCH if module_loader.prefers_full_images else _BATCH)
+        self._expected: dict[Task, np.ndarray] = {}
+        self._conditions: Conditions | None = None
+
+    @property
+    def conditions(self) -> Conditions:
+        """Those of the device, which is asked once. That also shows that an image builds and boots."""
+        if not self._conditions:
+            copy = Node("RESHAPE", (Tensor("input", (4,), "int8"),), (Tensor("output", (4,), "int8"),))
+            with self.module_loader(trial_module([Call.of(copy)], self.module_loader.board.cpu)) as connection:
+                self._conditions = connection.conditions
+        return self._conditions
+
+    def run(self, trials: Sequence[Trial], report: Report) -> None:
+        """Report a record for each trial, from this thread and in order, as soon as there is one."""
+        self.conditions  # noqa: B018 (a broken set-up must not be blamed on the candidates)
+        if new := [task for task in dict.fromkeys(trial.task for trial in trials) if task not in self._expected]:
+            self._expected |= expected_outputs(new)
+        stop = threading.Event()
+        images = [_Image(batch, stop) for batch in self._batches(trials)]
+        pool = ThreadPoolExecutor(self.module_loader.capacity)
+        try:
+            for image in images:
+                pool.submit(self._work_on, image)
+            for image in images:
+                for record in image.records():
+                    report(record)
+        except KeyboardInterrupt:
+            # Ctrl-C also reaches compilers and devices, so a failure now is not the candidate's.
+            for record in (record for image in images for record in image.waiting() if not record.error):
+                report(record)
+            raise
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _batches(self, trials: Sequence[Trial]) -> Iterator[list[Trial]]:
+        loader = self.module_loader
+        images = loader.capacity * math.ceil(len(trials) / self._batch / loader.capacity)
+        room = (loader.board.flash_bytes or 2**25) - loader.template.runtime_flash_bytes
+        batch: list[Trial] = []
+        for trial in trials:
+            is_full = len(batch) >= len(trials) / images
+            if batch and (is_full or sum(each.call.flash_bytes for each in (*batch, trial)) > room):
+                yield batch
+                batch = []
+            batch.append(trial)
+        if batch:
+            yield batch
+
+    def _work_on(self, image: "_Image") -> None:
+        try:
+            self._measure(list(image.trials), image)
+        except BaseException as error:
+            image.results.put(error)
+
+    def _measure(self, pending: list[Trial], image: "_Image") -> None:
+        loader, losses = self.module_loader, 0
+        while pending and not image.stop.is_set():
+            module = trial_module([trial.call for trial in pending], loader.board.cpu)
+            try:
+                with loader(module) as connection:
+                    for number, program in enumerate(module.programs):
+                        if image.stop.is_set():
+                            return
+                        outcome = self._try(connection, number, program, pending[0])
+                        image.results.put(pending.pop(0).record(connection.conditions, outcome))
+            except BuildError as error:
+                if len(pending) == 1:
+                    image.results.put(pending.pop().record(self.conditions, error.problem))
+                else:  # Halve the image until the candidate at fault is alone in it.
+                    half, pending = pending[: len(pending) // 2], pending[len(pending) // 2 :]
+                    self._measure(half, image)
+            except DeviceError:
+                losses += 1
+                if losses > _RECONNECTIONS * loader.has_spare_devices:
+                    raise
+
+    def _try(self, connection: Connection, number: int, program: Program, trial: Trial) -> Measured | str:
+        """A failure counts only on a fresh device, since a neighbour may have done the damage."""
+        is_fresh = number == 0
+        while True:
+            try:
+                return run_trial(connection, number, program, self._expected[trial.task], self.repeats)
+            except ProgramTimeoutError as error:
+                return f"{error.problem} {error.remedy}"
+            except (DeviceError, ProgramError, VerificationError) as error:
+                connection.session.restart()  # If this fails too, the device is to blame.
+                if is_fresh:
+                    return error.problem
+                is_fresh = True
+
+
+@dataclass
+class _Image:
+    trials: list[Trial]
+    stop: threading.Event
+    results: queue.SimpleQueue[Record | BaseException] = field(default_factory=queue.SimpleQueue)
+
+    def records(self) -> Iterator[Record]:
+        for _ in self.trials:
+            while True:
+                try:  # On Windows, only a wait with a deadline lets Ctrl-C through.
+                    result = self.results.get(timeout=0.2)
+                    break
+                except queue.Empty:
+                    continue
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+
+    def waiting(self) -> Iterator[Record]:
+        while not self.results.empty():
+            if isinstance(result := self.results.get(), Record):
+                yield result
+
+
+@dataclass(frozen=True)
+class MeasureOption:
+    builder: LocalBuilder
+    runner: LocalRunner
+
+
+def measure_option(builder: LocalBuilder, runner: LocalRunner) -> MeasureOption:
+    return MeasureOption(builder, runner)

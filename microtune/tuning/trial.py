@@ -1,0 +1,112 @@
+"""One candidate on the device: is it right, and how long does it take?"""
+
+import math
+import statistics
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from microtune.compiler.call import Call
+from microtune.compiler.module import Program
+from microtune.compiler.reference import reference_outputs
+from microtune.device.samples import seeded_values
+from microtune.device.session import Timing
+from microtune.errors import VerificationError
+from microtune.model.graph import Graph, Tensor
+from microtune.project.conditions import Conditions
+from microtune.project.loader import Connection
+from microtune.schedules.schedule import Config
+from microtune.tuning.log import Record, Workload
+from microtune.tuning.task import Task
+
+_SHORTEST_TIMING_SECONDS = 5e-4
+_SEED_SPACING = 0x0100_0193
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """For wall-clock timings: the best of `repeat` means, each of at least `number` runs."""
+
+    number: int = 1
+    repeat: int = 7
+    timeout: float = 60.0
+
+
+@dataclass(frozen=True)
+class Measured:
+    timing: Timing
+    spread: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    task: Task
+    config: Config
+    call: Call
+
+    def record(self, conditions: Conditions, outcome: Measured | str) -> Record:
+        result: dict[str, object] = {"error": outcome}
+        if isinstance(outcome, Measured):
+            cycles = round(outcome.timing.ticks) if conditions.counts_cycles else None
+            result = {"seconds": outcome.timing.seconds, "cycles": cycles, "spread": outcome.spread}
+        return Record.model_validate(
+            {
+                "task": self.task.id,
+                "schedule": self.config.schedule,
+                "knobs": self.config.knobs,
+                "scratch_bytes": self.call.function.scratch_bytes,
+                "flash_bytes": self.call.flash_bytes,
+                "conditions": conditions,
+                "workload": Workload.model_validate(self.task.workload),
+                **result,
+            }
+        )
+
+
+def _seed(buffer: int) -> int:
+    return (buffer + 1) * _SEED_SPACING
+
+
+def _variable_inputs(task: Task) -> list[Tensor]:
+    return [tensor for tensor in dict.fromkeys(task.trial_node.inputs) if not tensor.is_constant]
+
+
+def expected_outputs(tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
+    """What the reference makes of the inputs that a trial generates on the device."""
+    inputs = [(number, tensor) for task in tasks for number, tensor in enumerate(_variable_inputs(task))]
+    nodes = tuple(task.trial_node for task in tasks)
+    graph = Graph(tuple(tensor for _, tensor in inputs), tuple(node.output for node in nodes), nodes)
+    sample = [seeded_values(_seed(number), tensor.shape, tensor.dtype) for number, tensor in inputs]
+    return dict(zip(tasks, reference_outputs(graph, [sample])[0], strict=True))
+
+
+def run_trial(connection: Connection, number: int, program: Program, expected: np.ndarray, repeats: Repeats) -> Measured:
+    """Raises VerificationError or ProgramError if the candidate is at fault."""
+    session, output = connection.session, program.outputs[0]
+    for position, buffer in enumerate(program.buffers):  # A neighbour's right answer must not linger.
+        session.fill(number, position, _seed(position), buffer.dtype)
+    untouched = session.checksum(number, 0, output)
+    first = connection.time(number, None, 1, repeats.timeout)
+    if expected.dtype.kind == "f":
+        is_right = session.holds_floats(number, output, expected)
+    else:
+        is_right = session.checksum(number, output) == zlib.crc32(expected.tobytes())
+    if not is_right:
+        raise VerificationError("Its output is wrong.")
+    if session.checksum(number, 0, output) != untouched:
+        raise VerificationError("It wrote outside its output and scratch.")
+    return repeated(connection, number, None, first, repeats)
+
+
+def repeated(connection: Connection, program: int, step: int | None, first: Timing, repeats: Repeats) -> Measured:
+    """A first timing as it is, or where times vary, the best of several more."""
+    if connection.conditions.repeats_exactly:
+        return Measured(first, None)
+    warm = connection.time(program, step, 1, repeats.timeout)
+    number = max(repeats.number, math.ceil(_SHORTEST_TIMING_SECONDS / max(warm.seconds, 1e-7)))
+    timings = [connection.time(program, step, number, repeats.timeout) for _ in range(repeats.repeat)]
+    best = min(timings, key=lambda timing: timing.seconds)
+    middle = statistics.median(timing.seconds for timing in timings)
+    return Measured(best, round(middle / best.seconds - 1, 4) if best.seconds else 0.0)

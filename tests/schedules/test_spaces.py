@@ -1,0 +1,143 @@
+"""Random layers, at random points of their search spaces, against the oracle."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from microtune.boards.catalog import load_board
+from microtune.compiler.call import Call
+from microtune.compiler.library import Library
+from microtune.frontend.load import load_model
+from microtune.model.graph import Graph, Node, Quantization
+from microtune.tuning.task import tasks_of
+from tests.support import layers, needs
+from tests.support.compare import assert_same
+from tests.support.devices import NUCLEO, device_outputs, loader_for
+from tests.support.operator_cases import CASES, fused, pick, random_window
+from tests.support.oracle import oracle_outputs, random_samples
+
+
+def _with_extremes(rng, graph):
+    """Sometimes: weights at their limits, dead channels, and multipliers from tiny to above one."""
+    (node,) = graph.nodes
+    data, filters, *bias = node.inputs
+    if filters.dtype != "int8":
+        return graph
+    values, quantization = filters.data.copy(), filters.quantization
+    if rng.random() < 0.3:
+        values = rng.choice(np.array([pick(rng, -127, -128), 127, 0], np.int8), values.shape)
+    if rng.random() < 0.3 and data.dtype == "int8":
+        factors = 2.0 ** rng.choice([-24, -14, -3, 0, 0, 0, 4, 10], len(quantization.scales))
+        quantization = Quantization(tuple(quantization.scales * factors), quantization.zero_points, quantization.axis)
+        scales = Quantization(tuple(np.multiply(quantization.scales, data.scale)), quantization.zero_points)
+        bias = [dataclasses.replace(tensor, quantization=scales) for tensor in bias]
+    filters = dataclasses.replace(filters, data=values, quantization=quantization)
+    return layers.single(node.kind, (data, filters, *bias), node.output, **node.options)
+
+
+def _options(rng, dtype):
+    ends = {name: pick(rng, None, None, -128, 127) for name in ("input_zero_point", "output_zero_point")}
+    return {"dtype": dtype, "activation": fused(rng), "gain": pick(rng, 1, 1, 4), **(ends if dtype == "int8" else {})}
+
+
+def _image(rng):
+    sizes, window = random_window(rng)
+    if rng.random() < 0.25:  # One-dimensional, either way up.
+        order = pick(rng, 1, -1)
+        window = {"kernel": (1, int(rng.integers(1, 10)))[::order], "stride": pick(rng, 1, 2), "padding": "SAME"}
+        sizes = (1, int(rng.integers(1, 70)))[::order]
+    elif rng.random() < 0.3:
+        sizes, window = np.add(sizes, pick(rng, 0, 9)), {"kernel": pick(rng, 1, 3, 3), "stride": pick(rng, 1, 1, 2)}
+    return (pick(rng, 1, 1, 2), *sizes), window
+
+
+def conv(rng, dtype):
+    (shape, window), groups = _image(rng), pick(rng, 1, 1, 1, 2)
+    depth, channels = pick(rng, 1, 2, 3, 4, 7, 16, 21, 70), pick(rng, 1, 2, 3, 5, 8, 13, 24)
+    graph = layers.conv(rng, (*shape, groups * depth), groups * channels, groups=groups, **window, **_options(rng, dtype))
+    return _with_extremes(rng, graph)
+
+
+def depthwise(rng, dtype):
+    shape, window = _image(rng)
+    graph = layers.depthwise(rng, (*shape, pick(rng, 1, 3, 8, 19)), pick(rng, 1, 1, 1, 2), **window, **_options(rng, dtype))
+    return _with_extremes(rng, graph)
+
+
+def dense(rng, dtype):
+    shape = pick(rng, 1, 1, 2, 7), pick(rng, 1, 5, 32, 129, 1500)
+    per_channel = dtype == "int8" and pick(rng, True, False)
+    return _with_extremes(rng, layers.dense(rng, shape, pick(rng, 1, 2, 9, 16, 31), per_channel, **_options(rng, dtype)))
+
+
+def other(rng, dtype):
+    kind = pick(rng, "ADD", "SUB", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "pool")
+    if kind == "pool":
+        return layers.pool(rng, "MAX_POOL_2D", (2, 7, 9, pick(rng, 4, 24, 32)), pick(rng, 2, 3), pick(rng, 1, 2), dtype=dtype)
+    if kind in ("ADD", "SUB"):
+        (node,) = layers.add(rng, (1, rng.integers(32, 300)), dtype=dtype, activation=fused(rng)).nodes
+        return layers.single(kind, node.inputs, node.output, pot_scale_int16=False, **node.options)
+    return CASES[kind](rng, kind, dtype)
+
+
+def _in_the_arena(graph):
+    """With a copy on each side of every layer, so that outputs may overlap inputs."""
+    inputs = {tensor: dataclasses.replace(tensor) for tensor in graph.inputs}
+    outputs = {tensor: dataclasses.replace(tensor) for tensor in graph.outputs}
+
+    def copy(source, target):
+        return Node("CONCATENATION", (source,), (target,), {"axis": 0})
+
+    nodes = []
+    for node in graph.nodes:
+        nodes += [copy(inputs[tensor], tensor) for tensor in node.inputs if tensor in inputs]
+        nodes += [node, copy(node.output, outputs[node.output])]
+    return Graph(tuple(inputs.values()), tuple(outputs.values()), tuple(nodes))
+
+
+def check_space(loader, make, dtype, seed, count):
+    rng, cpu = np.random.default_rng(seed), loader.board.cpu
+    cases = layers.side_by_side(make(rng, dtype) for _ in range(count))
+    graph = load_model(_in_the_arena(cases))
+    calls, chosen = {}, {}
+    for task in tasks_of(graph, cpu):
+        for node in task.nodes:
+            config = task.candidates[rng.integers(pick(rng, 5, 10**6)) % len(task.candidates)]
+            calls[node], chosen[node.output] = task.call(config, node), f"{task.workload} {config}"
+            assert calls[node].function.scratch_bytes <= task.estimates[config].scratch_bytes + 256, config
+    assert calls
+    library = Library("cases", graph, cpu, [calls.get(node) or Call.of(node) for node in graph.nodes])
+    samples = random_samples(graph, 2, seed)
+    if dtype == "int8":  # The ends of the range, where sums are largest.
+        samples.append([np.where(values > 0, 127, -128).astype(dtype) for values in samples[0]])
+    descriptions = [chosen.get(node.output, "") for node in cases.nodes]
+    assert_same(device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions)
+
+
+FAMILIES = pytest.mark.parametrize("make", [conv, depthwise, dense, other])
+
+
+@FAMILIES
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
+def test_dsp_kernels(make, seed):
+    with loader_for(NUCLEO, toolchain=("zig", "auto")[seed % 2]) as loader:
+        check_space(loader, make, "int8", seed, 30)
+
+
+@FAMILIES
+@pytest.mark.parametrize(("cpu", "dtype"), [("cortex-m4f", "float32"), ("cortex-m4f", "int16"), ("cortex-m3", "int8")])
+def test_plain_c_kernels(make, cpu, dtype, tmp_path):
+    (tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\ncpu: {cpu}\n")
+    with loader_for(load_board(tmp_path / "board.yaml")) as loader:
+        check_space(loader, make, dtype, 0, 10)
+
+
+@FAMILIES
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("board", ["host", "rpi4", "rpi5"])
+def test_vector_kernels(make, dtype, board):
+    if board != "host":
+        needs.tool("qemu-aarch64")
+    with loader_for(board) as loader:
+        check_space(loader, make, dtype, len(board) + int(board[-1] == "5"), 14)

@@ -1,0 +1,25 @@
+"""Short ways to get code onto a device."""
+
+from microtune.compiler.harness import model_module
+from microtune.device.executor import Executor
+from microtune.project.generated import get_microtvm_template_projects
+from microtune.project.loader import AutoTvmModuleLoader
+
+NUCLEO = "nucleo_l4r5zi"
+
+
+def loader_for(board, **options):
+    template = "crt" if board in ("host", "rpi4", "rpi5") else "baremetal"
+    return AutoTvmModuleLoader(get_microtvm_template_projects(template), {"board": board, **options})
+
+
+def device_outputs(loader, library, samples):
+    module = model_module(library, compact=True)
+    with loader(module) as connection:
+        executor, results = Executor(module.programs[0], connection.session), []
+        for sample in samples:
+            for position, values in enumerate(sample):
+                executor.set_input(position, values)
+            executor.run()
+            results.append([executor.get_output(i) for i in range(len(library.graph.outputs))])
+        return results
