@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from microtune.boards.cpu import Cpu
-from microtune.compiler.c_text import render
+from microtune.c_text import render
 from microtune.compiler.call import Call
 from microtune.compiler.library import Library, Placement
 from microtune.compiler.memory import aligned
@@ -33,7 +33,7 @@ def model_module(library: Library, compact: bool = False) -> Module:
     )
     inputs, outputs = (tuple(position[t] for t in side) for side in (graph.inputs, graph.outputs))
     program = Program(library.name, tuple(map(_buffer, tensors)), inputs, outputs, steps)
-    table = render("model_table.c", library=library, name=library.name, graph=graph, tensors=tensors)
+    table = render(__package__, "model_table.c", library=library, name=library.name, graph=graph, tensors=tensors)
     files = library.files(compact=compact) | {"mt_programs.c": table}
     return Module(library.cpu, files, (program,), library.stack_bytes)
 
@@ -55,7 +55,7 @@ def trial_module(calls: Sequence[Call], cpu: Cpu) -> Module:
     trials = [_trial(f"trial{number}", call, symbols) for number, call in enumerate(calls)]
     files = symbols.files(cpu, compact=True, library=None, placement=Placement())
     pool_bytes = max(map(trial_ram_bytes, calls))
-    files["mt_programs.c"] = render("trial_table.c", trials=trials, pool_bytes=pool_bytes)
+    files["mt_programs.c"] = render(__package__, "trial_table.c", trials=trials, pool_bytes=pool_bytes)
     programs = tuple(trial.program for trial in trials)
     return Module(cpu, files, programs, 2 * max(call.stack_bytes for call in calls))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from microtune.boards.cpu import Cpu
-from microtune.compiler.c_text import c_type, check_identifier, render
+from microtune.c_text import c_type, check_identifier, render
 from microtune.compiler.call import Call, padded_size
 from microtune.compiler.memory import Place, aligned, plan_memory
 from microtune.compiler.symbols import SymbolTable
@@ -90,7 +90,7 @@ class Library:
         }
         files = self._symbols.files(self.cpu, compact, **context)
         context |= {"name": self.name, "cpu": self.cpu, "version": __version__}
-        return files | {f"{self.name}.{kind}": render(f"library.{kind}", **context) for kind in "hc"}
+        return files | {f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context) for kind in "hc"}
 
     def _address(self, place: Place) -> str:
         if place.area == "arena":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from microtune.boards.cpu import Cpu
-from microtune.compiler.c_text import render
+from microtune.c_text import render
 from microtune.compiler.call import Call, constant_value
 from microtune.ops.kernel import Routine
 from microtune.version import __version__
@@ -62,7 +62,7 @@ class SymbolTable:
         }
         parts = ["internal.h", "support.h", "kernels.c", "weights.c"]
         parts += ["routines.S"] if context["assembly"] else []
-        return {f"{self._prefix}_{part}": render(part, **context) for part in parts}
+        return {f"{self._prefix}_{part}": render(__package__, part, **context) for part in parts}
 
     def _constant(self, values: np.ndarray) -> str:
         entry = f"{self._prefix}_constant_{len(self._constants)}", values

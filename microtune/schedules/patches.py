@@ -89,6 +89,10 @@ class Patches:
         runs = columns.reshape(len(weights), self.runs, -1)
         return np.pad(runs, ((0, 0), (0, 0), (0, -self.run_size % multiple)))
 
+    def first_pixel(self, block: Expr) -> Expr:
+        """The last block is moved back, to end where the row does."""
+        return tirx.min(block * self.width, self.image.columns.output - self.width)
+
     @contextmanager
     def fill(self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr) -> Iterator[Expr]:
         """Repeat the body with each filling of the buffer, giving it the first output's index.
@@ -103,7 +107,7 @@ class Patches:
             padding = code.constant(np.full(depth, self.conv.input.zero_point, self.conv.input.dtype), "padding")
 
         with code.loop(image.batch, "n") as n, code.loop(self.blocks, "block") as block:
-            first = tirx.min(block * self.width, columns.output - self.width)
+            first = self.first_pixel(block)
             start = first * columns.stride - columns.before
             low, high = 0, count
             if columns.is_padded:

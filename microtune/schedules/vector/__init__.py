@@ -1,5 +1,8 @@
-"""Vector kernels for x86-64 and 64-bit Arm."""
+"""Vector kernels for x86-64 and 64-bit Arm, as C over the primitives in `ops/helpers/vector.h`."""
 
 from microtune.schedules.schedule import Schedule
+from microtune.schedules.vector.addition import VectorAddition
+from microtune.schedules.vector.convolution import VectorConvolution
+from microtune.schedules.vector.depthwise import VectorDepthwise
 
-SCHEDULES: tuple[type[Schedule], ...] = ()
+SCHEDULES: tuple[type[Schedule], ...] = (VectorConvolution, VectorDepthwise, VectorAddition)

@@ -1,5 +1,6 @@
 """Values as C source, and the templates that they go into."""
 
+import functools
 import re
 from typing import Any
 
@@ -59,8 +60,13 @@ def byte_string(values: np.ndarray) -> str:
     return '"' + "".join(_BYTE_ESCAPES[np.frombuffer(values.tobytes(), np.uint8)]) + '"'
 
 
-def templates(package: str) -> jinja2.Environment:
-    """The C, CMake and Markdown templates in a package's `templates` folder."""
+def render(package: str, template: str, /, **values: Any) -> str:
+    """Fill in a C, CMake or Markdown template from a package's `templates` folder."""
+    return _environment(package).get_template(f"{template}.j2").render(values)
+
+
+@functools.cache
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         undefined=jinja2.StrictUndefined,
@@ -72,10 +78,3 @@ def templates(package: str) -> jinja2.Environment:
         c_type=c_type, comment=comment, literal=literal, initializer=initializer, byte_string=byte_string
     )
     return environment
-
-
-_TEMPLATES = templates("microtune.compiler")
-
-
-def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(f"{template}.j2").render(values)

@@ -1,0 +1,47 @@
+"""int8 ADD of equal shapes, eight elements to a vector."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from microtune.boards.cpu import Cpu
+from microtune.model.graph import Node
+from microtune.model.quantization import activation_range, quantize_multiplier
+from microtune.ops.binary import addition_factors
+from microtune.ops.expressions import fused_activation
+from microtune.ops.kernel import Kernel
+from microtune.ops.loops import LoopBuilder
+from microtune.ops.operator import in_place
+from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.vector.lanes import LANES, routine, scaling_rows
+
+
+class VectorAddition(Schedule):
+    """Knob: `unroll`, the vectors for each turn of the loop."""
+
+    name = "vector_addition"
+
+    @classmethod
+    def applies(cls, node: Node, cpu: Cpu) -> bool:
+        is_addition = node.kind == "ADD" and node.output.dtype == "int8" and node.output.size % LANES == 0
+        return is_addition and cpu.family != "cortex-m" and all(t.size == node.output.size for t in node.inputs)
+
+    def space(self) -> Iterator[Knobs]:
+        return grid(unroll=(1, 2))
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        return Estimate(self.node.output.size * 2.5, 0, 1000 + 600 * knobs["unroll"], 0)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code = self.node, LoopBuilder()
+        left_shift, *factors = addition_factors(node)
+        rows: list[np.ndarray | int] = [1]
+        for tensor, factor in zip(node.inputs, factors, strict=False):
+            multiplier, _, right = scaling_rows(*np.array(quantize_multiplier(factor)))
+            rows += [-tensor.zero_point, multiplier, left_shift, right]
+        rows += scaling_rows(*np.array(quantize_multiplier(factors[2])))
+        limits = ", ".join(map(str, (node.output.zero_point, *activation_range(fused_activation(node), node.output))))
+        tensors = [code.tensor(tensor).at() for tensor in (*node.inputs, node.output)]
+        table = code.constant(np.repeat(np.array(rows, np.int32), LANES))
+        code.call(routine("add_tensors", size=node.output.size, limits=limits, **knobs), *tensors, table.at())
+        return code.finish(in_place(node))
