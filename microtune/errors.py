@@ -36,6 +36,9 @@ class LogError(InputError):
 class DoesNotFitError(InputError):
     """The model needs more RAM or flash than the board or the user's limit allows."""
 
+    ram_bytes: int | None = None  # What it needs at the least, where that is known.
+    flash_bytes: int | None = None
+
 
 class BuildError(MicrotuneError):
     """A compiler or build tool is missing or failed."""
@@ -47,6 +50,10 @@ class ImageTooLargeError(BuildError):
 
 class DeviceError(MicrotuneError):
     """The device is missing, or the link to it failed. The code on it is not to blame."""
+
+
+class InterruptedWorkError(MicrotuneError):
+    """A thread's work was given up, because the job that it belongs to is ending."""
 
 
 class FlashError(DeviceError):

@@ -21,11 +21,17 @@ def _buffer(tensor: Tensor) -> Buffer:
     return Buffer(tensor.name, tensor.shape, tensor.dtype)
 
 
+def model_tensors(library: Library) -> list[Tensor]:
+    """The tensors behind the buffers of the library's program."""
+    used = (tensor for call in library.plan.calls for tensor in (*call.node.inputs, *call.node.outputs))
+    variables = (tensor for tensor in used if not tensor.is_constant)
+    return list(dict.fromkeys([*library.graph.inputs, *library.graph.outputs, *variables]))
+
+
 def model_module(library: Library, compact: bool = False) -> Module:
     """The library, compiled as it ships, as one program that can also run a step at a time."""
     graph, calls = library.graph, library.plan.calls
-    results = (tensor for call in calls for tensor in call.node.outputs)
-    tensors = list(dict.fromkeys([*graph.inputs, *graph.outputs, *results]))
+    tensors = model_tensors(library)
     position = {tensor: number for number, tensor in enumerate(tensors)}
     steps = tuple(
         Step(node.label, node.kind, node.indices, len(node.inputs), tuple(map(position.__getitem__, node.outputs)))

@@ -3,6 +3,7 @@
 import ctypes
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,27 @@ import numpy as np
 from microtune.boards.cpu import HOST
 from microtune.compiler.call import untuned_calls
 from microtune.compiler.library import Library
-from microtune.model.graph import Graph
+from microtune.model.graph import Graph, Tensor
 from microtune.toolchain.native import build_shared_library, unload
 
 Sample = Sequence[np.ndarray]  # An array for each input, or for each output.
+
+_OUTPUTS_AT_ONCE = 500  # ctypes limits a function's arguments.
 
 
 def reference_outputs(graph: Graph, samples: Sequence[Sample]) -> list[list[np.ndarray]]:
     """The outputs for each sample in turn, starting from the initial state."""
     return run_natively(Library("reference", graph, HOST, untuned_calls(graph)), samples)
+
+
+def reference_values(graph: Graph, tensors: Sequence[Tensor], samples: Sequence[Sample]) -> list[dict[Tensor, np.ndarray]]:
+    """For each sample in turn, the values of any of the tensors that the graph's nodes write."""
+    tensors, values = list(dict.fromkeys(tensors)), [dict[Tensor, np.ndarray]() for _ in samples]
+    for start in range(0, len(tensors), _OUTPUTS_AT_ONCE):
+        some = tuple(tensors[start : start + _OUTPUTS_AT_ONCE])
+        for found, outputs in zip(values, reference_outputs(replace(graph, outputs=some).pruned(), samples), strict=True):
+            found.update(zip(some, outputs, strict=True))
+    return values
 
 
 def run_natively(library: Library, samples: Sequence[Sample]) -> list[list[np.ndarray]]:

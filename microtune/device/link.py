@@ -1,15 +1,17 @@
 """Requests and replies that survive a noisy line: a request is sent until it is answered."""
 
 import struct
+import threading
 import time
 from collections.abc import Callable
 from enum import IntEnum
 
 from microtune.device.frames import Decoder, Frame
 from microtune.device.transport import Timeouts, Transport
-from microtune.errors import DeviceError, ProgramFaultError
+from microtune.errors import DeviceError, InterruptedWorkError, ProgramFaultError
 
 _MOST_ATTEMPTS = 60
+_LONGEST_WAIT = 0.2  # Seconds, before looking whether to give up.
 _FAULT_CAUSES = {
     1 << 0 | 1 << 8: "a jump to an address with no code",
     1 << 1 | 1 << 9 | 1 << 10: "an access to a bad address",
@@ -42,7 +44,8 @@ class NoReplyError(DeviceError):
 
 
 class Link:
-    def __init__(self, transport: Transport, timeouts: Timeouts) -> None:
+    def __init__(self, transport: Transport, timeouts: Timeouts, interrupted: threading.Event) -> None:
+        self._interrupted = interrupted
         self._transport = transport
         self._timeouts = timeouts
         self._decoder = Decoder()
@@ -75,8 +78,12 @@ class Link:
     def _await_reply(self, asked: Kind, until: float) -> bytes | None:
         """None means that the request should be sent again."""
         while (remaining := until - time.monotonic()) > 0:
-            data = self._transport.read(65536, remaining)
-            is_damaged = not data
+            if self._interrupted.is_set():
+                raise InterruptedWorkError("The job was stopped.")
+            wait = min(remaining, _LONGEST_WAIT)
+            started, data = time.monotonic(), self._transport.read(65536, wait)
+            # A transport that gives up early knows that the device is waiting for a request.
+            is_damaged = not data and time.monotonic() - started < wait / 2 and wait == _LONGEST_WAIT
             for frame in self._decoder.feed(data):
                 if frame is None or frame.kind == Kind.DAMAGED:
                     is_damaged = True

@@ -1,6 +1,7 @@
 """A conversation with the runtime on one device."""
 
 import struct
+import threading
 from dataclasses import dataclass
 from typing import Self
 
@@ -53,11 +54,12 @@ class Session:
         transport_context_manager: Transport,
         session_name: str = "microtune",
         timeout_override: Timeouts | None = None,
+        interrupted: threading.Event | None = None,
     ) -> None:
         self.name = session_name
         self._transport = transport_context_manager
         self._timeouts = timeout_override or self._transport.timeouts()
-        self._link = Link(self._transport, self._timeouts)
+        self._link = Link(self._transport, self._timeouts, interrupted or threading.Event())
         self._greeting: Greeting | None = None
 
     def __enter__(self) -> Self:

@@ -52,7 +52,9 @@ def checked(graph: Graph) -> Graph:
             nodes.append(Node("RESHAPE", (source,), (output,)))
         outputs.append(output)
     _check_order(graph.inputs, nodes)
-    return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes), is_checked=True).pruned()
+    named = {index: node.kind for node in graph.nodes for index in node.indices}
+    kinds = graph.kinds or tuple(named.get(index, "") for index in range(max(named, default=-1) + 1))
+    return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes), kinds=kinds, is_checked=True).pruned()
 
 
 def refuse_whole_model(graph: Graph) -> None:

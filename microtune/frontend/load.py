@@ -1,6 +1,7 @@
 """The way in for every kind of model."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,15 @@ from microtune.model.graph import Graph
 ModelSource = str | os.PathLike[str] | bytes | Graph | Any
 
 
-def load_model(model: ModelSource) -> Graph:
+def load_model(model: ModelSource, params: Mapping[str, Any] | None = None) -> Graph:
     """Read a .tflite file, a C array that holds one, an ONNX file or a Relax module.
 
-    Raises ModelError, with the cause, unless all of it can be compiled.
+    `params` gives a Relax module's weights. Raises ModelError unless all of it can be compiled.
     """
-    return checked(read_model(model))
+    return checked(read_model(model, params))
 
 
-def read_model(model: ModelSource) -> Graph:
+def read_model(model: ModelSource, params: Mapping[str, Any] | None = None) -> Graph:
     """The model's operators as they are written, supported or not."""
     if isinstance(model, Graph):
         return model
@@ -32,9 +33,9 @@ def read_model(model: ModelSource) -> Graph:
         return _parse(model, "The model")
     if isinstance(model, str | os.PathLike):
         return _parse(_read_file(Path(model)), os.fspath(model))
-    from microtune.frontend.relax import from_relax  # Importing Relax takes a second.
+    from microtune.frontend.relax_module import from_relax  # Importing Relax takes a second.
 
-    return from_relax(model)
+    return from_relax(model, params)
 
 
 def _read_file(path: Path) -> bytes:

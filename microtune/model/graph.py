@@ -102,6 +102,8 @@ class Graph:
     outputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     flatbuffer: bytes | None = field(default=None, repr=False)  # A .tflite with the same outputs.
+    onnx: bytes | None = field(default=None, repr=False)  # Likewise.
+    kinds: tuple[str, ...] = ()  # Of the user's operators, by index.
     is_checked: bool = False  # Every node is supported, and ready to compile.
 
     @property

@@ -47,7 +47,7 @@ class AutoTvmModuleLoader:
     that is already there.
     """
 
-    has_spare_devices = False  # Whether another may take over from one that is lost.
+    reconnections = 0  # How often work should be tried again after its device is lost.
 
     def __init__(
         self,
@@ -71,6 +71,7 @@ class AutoTvmModuleLoader:
         self._starting = threading.Lock()
         self._quiet = _QuietTimes()
         self._has_warned = False
+        self._interrupted = threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -83,6 +84,10 @@ class AutoTvmModuleLoader:
         self._resources.close()
         self._projects.clear()
         self._free = None
+
+    def interrupt(self) -> None:
+        """Make the threads that are using a device give up. The loader is of no more use after this."""
+        self._interrupted.set()
 
     @property
     def capacity(self) -> int:
@@ -152,7 +157,7 @@ class AutoTvmModuleLoader:
         template = project.template
         project.flash()
         self.flashes += 1
-        with Session(project.transport()) as session:
+        with Session(project.transport(), interrupted=self._interrupted) as session:
             yield self._connection(project, session, describe(template), template.tick_scale)
         if template.timing == "wall":
             self._warn_of_throttling(processor_status())

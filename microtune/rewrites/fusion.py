@@ -66,18 +66,23 @@ def fold_padding(pad: Node, node: Node) -> Node | None:
     return replace(node, operands=(pad.inputs[0], *node.operands[1:]), options=options)
 
 
-def fold_bias(node: Node, add: Node) -> Node | None:
-    """A float constant that is added to each channel of a layer's output."""
+def fold_affine(node: Node, second: Node) -> Node | None:
+    """A float constant for each channel that is added to a layer's output, or multiplies it."""
     conv = Convolution.matching(node, "float32")
-    if not conv or add.kind != "ADD" or conv.activation != "NONE" or not add.inputs[1].is_constant:
+    if not conv or second.kind not in ("ADD", "MUL") or conv.activation != "NONE" or not second.inputs[1].is_constant:
         return None
-    values = np.asarray(add.inputs[1].data)
+    values = np.asarray(second.inputs[1].data)
     is_by_channel = values.shape[-1:] == conv.output.shape[-1:] == (values.size,) == (conv.out_channels,)
-    if not is_by_channel or add.output.shape != conv.output.shape:
+    if not is_by_channel or second.output.shape != conv.output.shape:
         return None
-    operands = (*node.inputs[:2], constant("bias", conv.bias + values.reshape(-1)))
-    options = {**node.options, "fused_activation_function": fused_activation(add)}
-    return replace(node, operands=operands, outputs=add.outputs, options=options)
+    data, filters, values = *node.inputs[:2], values.reshape(-1)
+    operands = data, filters, constant("bias", conv.bias + values)
+    if second.kind == "MUL":
+        is_last = node.kind == "DEPTHWISE_CONV_2D"
+        factors = values if is_last else values.reshape(-1, *[1] * (len(filters.shape) - 1))
+        operands = data, constant(filters.name, filters.data * factors), constant("bias", conv.bias * values)
+    options = {**node.options, "fused_activation_function": fused_activation(second)}
+    return replace(node, operands=operands, outputs=second.outputs, options=options)
 
 
 def fold_activation(node: Node, activation: Node) -> Node | None:

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from microtune.project.conditions import Conditions
 from microtune.schedules.schedule import Config
@@ -20,13 +19,6 @@ def config_of(record: Record) -> Config:
 def trust(conditions: Conditions) -> int:
     """Hardware records outrank emulated ones."""
     return _TRUST[conditions.timing]
-
-
-@dataclass(frozen=True)
-class Coverage:
-    matched: int
-    tasks: int
-    stale_records: int  # For these tasks, but with a schedule or knobs that no longer exist.
 
 
 class History:
@@ -61,9 +53,9 @@ class History:
         failed = (record for record in self.records(task) if record.error)
         return {config_of(record) for record in failed if conditions in (None, record.conditions)}
 
-    def coverage(self, tasks: list[Task]) -> Coverage:
-        stale = sum(len(self._by_task.get((t.cpu.name, t.id), [])) - len(self.records(t)) for t in tasks)
-        return Coverage(sum(bool(self.deciding(task)) for task in tasks), len(tasks), stale)
+    def stale_records(self, tasks: list[Task]) -> int:
+        """How many records of these tasks have a schedule or knobs that no longer exist."""
+        return sum(len(self._by_task.get((t.cpu.name, t.id), [])) - len(self.records(t)) for t in tasks)
 
     def hints(self, task: Task, count: int) -> list[Config]:
         """Where to start: what was fastest for this task, or else for the most similar one."""

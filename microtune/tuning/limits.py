@@ -78,10 +78,12 @@ class Room:
         needs = (self._ram, ram), (self._flash, flash)
         complaints = (memory.complaint(needed, self.board, qualifier) for memory, needed in needs)
         has_limit = self.limits.max_ram or self.limits.max_flash
-        return DoesNotFitError(
+        error = DoesNotFitError(
             " ".join(["The model does not fit.", *filter(None, complaints)]),
             f"{'Raise the limit, or use' if has_limit else 'Use'} a larger board or a smaller model.",
         )
+        error.ram_bytes, error.flash_bytes = ram, flash
+        return error
 
 
 def _ram_of(library: Library) -> int:

@@ -24,7 +24,6 @@ from microtune.tuning.trial import Measured, Repeats, Trial, expected_outputs, r
 Report = Callable[[Record], None]
 
 _BATCH, _FULL_BATCH = 16, 64
-_RECONNECTIONS = 3
 
 
 class LocalBuilder:
@@ -75,6 +74,7 @@ class LocalRunner:
                 for record in image.records():
                     report(record)
         except KeyboardInterrupt:
+            self.module_loader.interrupt()
             # Ctrl-C also reaches compilers and devices, so a failure now is not the candidate's.
             for record in (record for image in images for record in image.waiting() if not record.error):
                 report(record)
@@ -122,7 +122,7 @@ class LocalRunner:
                     self._measure(half, image)
             except DeviceError:
                 losses += 1
-                if losses > _RECONNECTIONS * loader.has_spare_devices:
+                if losses > loader.reconnections:
                     raise
 
     def _try(self, connection: Connection, number: int, program: Program, trial: Trial) -> Measured | str:

@@ -39,14 +39,22 @@ class Build:
     configs: dict[Node, Config]
 
 
+def untuned_build(graph: Graph, board: Board, limits: Limits, name: str) -> Build:
+    """TVM's plain loop nests, on the graph as it was imported."""
+    library = Library(name, graph, board.cpu, untuned_calls(graph))
+    Room(board, limits, graph).check(library)
+    return Build(library, {})
+
+
 class Selector:
-    """One model on one board: its tasks, and its three builds."""
+    """One model on one board: its tasks, its first guess, and the best that a log allows."""
 
     def __init__(self, graph: Graph, board: Board, limits: Limits | None = None, name: str = "model") -> None:
         self.imported, self.board, self.name = graph, board, name
         self.graph = rewrite(graph)
         self._lifetimes = Lifetimes(self.graph)
-        self._room = Room(board, limits or Limits(), graph)
+        self.limits = limits or Limits()
+        self._room = Room(board, self.limits, graph)
         self._state_bytes = sum(aligned(tensor.nbytes) for tensor in graph.state)
         self._room.check_weights(self.graph, self._state_bytes + self._tensor_bytes(0))
         self.tasks = tasks_of(self.graph, board.cpu)
@@ -55,12 +63,6 @@ class Selector:
         self.first_guess = self._fit({task: _by_rule(task) for task in self.tasks})
         for task in self.tasks:
             self._restrict(task)
-
-    def untuned(self) -> Build:
-        """Raises DoesNotFitError if the board cannot hold it. The user's limits do not apply."""
-        library = Library(self.name, self.imported, self.board.cpu, untuned_calls(self.imported))
-        Room(self.board, Limits(), self.imported).check(library)
-        return Build(library, {})
 
     def tuned(self, history: History) -> Build:
         return self._fit({task: self._by_record(task, history) for task in self.tasks})
@@ -103,7 +105,7 @@ class Selector:
     def _arena_target(self) -> float:
         allowed = self._room.ram_bytes - self._state_bytes - _TYPICAL_STACK_BYTES
         modest = self._tensor_bytes(None) + _MODEST_SCRATCH[self.board.cpu.family]
-        return allowed if self._room.limits.max_ram else min(allowed, modest)
+        return allowed if self.limits.max_ram else min(allowed, modest)
 
     def _fit(self, options: dict[Task, list[_Option]]) -> Build:
         """The estimates are only near, so a build that is too large is chosen again with less room."""
@@ -143,7 +145,7 @@ class Selector:
         def at_price(price: float) -> dict[Node, _Option]:
             return {node: min(front, key=lambda o: o.cost + price * o.estimate.flash_bytes) for node, front in fronts.items()}
 
-        if not self._room.limits.max_flash and self.board.cpu.family == "cortex-m":
+        if not self.limits.max_flash and self.board.cpu.family == "cortex-m":
             least = _flash_of({node: front[0] for node, front in fronts.items()})
             flash = min(flash, least + max(_MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE * least))
         return at_price(_lowest_price(lambda price: _flash_of(at_price(price)) <= flash))

@@ -38,6 +38,13 @@ static void on_uart_interrupt(const struct device *device, void *unused) {
     }
 }
 
+static void listen(void) {
+    unsigned int key = irq_lock();
+    uart_irq_rx_enable(uart);
+    on_uart_interrupt(uart, NULL); /* Some UARTs do not interrupt for a byte that is already there. */
+    irq_unlock(key);
+}
+
 uint32_t mt_platform_read(uint8_t *data, uint32_t capacity) {
     while (ring_buf_is_empty(&received)) k_sem_take(&has_received, K_FOREVER);
     unsigned int key = irq_lock();
@@ -75,7 +82,7 @@ uint32_t mt_platform_slow_ticks(void) { return k_uptime_get_32(); }
 /* The system timer keeps interrupting, a few times a second, since it carries the slow ticks. */
 void mt_platform_quiet(int quiet) {
     if (quiet) uart_irq_rx_disable(uart);
-    else uart_irq_rx_enable(uart);
+    else listen();
 #ifdef FLASH_ACR_ICRST
     if (quiet) { /* Empty caches make a time independent of what ran before. */
         uint32_t settings = FLASH->ACR, caches_off = settings & ~(FLASH_ACR_ICEN | FLASH_ACR_DCEN);
@@ -123,7 +130,7 @@ int main(void) {
     }
     start_cycle_counter();
     uart_irq_callback_set(uart, on_uart_interrupt);
-    uart_irq_rx_enable(uart);
+    listen();
     mt_serve();
     return 0;
 }

@@ -124,7 +124,7 @@ class TiledConvolution(Schedule):
         if knobs["pad"] == "row":
             schedule.compute_at(schedule.get_sblock("padded"), y)
         if knobs["stage"] != "none":
-            reads = [region.buffer.name for region in schedule.get(total).reads]
+            reads = [region.source.name for region in schedule.get(total).reads]
             staged = schedule.cache_read(total, reads.index("weights"), "global")
             if knobs["stage"] == "tile":
                 schedule.compute_at(staged, block)

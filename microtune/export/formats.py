@@ -1,0 +1,51 @@
+"""The files of each export format."""
+
+from collections.abc import Callable
+
+from microtune.c_text import render
+from microtune.compiler.library import Library, Placement
+from microtune.export.mlf import mlf_archive
+from microtune.export.self_test import self_test_source
+from microtune.model.graph import Graph
+from microtune.toolchain.systems import cpu_flags
+from microtune.version import __version__
+
+Files = dict[str, str | bytes]
+
+
+def _sources(library: Library, imported: Graph, placement: Placement) -> dict[str, str]:
+    return library.files(placement) | {f"{library.name}_self_test.c": self_test_source(library, imported)}
+
+
+def _described(library: Library, placement: Placement, sources: dict[str, str], kind: str, *templates: str) -> dict[str, str]:
+    values = {
+        "name": library.name,
+        "library": library,
+        "placement": placement,
+        "version": __version__,
+        "format": kind,
+        "sources": sorted(name for name in sources if not name.endswith(".h")),
+        "flags": "-march=native" if library.cpu.family == "host" else " ".join(cpu_flags(library.cpu)),
+    }
+    return {template: render(__package__, template.replace("/", "_"), **values) for template in ("README.md", *templates)}
+
+
+def _c(library: Library, imported: Graph, placement: Placement) -> Files:
+    sources = _sources(library, imported, placement)
+    return {**sources, **_described(library, placement, sources, "c", "CMakeLists.txt")}
+
+
+def _zephyr(library: Library, imported: Graph, placement: Placement) -> Files:
+    sources = _sources(library, imported, placement)
+    module = ("zephyr/module.yml", "zephyr/Kconfig", "zephyr/CMakeLists.txt")
+    return {**sources, **_described(library, placement, sources, "zephyr", *module)}
+
+
+def _mlf(library: Library, imported: Graph, placement: Placement) -> Files:
+    sources = _sources(library, imported, placement)
+    readme = _described(library, placement, sources, "mlf")
+    return {f"{library.name}.tar": mlf_archive(library, sources, readme), **readme}
+
+
+# Each takes the library, and the graph as imported, which gives the self-test its answers.
+FORMATS: dict[str, Callable[[Library, Graph, Placement], Files]] = {"c": _c, "zephyr": _zephyr, "mlf": _mlf}

@@ -1,0 +1,187 @@
+"""One build of a whole model on a device: verified, timed and sized."""
+
+import statistics
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from microtune.compiler.harness import model_module, model_tensors
+from microtune.compiler.library import Library
+from microtune.compiler.reference import reference_values
+from microtune.device.executor import Executor
+from microtune.device.session import Timing
+from microtune.errors import DeviceError, DoesNotFitError, ImageTooLargeError, VerificationError
+from microtune.jobs.references import Case, References, agree
+from microtune.model.graph import Node, Tensor
+from microtune.ops.registry import OPERATORS
+from microtune.project.conditions import Conditions
+from microtune.project.loader import AutoTvmModuleLoader, Connection
+from microtune.report.schema import ArenaStep, BuildReport, Duration, OperatorTime
+from microtune.toolchain.binaries import flash_bytes
+from microtune.toolchain.objects import compile_objects
+from microtune.tuning.selection import Build
+from microtune.tuning.trial import Measured, Repeats, repeated
+
+_LARGEST_READ = 4096  # Bytes. A larger tensor is compared by its checksum.
+_SLOWEST_MAC_SECONDS = 2e-6  # Untuned code on an emulator.
+_WHOLE_MODEL_REPEATS = 31
+
+
+@dataclass(frozen=True)
+class Result:
+    report: BuildReport
+    conditions: Conditions
+    outputs: list[list[np.ndarray]]  # For each case, if they were asked for.
+    checked_logits: bool
+
+
+def bench(
+    build: Build,
+    loader: AutoTvmModuleLoader,
+    references: References,
+    timeout: float,
+    cases: int | None = None,
+    keep_outputs: bool = False,
+) -> Result:
+    """Raises VerificationError, naming the first operator at fault, unless every case is right."""
+    module, losses = model_module(build.library, compact=True), 0
+    while True:
+        try:
+            with loader(module) as connection:
+                executor = Executor(module.programs[0], connection.session)
+                return _Bench(build, connection, executor, references, timeout).run(references.cases[:cases], keep_outputs)
+        except ImageTooLargeError as error:
+            raise DoesNotFitError(error.problem, error.remedy) from None
+        except DeviceError:
+            losses += 1
+            if losses > loader.reconnections:
+                raise
+
+
+class _Bench:
+    def __init__(self, build: Build, connection: Connection, executor: Executor, references: References, timeout: float) -> None:
+        self._build, self._library = build, build.library
+        self._connection, self._executor, self._references = connection, executor, references
+        self._nodes = [call.node for call in build.library.plan.calls]
+        self._positions = {tensor: number for number, tensor in enumerate(model_tensors(build.library))}
+        self._timeout = timeout + _SLOWEST_MAC_SECONDS * sum(OPERATORS[node.kind].macs(node) for node in self._nodes)
+        self._checked_logits = False
+
+    def run(self, cases: Sequence[Case], keep_outputs: bool) -> Result:
+        graph, wholes, outputs = self._library.graph, [], []
+        for number, case in enumerate(cases):
+            self._load(case)
+            wholes.append(self._time(None))
+            if keep_outputs:
+                outputs.append([self._executor.get_output(i) for i in range(len(graph.outputs))])
+            if not all(self._holds(tensor, case.expected[tensor]) for tensor in graph.outputs):
+                raise self._blame(cases[: number + 1])
+        self._executor.reset()
+        has_logits = not self._positions.keys().isdisjoint(self._references.logits)
+        steps = [self._step_through(cases[: number + 1]) for number in range(len(cases) if has_logits else 1)][-1]
+        whole = repeated(self._connection, 0, None, wholes[0], Repeats(1, _WHOLE_MODEL_REPEATS, self._timeout))
+        report = self._report(whole, steps, max(timing.stack_bytes for timing in wholes))
+        return Result(report, self._connection.conditions, outputs, self._checked_logits)
+
+    def _load(self, case: Case) -> None:
+        for number, (values, seed) in enumerate(zip(case.inputs, case.seeds, strict=True)):
+            if seed is None:
+                self._executor.set_input(number, values)
+            else:
+                self._connection.session.fill(0, number, seed, values.dtype.name)
+
+    def _time(self, step: int | None) -> Timing:
+        return self._connection.time(0, step, 1, self._timeout)
+
+    def _holds(self, tensor: Tensor, expected: np.ndarray) -> bool:
+        position = self._positions[tensor]
+        if tensor.nbytes <= _LARGEST_READ or tensor.dtype == "float32":
+            return agree(self._executor.read(position), expected)
+        return self._connection.session.checksum(0, position) == zlib.crc32(expected.tobytes())
+
+    def _step_through(self, cases: Sequence[Case]) -> list[Timing]:
+        """Run the last case an operator at a time, checking what goes into a final softmax."""
+        self._load(cases[-1])
+        timings = []
+        for step, node in enumerate(self._nodes):
+            for tensor in set(node.inputs).intersection(self._references.logits):
+                self._checked_logits = True
+                if not self._holds(tensor, cases[-1].expected[tensor]):
+                    raise self._blame(cases)
+            timings.append(self._time(step))
+        return timings
+
+    def _blame(self, cases: Sequence[Case]) -> VerificationError:
+        """Run the cases again an operator at a time, to find where the last one goes wrong."""
+        writers = {tensor: node for node in self._nodes for tensor in node.outputs if not tensor.is_state}
+        expected = reference_values(self._library.graph, list(writers), [case.inputs for case in cases])
+        self._executor.reset()
+        for number, (case, values) in enumerate(zip(cases, expected, strict=True)):
+            self._load(case)
+            for step, node in enumerate(self._nodes):
+                self._time(step)
+                if not all(self._holds(tensor, values[tensor]) for tensor in node.outputs if writers.get(tensor) is node):
+                    return _mismatch(number, f"The first operator that differs is {self._name(node.indices)}.")
+        return _mismatch(len(cases) - 1, "No one operator differs when run alone.")
+
+    def _name(self, indices: Sequence[int]) -> str:
+        kinds = self._library.graph.kinds
+        return f"{'+'.join(map(str, indices))} {'+'.join(kinds[index] for index in indices)}".strip() or "output copies"
+
+    def _report(self, whole: Measured, steps: list[Timing], stack_bytes: int) -> BuildReport:
+        library, rows = self._library, defaultdict[tuple[int, ...], list[tuple[Node, Measured]]](list)
+        for step, (node, first) in enumerate(zip(self._nodes, steps, strict=True)):
+            rows[node.indices].append((node, repeated(self._connection, 0, step, first, Repeats(timeout=self._timeout))))
+        operators = [
+            OperatorTime(
+                name=self._name(indices),
+                indices=list(indices),
+                schedule=next((str(self._build.configs[node]) for node, _ in row if node in self._build.configs), None),
+                **self._duration([measured for _, measured in row]).model_dump(),
+            )
+            for indices, row in rows.items()
+        ]
+        in_use = zip(self._nodes, library.plan.bytes_in_use(), strict=True)
+        return BuildReport(
+            ram_bytes=library.static_ram_bytes + stack_bytes,
+            flash_bytes=_flash_bytes(library, self._connection),
+            arena_bytes=library.plan.arena_bytes,
+            stack_bytes=stack_bytes,
+            operators=operators,
+            arena_steps=[ArenaStep(name=self._name(node.indices), bytes=size) for node, size in in_use],
+            **self._duration([whole]).model_dump(),
+        )
+
+    def _duration(self, parts: list[Measured]) -> Duration:
+        conditions, ticks = self._connection.conditions, round(sum(part.timing.ticks for part in parts))
+        return Duration(
+            time_us=round(1e6 * sum(part.timing.seconds for part in parts), 3),
+            cycles=ticks if conditions.counts_cycles else None,
+            instructions=ticks if conditions.timing == "instructions" else None,
+            spread=None if conditions.repeats_exactly else statistics.fmean(part.spread or 0 for part in parts),
+        )
+
+
+def _mismatch(case: int, where: str) -> VerificationError:
+    return VerificationError(
+        f"The device's output differs from the reference, on input {case}. {where}",
+        "Try another --toolchain, and `microtune profile --untuned`. If only the tuned build is wrong, please report it.",
+    )
+
+
+def _flash_bytes(library: Library, connection: Connection) -> int:
+    """The constants, and the code as compiled for the image that ran."""
+    project, name = connection.project, library.name
+    sources = [project.folder / "model" / f"{name}{part}" for part in (".c", "_kernels.c", "_routines.S")]
+    sources = [source for source in sources if source.exists()]
+    built = [next(project.template.build_folder.rglob(f"{source.name}.o*"), None) for source in sources]
+    with tempfile.TemporaryDirectory(prefix="mt") as folder:
+        objects = [path for path in built if path and path.suffix != ".d"]
+        if len(objects) < len(sources):  # The image was built somewhere else.
+            objects = [Path(folder, file) for file in compile_objects(project.template.toolchain, sources, Path(folder))]
+        return library.constant_bytes + sum(map(flash_bytes, objects))

@@ -1,0 +1,65 @@
+"""What a model holds and needs, without compiling it."""
+
+from collections import defaultdict
+
+from microtune.boards.catalog import load_board
+from microtune.errors import DoesNotFitError, ModelError
+from microtune.frontend.checking import checked, refuse_whole_model, review
+from microtune.frontend.load import ModelSource, read_model
+from microtune.jobs.builds import BoardSource
+from microtune.jobs.summary import board_memory
+from microtune.model.graph import Node, Tensor
+from microtune.ops.convolution import as_dense
+from microtune.ops.registry import OPERATORS
+from microtune.report.schema import Inspection, OperatorFacts, TensorFacts
+from microtune.schedules.registry import schedules_for
+from microtune.tuning.selection import Selector
+
+
+def inspect_model(model: ModelSource, board: BoardSource) -> Inspection:
+    """Unsupported operators and a model that is too large are reported, not raised."""
+    profile, graph = load_board(board), read_model(model)
+    refuse_whole_model(graph)
+    found = review(graph)
+    parts = defaultdict[int, list[Node]](list)
+    for node in found.nodes:
+        parts[node.indices[0]].append(node)
+    problems = {node.indices[0]: problem for node, problem in found.problems.items()}
+    operators = [
+        OperatorFacts(
+            index=index,
+            kind=graph.kinds[index] if graph.kinds else node.kind,
+            output_shape=[size for output in node.outputs[:1] for size in output.shape],
+            macs=sum(OPERATORS[part.kind].macs(part) for part in parts[index]),
+            supported=index not in problems,
+            tunable=any(schedules_for(as_dense(part), profile.cpu) for part in parts[index]),
+            problem=problems.get(index),
+        )
+        for index, node in {node.indices[0]: node for node in graph.nodes}.items()
+    ]
+
+    ram = flash = fits = problem = None
+    try:
+        library = Selector(checked(graph), profile).first_guess.library
+        ram, flash, fits = library.static_ram_bytes + library.stack_bytes, library.flash_bytes, True
+    except DoesNotFitError as error:
+        ram, flash, fits, problem = error.ram_bytes, error.flash_bytes, False, str(error)
+    except ModelError as error:
+        problem = str(error)
+    return Inspection(
+        board=profile.name,
+        inputs=list(map(_facts, graph.inputs)),
+        outputs=list(map(_facts, graph.outputs)),
+        operators=operators,
+        macs=sum(operator.macs for operator in operators),
+        ram_bytes=ram,
+        flash_bytes=flash,
+        board_memory=board_memory(profile),
+        fits=fits,
+        problem=problem,
+    )
+
+
+def _facts(tensor: Tensor) -> TensorFacts:
+    scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
+    return TensorFacts(name=tensor.name, dtype=tensor.dtype, shape=list(tensor.shape), scale=scale, zero_point=zero_point)

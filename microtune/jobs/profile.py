@@ -1,0 +1,43 @@
+"""Verify and time one build, on made-up inputs or the user's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from microtune.device.session import DEFAULT_TIMEOUT
+from microtune.frontend.load import ModelSource, load_model
+from microtune.jobs.bench import bench
+from microtune.jobs.builds import choose_build, library_name
+from microtune.jobs.device import Device
+from microtune.jobs.references import References
+from microtune.jobs.samples import check_output_path, read_samples, write_outputs
+from microtune.jobs.summary import common_fields
+from microtune.project.generated import AnyPath
+from microtune.report.schema import Profile
+from microtune.tuning.limits import Limits
+
+
+def profile(
+    model: ModelSource,
+    device: Device,
+    *,
+    log: AnyPath | None = None,
+    untuned: bool = False,
+    inputs: Sequence[AnyPath] = (),
+    outputs: AnyPath | None = None,
+    limits: Limits | None = None,
+    require_tuned: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Profile:
+    name, graph, board = library_name(model, None), load_model(model), device.profile
+    samples = read_samples([Path(path) for path in inputs], graph.inputs) if inputs else None
+    if outputs is not None:
+        check_output_path(Path(outputs), graph.outputs)
+    chosen = choose_build(graph, board, log=log, untuned=untuned, name=name, limits=limits, require_tuned=require_tuned)
+    with device.loader() as loader:
+        loader.check()
+        references = References(graph, samples)
+        result = bench(chosen.build, loader, references, timeout, keep_outputs=outputs is not None)
+    if outputs is not None:
+        write_outputs(Path(outputs), result.outputs)
+    common = common_fields(name, board, result, references)
+    return Profile(build=chosen.kind, log=chosen.match, **common, **dict(result.report))

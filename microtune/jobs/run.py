@@ -1,0 +1,214 @@
+"""The main job: tune a model, verify and time its three builds, and write the results."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from microtune.boards.section import suggestion
+from microtune.compiler.library import Placement
+from microtune.device.session import DEFAULT_TIMEOUT
+from microtune.errors import DoesNotFitError, InputError, MicrotuneError
+from microtune.export.folder import OutputFolder
+from microtune.export.formats import FORMATS
+from microtune.frontend.load import ModelSource, load_model
+from microtune.jobs.bench import Result, bench
+from microtune.jobs.builds import library_name, warn_of_unusable
+from microtune.jobs.device import Device
+from microtune.jobs.progress import Progress
+from microtune.jobs.references import References
+from microtune.jobs.summary import BestTimes, common_fields, emulator_error
+from microtune.project.generated import AnyPath
+from microtune.project.loader import AutoTvmModuleLoader
+from microtune.report.html import report_page
+from microtune.report.schema import Report, Trials
+from microtune.tuning.history import History
+from microtune.tuning.limits import Limits
+from microtune.tuning.log import Record, append_records, prepare_for_appending
+from microtune.tuning.measure import LocalBuilder, LocalRunner, MeasureOption
+from microtune.tuning.selection import Build, Selector, untuned_build
+from microtune.tuning.task import Task
+from microtune.tuning.tuners import TUNERS, adaptive_budgets, tune
+
+_TRIALS_WHERE_TIME_MEANS_NOTHING = 2
+
+
+@dataclass(frozen=True)
+class Search:
+    trials: int | None = None  # For each task, counting those in the log. None adapts.
+    seed: int = 0
+    tuner: str = "evolutionary"
+    batch: int | None = None  # Candidates in each image.
+    timeout: float = DEFAULT_TIMEOUT  # Seconds, for one candidate.
+
+    def __post_init__(self) -> None:
+        if self.tuner not in TUNERS:
+            raise InputError(f"There is no tuner {self.tuner!r}. {suggestion(self.tuner, TUNERS)}")
+
+
+def output_folder(name: str, board: str, out: AnyPath | None) -> Path:
+    return Path(out) if out is not None else Path("microtune-out", f"{name}-{board}")
+
+
+def run(
+    model: ModelSource,
+    device: Device,
+    *,
+    out: AnyPath | None = None,
+    name: str | None = None,
+    search: Search | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Leaves tuning.jsonl, report.json, report.html and library/ in `out`. A log there is resumed."""
+    name, progress, board = library_name(model, name), progress or Progress(), device.profile
+    folder = output_folder(name, board.name, out)
+    graph = load_model(model)
+    with device.loader() as loader:
+        if device.uses_hardware:
+            loader.check()
+        progress.stage("Choosing a first guess")
+        selector = Selector(graph, board, limits, name)
+        loader.check()
+        with _exclusively(folder):
+            reports, library = OutputFolder(folder, "report"), OutputFolder(folder / "library", name)
+            reports.check(dict.fromkeys(("report.json", "report.html")))
+            generated = FORMATS["c"](selector.first_guess.library, graph, Placement())
+            library.check(dict.fromkeys(generated))
+            job = _Run(selector, loader, search or Search(), progress)
+            report, tuned = job.carry_out(folder / "tuning.jsonl")
+            library.write(FORMATS["c"](tuned.library, graph, Placement()))
+            reports.write({"report.json": report.model_dump_json(indent=1) + "\n", "report.html": report_page(report)})
+    return report
+
+
+@contextmanager
+def _exclusively(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".microtune.lock")
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another run is using {folder}.", "Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as the output folder: {error.strerror}.", "Choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Run:
+    def __init__(self, selector: Selector, loader: AutoTvmModuleLoader, search: Search, progress: Progress) -> None:
+        self._selector, self._loader, self._search, self._progress = selector, loader, search, progress
+        self._option = MeasureOption(LocalBuilder(), LocalRunner(loader, timeout=search.timeout, batch=search.batch))
+        self._notes: list[str] = []
+
+    def carry_out(self, log_path: Path) -> tuple[Report, Build]:
+        selector, stored = self._selector, prepare_for_appending(log_path)
+        self._progress.stage("Computing the reference outputs")
+        references = References(selector.imported)
+        self._progress.stage("Building the runtime, and starting the device")
+        conditions = self._option.runner.conditions
+        history = History(stored.records, selector.board.name, conditions)
+        warn_of_unusable(stored, history, selector.tasks)
+        trials = self._tune(history, log_path, stored.records)
+
+        self._progress.stage("Verifying and timing the three builds")
+        tuned = selector.tuned(History(stored.records, selector.board.name, conditions))
+        untuned, first, best = self._bench_all(tuned, references)
+        if best.report.time_us > first.report.time_us and conditions.timing != "meaningless":
+            self._notes.append("The log's winners were no faster as a whole, so the library is the first guess.")
+            tuned, best = selector.first_guess, first
+        self._check_limits(best)
+        report = Report(
+            untuned=untuned and untuned.report,
+            first_guess=first.report,
+            tuned=best.report,
+            trials=trials.model_copy(update={"images": self._loader.flashes}),
+            emulator_error=emulator_error([*stored.records, *self._emulated_twins(tuned)]),
+            **common_fields(selector.name, selector.board, best, references, self._notes),
+        )
+        return report, tuned
+
+    def _tune(self, history: History, log_path: Path, records: list[Record]) -> Trials:
+        """New records are added to the log and to `records`."""
+        start, tasks, search = time.monotonic(), self._selector.tasks, self._search
+        budgets = adaptive_budgets(tasks)
+        if search.trials is not None or self._option.runner.conditions.timing == "meaningless":
+            budgets = dict.fromkeys(tasks, _TRIALS_WHERE_TIME_MEANS_NOTHING if search.trials is None else search.trials)
+        tuners = {TUNERS[search.tuner](task, search.seed): budget for task, budget in budgets.items()}
+        best, new = BestTimes(tasks), list[Record]()
+        for tuner in tuners:
+            tuner.resume(history, self._option)
+        reused = [record for tuner in tuners for record in tuner.records.values()]
+        for record in reused:
+            best.add(record)
+        total = sum(max(min(budget - len(tuner.records), len(tuner.untried())), 0) for tuner, budget in tuners.items())
+
+        def keep(task: Task, record: Record) -> None:
+            append_records(log_path, [record])
+            new.append(record)
+            best.add(record)
+            self._progress.trials(len(new), total, best.total_us)
+
+        resumed = f", after {len(reused)} from the log" if reused else ""
+        self._progress.stage(f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {total} trials{resumed}")
+        append_records(log_path, [])
+        tune(tuners, self._option, [keep])
+        records += new
+        if failures := [record.error for record in new if record.error]:
+            self._notes.append(f"{len(failures)} trials failed, and are in the log. The first: {failures[0]}")
+        seconds = round(time.monotonic() - start, 2)
+        return Trials(measured=len(new), reused=len(reused), failed=len(failures), seconds=seconds, images=0, best_us=best.curve)
+
+    def _bench_all(self, tuned: Build, references: References) -> tuple[Result | None, Result, Result]:
+        selector, timeout = self._selector, self._search.timeout
+
+        def plain() -> Result | None:
+            try:
+                build = untuned_build(selector.imported, selector.board, Limits(), selector.name)
+                return bench(build, self._loader, references, timeout, cases=1)  # It is slow.
+            except DoesNotFitError:
+                self._notes.append("The untuned build does not fit the board.")
+                return None
+
+        pool = ThreadPoolExecutor(self._loader.capacity)
+        try:
+            untuned = pool.submit(plain)
+            first = best = pool.submit(bench, selector.first_guess, self._loader, references, timeout)
+            if tuned.configs != selector.first_guess.configs:
+                best = pool.submit(bench, tuned, self._loader, references, timeout)
+            return untuned.result(), first.result(), best.result()
+        except BaseException:
+            self._loader.interrupt()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _check_limits(self, result: Result) -> None:
+        """The choice went by estimates that are meant to be over. This is what was measured."""
+        limits, report = self._selector.limits, result.report
+        for kind, size, limit in (("RAM", report.ram_bytes, limits.max_ram), ("flash", report.flash_bytes, limits.max_flash)):
+            if limit and size > limit:
+                raise DoesNotFitError(
+                    f"With this compiler the library needs {size:,} bytes of {kind}, and the limit is {limit:,}.",
+                    f"Give a limit {size - limit:,} bytes lower to get a smaller build, or raise it.",
+                )
+
+    def _emulated_twins(self, tuned: Build) -> list[Record]:
+        """After a hardware run, the winners on the emulator, to show how far off it is."""
+        board, twins = self._selector.board, list[Record]()
+        if self._option.runner.conditions.timing == "cycles" and board.emulator and self._selector.tasks:
+            toolchain = {"toolchain": self._loader.template.options.toolchain}
+            trials = [LocalBuilder().build(task, tuned.configs[task.nodes[0]]) for task in self._selector.tasks]
+            try:
+                with Device(board, "baremetal", hardware=False, options=toolchain).loader() as emulator:
+                    LocalRunner(emulator).run(trials, twins.append)
+            except MicrotuneError as error:
+                self._notes.append(f"The emulator could not be compared with the board: {error.problem}")
+        return twins

@@ -1,0 +1,1 @@
+"""Results: their JSON form, and how they look in a terminal and a browser."""

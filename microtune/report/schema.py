@@ -1,0 +1,139 @@
+"""report.json. docs/formats.md describes it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from microtune.project.conditions import Conditions
+from microtune.project.template import MeasuredOn
+
+EMULATOR_LIMITS = (
+    "Nothing here ran on silicon. The timing model is within 2% of the published times of 17 int8"
+    " firmware images, 13 of which were used to fit it. Code rebuilt from source was off by 4.5% on"
+    " average, and the one float network by 17%. The cost of instruction-cache misses rests on the"
+    " manuals alone."
+)
+
+
+class Duration(BaseModel):
+    time_us: float
+    cycles: int | None = None
+    instructions: int | None = None
+    spread: float | None = None
+
+
+class OperatorTime(Duration):
+    name: str
+    indices: list[int]
+    schedule: str | None = None
+
+
+class ArenaStep(BaseModel):
+    name: str
+    bytes: int
+
+
+class BuildReport(Duration):
+    ram_bytes: int
+    flash_bytes: int
+    arena_bytes: int
+    stack_bytes: int
+    operators: list[OperatorTime]
+    arena_steps: list[ArenaStep]
+
+
+class Verification(BaseModel):
+    references: list[str]
+    inputs: int
+    checked_logits: bool
+
+
+class BoardMemory(BaseModel):
+    ram_bytes: int | None
+    flash_bytes: int | None
+
+
+class LogMatch(BaseModel):
+    matched: int
+    tasks: int
+
+
+class _Common(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    board: str
+    measured_on: MeasuredOn
+    verified: bool
+    conditions: Conditions
+    timing: str  # What the times are worth.
+    limits: str | None  # Of emulated times.
+    verification: Verification
+    board_memory: BoardMemory
+    notes: list[str]
+
+
+class Trials(BaseModel):
+    measured: int
+    reused: int
+    failed: int
+    seconds: float
+    images: int
+    # After each trial, the sum over the model's tunable layers of the best time so far.
+    best_us: list[float]
+
+
+class EmulatorError(BaseModel):
+    """Emulated time over the board's, less one, for the candidates that were measured on both."""
+
+    candidates: int
+    mean: float
+    largest: float
+
+
+class Report(_Common):
+    untuned: BuildReport | None
+    first_guess: BuildReport
+    tuned: BuildReport
+    trials: Trials
+    emulator_error: EmulatorError | None = None
+
+    @property
+    def builds(self) -> dict[str, BuildReport | None]:
+        return {"untuned": self.untuned, "first guess": self.first_guess, "tuned": self.tuned}
+
+
+class Profile(BuildReport, _Common):
+    build: Literal["untuned", "first_guess", "tuned"]
+    log: LogMatch | None
+
+
+class TensorFacts(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int]
+    scale: float | None
+    zero_point: int | None
+
+
+class OperatorFacts(BaseModel):
+    index: int
+    kind: str
+    output_shape: list[int]
+    macs: int
+    supported: bool
+    tunable: bool
+    problem: str | None
+
+
+class Inspection(BaseModel):
+    format: Literal[1] = 1
+    board: str
+    inputs: list[TensorFacts]
+    outputs: list[TensorFacts]
+    operators: list[OperatorFacts]
+    macs: int
+    ram_bytes: int | None  # Estimated, for the first guess.
+    flash_bytes: int | None
+    board_memory: BoardMemory
+    fits: bool | None
+    problem: str | None
