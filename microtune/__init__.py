@@ -1,1 +1,43 @@
-"""Tune a neural network on a microcontroller, and ship it as an exact C library."""
+"""Tune a neural network for a microcontroller, and ship it as an exact C library.
+
+These names are the public API. Each is imported when it is first used, because TVM is slow to.
+"""
+
+import importlib
+from typing import Any
+
+from microtune.version import __version__
+
+_HOMES = {
+    "boards.catalog": ("list_boards", "load_board"),
+    "compiler.library": ("Placement",),
+    "device.executor": ("create_local_debug_executor", "create_local_graph_executor"),
+    "device.session": ("Session",),
+    "errors": ("BuildError", "DeviceError", "InputError", "MicrotuneError", "VerificationError"),
+    "frontend.load": ("load_model",),
+    "jobs.builds": ("apply_history_best", "build", "export", "extract_tasks", "get_target"),
+    "jobs.device": ("Device",),
+    "jobs.inspection": ("inspect_model",),
+    "jobs.profile": ("profile",),
+    "jobs.run": ("Search", "run"),
+    "project.generated": ("GeneratedProject", "generate_project", "get_microtvm_template_projects"),
+    "project.loader": ("AutoTvmModuleLoader",),
+    "tuning.callbacks": ("log_to_file", "progress_bar"),
+    "tuning.limits": ("Limits",),
+    "tuning.measure": ("LocalBuilder", "LocalRunner", "measure_option"),
+    "tuning.tuners": ("GATuner", "GridSearchTuner", "RandomTuner"),
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+
+__all__ = ["__version__"]
+__all__ += sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'microtune' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"microtune.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,6 +13,8 @@ class Cpu:
     name: str
     family: Literal["cortex-m", "aarch64", "host"]
     features: frozenset[Feature] = frozenset()
+    # Where `host` is some other Linux computer: its architecture, then its compiler flags.
+    linux_target: tuple[str, ...] = ()
 
 
 CORTEX_M0PLUS = Cpu("cortex-m0plus", "cortex-m")

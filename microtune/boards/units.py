@@ -1,4 +1,4 @@
-"""Sizes and frequencies, read as people write them."""
+"""Sizes, frequencies and times, read as people write them."""
 
 import re
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ _FREQUENCY_UNITS = {"": 1, "hz": 1} | {
     for power, prefix in enumerate("kmg", start=1)
     for suffix in ("", "hz")
 }
+_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
 
 def parse_size(value: object) -> int:
@@ -32,6 +33,11 @@ def parse_size(value: object) -> int:
 def parse_frequency(value: object) -> int:
     """Hertz, from `120000000`, `120M` or `120 MHz`."""
     return _parse(value, _FREQUENCY_UNITS, "a frequency, such as 120 MHz")
+
+
+def parse_seconds(value: str) -> float:
+    """From `30ms`, `500 us` or `1.5s`. A bare number would be a guess, so it is refused."""
+    return _parse(value.replace("\u00b5", "u"), _NANOSECONDS, "a time with its unit, such as 30ms") / 1e9
 
 
 def _parse(value: object, units: Mapping[str, int], expected: str) -> int:

@@ -40,6 +40,10 @@ def usb_ports() -> list[UsbPort]:
     ]
 
 
+def attached_serial_numbers(board: Board) -> list[str]:
+    return sorted({port.serial_number for port in usb_ports() if port.serial_number and port.usb_id in board.probe.usb_ids})
+
+
 def find_board(board: Board, serial_number: str | None, port: str | None) -> Attachment:
     """Never guesses: with several boards attached, a choice has to be given."""
     ports = sorted(usb_ports(), key=lambda found: (found.location, found.device))

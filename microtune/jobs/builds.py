@@ -17,8 +17,8 @@ from microtune.compiler.harness import model_module
 from microtune.compiler.library import Placement
 from microtune.compiler.module import Module
 from microtune.errors import InputError, LogError
-from microtune.export.folder import OutputFolder
-from microtune.export.formats import FORMATS
+from microtune.exports.folder import OutputFolder
+from microtune.exports.formats import FORMATS
 from microtune.frontend.load import ModelSource, load_model
 from microtune.project.generated import AnyPath, get_microtvm_template_projects
 from microtune.report.schema import LogMatch

@@ -2,20 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from microtune.boards.catalog import load_board
 from microtune.boards.profile import Board
 from microtune.errors import InputError
+from microtune.hardware.discovery import attached_serial_numbers
 from microtune.project.generated import get_microtvm_template_projects
-from microtune.project.loader import AutoTvmModuleLoader
+from microtune.project.loader import AutoTvmModuleLoader, serial_numbers
 from microtune.project.zephyr_workspace import locate_zephyr
 
 
 def hardware_is_requested() -> bool:
     return os.environ.get("TVM_MICRO_USE_HW", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def requested_serial_number() -> dict[str, str]:
+    """As a project option."""
+    number = os.environ.get("TVM_MICRO_SERIAL", "").strip()
+    return {"serial_number": number} if number else {}
 
 
 @dataclass(frozen=True)
@@ -42,8 +49,7 @@ class Device:
 
     @property
     def project_options(self) -> dict[str, Any]:
-        serial_number = os.environ.get("TVM_MICRO_SERIAL", "").strip() or None
-        return {"board": self.profile, "hardware": self.uses_hardware, "serial_number": serial_number, **self.options}
+        return {"board": self.profile, "hardware": self.uses_hardware, **requested_serial_number(), **self.options}
 
     @property
     def template_folder(self) -> str:
@@ -59,6 +65,14 @@ class Device:
         if board.templates and name not in board.templates:
             raise InputError(f"The {name} template does not support {board.name}.", f"Use: {', '.join(board.templates)}.")
         return folder
+
+    def each_board(self) -> list["Device"]:
+        """One for each serial number that was given, or else for each attached board."""
+        options = self.project_options
+        numbers = serial_numbers(options)
+        if self.uses_hardware and not numbers and not options.get("port") and not self.profile.serial.usb_ids:
+            numbers = attached_serial_numbers(self.profile)
+        return [replace(self, options={**self.options, "serial_number": number}) for number in numbers] or [self]
 
     def loader(self) -> AutoTvmModuleLoader:
         if bool(self.tracker) != bool(self.key):

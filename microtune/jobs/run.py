@@ -13,8 +13,8 @@ from microtune.boards.section import suggestion
 from microtune.compiler.library import Placement
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import DoesNotFitError, InputError, MicrotuneError
-from microtune.export.folder import OutputFolder
-from microtune.export.formats import FORMATS
+from microtune.exports.folder import OutputFolder
+from microtune.exports.formats import FORMATS
 from microtune.frontend.load import ModelSource, load_model
 from microtune.jobs.bench import Result, bench
 from microtune.jobs.builds import library_name, warn_of_unusable

@@ -2,30 +2,42 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from microtune.boards.profile import Words
 from microtune.device.process import ProcessTransport
 from microtune.device.transport import Transport
 from microtune.emulator import qemu
 from microtune.errors import DeviceError, InputError
 from microtune.project.options import Options
 from microtune.project.template import MeasuredOn, Template, TimingKind
-from microtune.toolchain.systems import system_of
+from microtune.toolchain.compilers import Toolchain, find_toolchain
 
 _DEVICE_MODEL = Path("/proc/device-tree/model")
 
 
-class CrtTemplate(Template[Options]):
+class CrtOptions(Options):
+    linux_target: Words = ()  # To build `host` for another computer: see `Cpu`.
+
+
+class CrtTemplate(Template[CrtOptions]):
+    options_type = CrtOptions
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return find_toolchain(replace(self.board.cpu, linux_target=self.options.linux_target), self.options.toolchain)
+
     def checks(self) -> dict[str, Callable[[], object]]:
         return super().checks() | {"device": self._device}
 
     @property
     def image(self) -> Path:
-        is_windows = system_of(self.board.cpu).os == "windows"
+        is_windows = self.toolchain.system.os == "windows"
         return self.build_folder / ("firmware.exe" if is_windows else "firmware")
 
     def build(self) -> None:
-        sources = [self.folder / "platform.c", self.folder / f"system_{system_of(self.board.cpu).os}.c"]
+        sources = [self.folder / "platform.c", self.folder / f"system_{self.toolchain.system.os}.c"]
         self.build_image(sources, flags=["-DMT_PAYLOAD_BYTES=32768"])
 
     def transport(self) -> Transport:

@@ -58,8 +58,7 @@ class AutoTvmModuleLoader:
     ) -> None:
         self._template_folder = template_project_dir
         options = dict(project_options or {})
-        numbers = dict.fromkeys(str(options.get("serial_number") or "").replace(",", " ").split())
-        self._device_options = [options | {"serial_number": number} for number in numbers or [None]]
+        self._device_options = [options | {"serial_number": number} for number in serial_numbers(options)] or [options]
         self._templates = [open_template(template_project_dir, each) for each in self._device_options]
         self.template: Template[Any] = self._templates[0]
         self.board = self.template.board
@@ -176,6 +175,10 @@ class AutoTvmModuleLoader:
         if status.is_throttled and not self._has_warned:
             self._has_warned = True
             _log.warning("The Pi has been throttled, so its times are unreliable. Check its supply and cooling.")
+
+
+def serial_numbers(options: Mapping[str, Any]) -> list[str]:
+    return list(dict.fromkeys(str(options.get("serial_number") or "").replace(",", " ").split()))
 
 
 def describe(template: Template[Any]) -> Conditions:

@@ -30,15 +30,19 @@ def this_system() -> System:
 def processor_name() -> str:
     """This computer's processor, as exactly as it will say."""
     with suppress(OSError):
-        facts = Path("/proc/cpuinfo").read_text(errors="replace")
-        if found := re.search(r"(?m)^(?:model name|Model)\s*: (.+)", facts):
-            return found[1].strip()
+        if found := processor_in(Path("/proc/cpuinfo").read_text(errors="replace")):
+            return found
     return platform.processor() or platform.machine()
+
+
+def processor_in(cpuinfo: str) -> str | None:
+    found = re.search(r"(?m)^(?:model name|Model)\s*: (.+)", cpuinfo)
+    return found[1].strip() if found else None
 
 
 def system_of(cpu: Cpu) -> System:
     if cpu.family == "host":
-        return this_system()
+        return System("linux", cpu.linux_target[0]) if cpu.linux_target else this_system()
     return System("none", "thumb") if cpu.family == "cortex-m" else System("linux", "aarch64")
 
 
@@ -47,6 +51,8 @@ _FLOAT_UNITS = {"cortex-m4f": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex
 
 def cpu_flags(cpu: Cpu) -> tuple[str, ...]:
     """The flags that select the CPU, for gcc and clang alike."""
+    if cpu.linux_target:
+        return cpu.linux_target[1:]
     if cpu.family == "host":
         return ("-march=native" if this_system().architecture == "x86_64" else "-mcpu=native",)
     if cpu.family == "aarch64":

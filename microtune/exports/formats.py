@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from microtune.c_text import render
 from microtune.compiler.library import Library, Placement
-from microtune.export.mlf import mlf_archive
-from microtune.export.self_test import self_test_source
+from microtune.exports.mlf import mlf_archive
+from microtune.exports.self_test import self_test_source
 from microtune.model.graph import Graph
 from microtune.toolchain.systems import cpu_flags
 from microtune.version import __version__

@@ -1,0 +1,3 @@
+from microtune.cli import main
+
+main()

@@ -1,0 +1,159 @@
+"""The commands that take a model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from microtune.boards.units import parse_seconds
+from microtune.cli import options as shared
+from microtune.cli.options import device_from, flag, limits_from, value
+from microtune.cli.output import show, show_json
+from microtune.errors import MicrotuneError, ModelError
+
+_TUTORIAL_NAME = "conv2d"
+
+
+def run(
+    context: typer.Context,
+    board: shared.BoardName,
+    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="Without one, the convolution of microTVM's tutorial.")] = None,
+    trials: Annotated[int | None, value("N", "For each task, counting those in the log. By default it adapts.", min=0)] = None,
+    seed: Annotated[int, value("N", "Makes an emulated run repeat exactly; 0 by default.", min=0)] = 0,
+    out: Annotated[Path | None, value("DIR", "By default, microtune-out/NAME-BOARD. A log there is resumed.")] = None,
+    name: shared.Name = None,
+    as_json: shared.Json = False,
+    tuner: Annotated[str, value("WORD", "evolutionary (the default), random or grid.")] = "evolutionary",
+    batch: Annotated[int | None, value("N", "Candidates in each image; 1 flashes each alone.", min=1)] = None,
+    timeout: shared.Timeout = 60.0,
+    max_ram: shared.MaxRam = None,
+    max_flash: shared.MaxFlash = None,
+    hardware: shared.Hardware = False,
+    template: shared.Template = None,
+    toolchain: shared.Toolchain = None,
+    serial_number: shared.SerialNumbers = None,
+    port: shared.Port = None,
+    baud: shared.Baud = None,
+    flasher: shared.Flasher = None,
+    project_option: shared.ProjectOptions = None,
+    tracker: shared.Tracker = None,
+    key: shared.Key = None,
+) -> None:
+    """Tune a model, verify it, time it, and leave a C library."""
+    device, limits = device_from(context.params), limits_from(max_ram, max_flash)
+    from microtune.cli.progress import TerminalProgress
+    from microtune.jobs import run as job
+    from microtune.jobs.builds import library_name
+    from microtune.report.terminal import run_summary
+
+    name = library_name(model, name if model or name is not None else _TUTORIAL_NAME)
+    folder, search = job.output_folder(name, device.profile.name, out), job.Search(trials, seed, tuner, batch, timeout)
+    try:
+        with TerminalProgress() as progress:
+            report = job.run(model or _tutorial(), device, out=folder, name=name, search=search, limits=limits, progress=progress)
+    except KeyboardInterrupt:
+        print(f"Interrupted. The finished trials are in {folder / 'tuning.jsonl'}.\nRun the same command to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    show_json(report) if as_json else show(["", *run_summary(report, folder)])
+
+
+def _tutorial() -> object:
+    from microtune.frontend.tutorial import tutorial_convolution
+
+    return tutorial_convolution()
+
+
+def profile(
+    context: typer.Context,
+    model: shared.Model,
+    board: shared.BoardName,
+    log: shared.Log = None,
+    untuned: shared.Untuned = False,
+    require_tuned: shared.RequireTuned = False,
+    inputs: Annotated[list[Path] | None, value("FILE", "Your own samples: .npy, .npz or raw. Repeat it for each input.")] = None,
+    outputs: Annotated[Path | None, value("FILE", "Save the device's outputs: .npy, .npz or raw.")] = None,
+    max_time: Annotated[str | None, value("TIME", "Exit with status 1 if a run takes longer, such as 30ms.")] = None,
+    as_json: shared.Json = False,
+    timeout: shared.Timeout = 60.0,
+    max_ram: shared.MaxRam = None,
+    max_flash: shared.MaxFlash = None,
+    hardware: shared.Hardware = False,
+    template: shared.Template = None,
+    toolchain: shared.Toolchain = None,
+    serial_number: shared.SerialNumbers = None,
+    port: shared.Port = None,
+    baud: shared.Baud = None,
+    flasher: shared.Flasher = None,
+    project_option: shared.ProjectOptions = None,
+    tracker: shared.Tracker = None,
+    key: shared.Key = None,
+) -> None:
+    """Verify and time one build, without tuning."""
+    allowed = None if max_time is None else parse_seconds(max_time)
+    device, limits = device_from(context.params), limits_from(max_ram, max_flash)
+    from microtune.jobs.profile import profile as job
+    from microtune.report.rows import duration
+    from microtune.report.terminal import profile_summary
+
+    result = job(
+        model,
+        device,
+        log=log,
+        untuned=untuned,
+        inputs=inputs or (),
+        outputs=outputs,
+        limits=limits,
+        require_tuned=require_tuned,
+        timeout=timeout,
+    )
+    show_json(result) if as_json else show(profile_summary(result))
+    if allowed is not None and result.conditions.timing == "meaningless":
+        raise MicrotuneError("--max-time cannot be checked: times under qemu-user are meaningless.", "Profile on the board.")
+    if allowed is not None and result.time_us > 1e6 * allowed:
+        raise MicrotuneError(f"A run takes {duration(result.time_us)}, and --max-time allows {duration(1e6 * allowed)}.")
+
+
+def export(
+    model: shared.Model,
+    board: shared.BoardName,
+    out: Annotated[Path, value("DIR", "Where the files go.")],
+    log: shared.Log = None,
+    untuned: shared.Untuned = False,
+    require_tuned: shared.RequireTuned = False,
+    name: shared.Name = None,
+    format: Annotated[str, value("WORD", "c (the default), zephyr or mlf.")] = "c",
+    max_ram: shared.MaxRam = None,
+    max_flash: shared.MaxFlash = None,
+    caller_arena: Annotated[bool, flag("--caller-arena", "Take the arena from NAME_set_arena().")] = False,
+    arena_section: Annotated[str | None, value("SECTION", "The linker section for the arena.")] = None,
+    weights_section: Annotated[str | None, value("SECTION", "The linker section for the weights.")] = None,
+) -> None:
+    """Write a model as a library for your firmware."""
+    from microtune.compiler.library import Placement
+    from microtune.jobs.builds import export as job
+
+    files = job(
+        model,
+        board,
+        out,
+        log=log,
+        untuned=untuned,
+        name=name,
+        format=format,
+        limits=limits_from(max_ram, max_flash),
+        placement=Placement(caller_arena, arena_section, weights_section),
+        require_tuned=require_tuned,
+    )
+    show([f"Wrote {len(files)} files to {out}. Its README.md shows how to use them."])
+
+
+def inspect(model: shared.Model, board: shared.BoardName, as_json: shared.Json = False) -> None:
+    """Show a model's tensors and operators, and whether it fits."""
+    from microtune.jobs.inspection import inspect_model
+    from microtune.report.terminal import inspection_summary
+
+    found = inspect_model(model, board)
+    show_json(found) if as_json else show(inspection_summary(found))
+    if found.problem:
+        raise ModelError(found.problem)

@@ -1,0 +1,75 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from microtune.boards.units import parse_size
+from microtune.errors import InputError
+
+if TYPE_CHECKING:
+    from microtune.jobs.device import Device
+    from microtune.tuning.limits import Limits
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def value(metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False, **more)
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file, a C array of one, or float32 ONNX.")]
+BoardName = Annotated[str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")]
+Json = Annotated[bool, flag("--json", "Print JSON, and nothing else.")]
+Name = Annotated[str | None, value("WORD", "The prefix of the C symbols. By default, the file's stem.")]
+Log = Annotated[Path | None, value("FILE", "Use this log's best records. Without it, the first guess.")]
+Untuned = Annotated[bool, flag("--untuned", "Use TVM's plain loop nests.")]
+RequireTuned = Annotated[bool, flag("--require-tuned", "Fail if the log has no record for some task.")]
+MaxRam = Annotated[str | None, value("SIZE", "The most static RAM and stack for the library, such as 32K.")]
+MaxFlash = Annotated[str | None, value("SIZE", "The most flash for the library.")]
+Timeout = Annotated[float, value("SECONDS", "How long one run on the device may take; 60 by default.", min=0.01)]
+
+Hardware = Annotated[bool, flag("--hardware", "Use a real board, and replace its firmware. Or set TVM_MICRO_USE_HW.")]
+Template = Annotated[str | None, value("WORD", "crt, baremetal, zephyr, or your own template's folder.")]
+Toolchain = Annotated[str | None, value("WORD", "auto, zig (bundled), gcc or cc.")]
+SerialNumbers = Annotated[list[str] | None, value("SERIAL", "The probe's; repeat it to use several boards. Or set TVM_MICRO_SERIAL.")]
+Port = Annotated[str | None, value("DEVICE", "The serial port, or a pyserial URL.")]
+Baud = Annotated[int | None, value("RATE", "The serial link's speed.", min=1)]
+Flasher = Annotated[str | None, value("TOOL", "stm32cubeprogrammer, openocd, jlink or pyocd.")]
+ProjectOptions = Annotated[list[str] | None, value("KEY=VALUE", "Any other option of the template; repeatable.")]
+Tracker = Annotated[str | None, value("HOST:PORT", "Measure on devices behind this TVM RPC tracker.")]
+Key = Annotated[str | None, value("WORD", "The devices' key on the tracker.")]
+
+_TEMPLATE_OPTIONS = ("toolchain", "port", "baud", "flasher")
+
+
+def template_options(given: dict[str, Any]) -> dict[str, Any]:
+    """From a command's parameters, whichever of them it has."""
+    options = {name: given[name] for name in _TEMPLATE_OPTIONS if given.get(name) is not None}
+    if given.get("serial_number"):
+        options["serial_number"] = ",".join(given["serial_number"])
+    for pair in given.get("project_option") or ():
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--project-option takes KEY=VALUE, not {pair!r}.")
+        options[key] = [*options.get(key, ()), text] if key == "compile_definitions" else text
+    return options
+
+
+def device_from(given: dict[str, Any]) -> "Device":
+    from microtune.boards.catalog import load_board
+
+    board = load_board(given["board"])  # A misspelt board is reported before the wait for TVM.
+    from microtune.jobs.device import Device
+
+    remote = given.get("tracker"), given.get("key")
+    return Device(board, given.get("template"), given.get("hardware") or None, *remote, template_options(given))
+
+
+def limits_from(max_ram: str | None, max_flash: str | None) -> "Limits":
+    from microtune.tuning.limits import Limits
+
+    return Limits(*(None if size is None else parse_size(size) for size in (max_ram, max_flash)))

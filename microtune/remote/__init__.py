@@ -1,0 +1,1 @@
+"""Devices behind a TVM RPC tracker: using them, and offering them."""
