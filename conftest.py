@@ -15,10 +15,19 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    group = parser.getgroup("hardware in the loop")
+    group.addoption("--hil", action="store_true", help="run hil/, if TVM_MICRO_USE_HW is set")
+    group.addoption("--board", help="a board or profile; by default TVM_MICRO_BOARD, or the Nucleo")
+    group.addoption("--serial-number", help="the probe's; by default TVM_MICRO_SERIAL")
+    group.addoption("--port", help="the serial port, if it cannot be found")
+    group.addoption("--template", help="baremetal or zephyr")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        slow = [item for item in items if item.get_closest_marker("slow")]
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+    def is_wanted(item):
+        is_hardware = item.path.is_relative_to(config.rootpath / "hil")
+        is_slow = item.get_closest_marker("slow") and not config.getoption("--slow")
+        return is_hardware == config.getoption("--hil") and not is_slow
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

@@ -38,6 +38,8 @@ def lined_up(builds: Sequence[BuildReport | None]) -> list[Row]:
 def duration(microseconds: float | None) -> str:
     if microseconds is None:
         return "-"
+    if 0 < microseconds < 1:
+        return f"{microseconds * 1e3:.0f} ns"
     if microseconds >= 1e6:
         return f"{microseconds / 1e6:.3f} s"
     return f"{microseconds / 1e3:.3f} ms" if microseconds >= 1e3 else f"{microseconds:.1f} us"

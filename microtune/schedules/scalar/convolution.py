@@ -32,6 +32,9 @@ class TiledConvolution(Schedule):
         self._is_float = conv.accumulator == "float32"
         self._is_padded = conv.rows.is_padded or conv.columns.is_padded
         self._depth = conv.rows.taps * conv.columns.taps * conv.group_depth
+        # The inner loop runs along memory: a whole row of the window, if that has no gaps.
+        self._is_dense_row = conv.groups == 1 and conv.columns.dilation == 1
+        self._run = conv.group_depth * (conv.columns.taps if self._is_dense_row or conv.group_depth == 1 else 1)
 
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
@@ -44,7 +47,7 @@ class TiledConvolution(Schedule):
         points = grid(
             pixels=divisors(conv.columns.output, 6),
             channels=divisors(conv.out_channels if conv.is_depthwise else conv.out_channels // conv.groups, 8),
-            unroll=divisors(conv.group_depth if conv.group_depth > 1 else conv.columns.taps, 5),
+            unroll=divisors(self._run, 5),
             pad=("row", "whole") if self._is_padded else ("none",),
             stage=("none", "tile", "all") if has_flash and is_reused else ("none",),
         )
@@ -56,12 +59,13 @@ class TiledConvolution(Schedule):
         loads = channels + (tile if conv.is_depthwise else pixels)
         registers = 30 if self._is_float else 9
         spills = max(tile * (2 if conv.accumulator == "int64" else 1) + min(pixels, channels) + 2 - registers, 0)
+        if self._is_float and knobs["unroll"] > 1:  # Compilers then hold many products at once.
+            spills += max(tile - 10, 0)
         waits = 0.6 * conv.weights.itemsize * channels if knobs["stage"] == "none" else 0
         step = (2 * tile + 2 * loads if self._is_float else tile + 1.4 * loads) + 4 * spills + waits + 5 / knobs["unroll"]
         body_bytes = 4 * knobs["unroll"] * (2 * tile + loads)
         step *= 1 if body_bytes < 900 else 2.5
-        inner = conv.group_depth if conv.group_depth > 1 else conv.columns.taps
-        cycles = conv.macs / tile * (step + 8 / inner) + conv.output.size * (8 if self._is_float else 25)
+        cycles = conv.macs / tile * (step + 8 / self._run) + conv.output.size * (8 if self._is_float else 25)
 
         padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[knobs["pad"]]
         padded *= conv.columns.extent * conv.in_channels
@@ -79,18 +83,21 @@ class TiledConvolution(Schedule):
         data = self._padded(code)
         # A tile's weights are stored in the order that it reads them.
         packed = conv.weights.reshape(-1, channels, rows.taps, columns.taps, depth).transpose(0, 2, 3, 4, 1)
-        weights = code.constant(np.ascontiguousarray(packed), "weights")
+        weights = code.constant(packed.reshape(len(packed), -1), "weights")
+        runs = self._depth // rows.taps // self._run
         bias = conv.bias if self._is_float else conv.folded_bias.astype(conv.accumulator)
         finish = epilogue(self.node, code, constant("bias", bias), None if self._is_float else conv.factors)
 
         def total(n: Expr, y: Expr, x: Expr, block: Expr, lane: Expr) -> Expr:
-            ky, kx, k = (te.reduce_axis((0, size), "k") for size in (rows.taps, columns.taps, depth))
+            axes = ky, run, k = [te.reduce_axis((0, size), "k") for size in (rows.taps, runs, self._run)]
             first = block * channels + lane if conv.is_depthwise else block // (len(packed) // conv.groups) * depth
-            value = data[n, y * rows.stride + ky * rows.dilation, x * columns.stride + kx * columns.dilation, first + k]
-            weight = weights[block, ky, kx, k, lane]
+            tap_step = columns.dilation * conv.in_channels
+            along = k if self._is_dense_row else k * tap_step if depth == 1 else run * tap_step + k
+            value = data[n, y * rows.stride + ky * rows.dilation, x * columns.stride * conv.in_channels + first + along]
+            weight = weights[block, ((ky * runs + run) * self._run + k) * channels + lane]
             if self._is_float:
-                return te.sum(float_call("mt_product", value, weight), axis=[ky, kx, k])
-            return te.sum(cast(value, conv.accumulator) * cast(weight, conv.accumulator), axis=[ky, kx, k])
+                return te.sum(float_call("mt_product", value, weight), axis=axes)
+            return te.sum(cast(value, conv.accumulator) * cast(weight, conv.accumulator), axis=axes)
 
         shape = (conv.batch, rows.output, columns.output, len(packed), channels)
         totals = code.reduction(shape, total)
@@ -98,17 +105,18 @@ class TiledConvolution(Schedule):
         return code.finish(arrange=partial(self._arrange, knobs))
 
     def _padded(self, code: ComputeBuilder) -> te.Tensor:
+        """The input, with each row's columns and channels as one axis."""
         conv, rows, columns = self.conv, self.conv.rows, self.conv.columns
-        data = code.read(conv.input, (conv.batch, rows.input, columns.input, conv.in_channels))
+        data = code.read(conv.input, (conv.batch, rows.input, columns.input * conv.in_channels))
         if not self._is_padded:
             return data
 
-        def padded(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
-            y, x = y - rows.before, x - columns.before
-            is_inside = tirx.all(y >= 0, y < rows.input, x >= 0, x < columns.input)
-            return tirx.if_then_else(is_inside, data[n, y, x, channel], cast(conv.input.zero_point, conv.input.dtype))
+        def padded(n: Expr, y: Expr, x: Expr) -> Expr:
+            y, x = y - rows.before, x - columns.before * conv.in_channels
+            is_inside = tirx.all(y >= 0, y < rows.input, x >= 0, x < columns.input * conv.in_channels)
+            return tirx.if_then_else(is_inside, data[n, y, x], cast(conv.input.zero_point, conv.input.dtype))
 
-        return code.compute((conv.batch, rows.extent, columns.extent, conv.in_channels), padded, "padded")
+        return code.compute((conv.batch, rows.extent, columns.extent * conv.in_channels), padded, "padded")
 
     def _arrange(self, knobs: Knobs, schedule: s_tir.Schedule) -> None:
         output, total = schedule.get_sblock("output"), schedule.get_sblock("total")
@@ -117,10 +125,9 @@ class TiledConvolution(Schedule):
         outer = (block, n, y, strip) if knobs["stage"] == "tile" else (n, y, block, strip)
         schedule.reorder(*outer, pixel, lane)
         schedule.compute_at(total, strip, preserve_unit_loops=True)
-        *_, sum_pixel, sum_block, sum_lane, ky, kx, k = schedule.get_loops(total)
-        taps = (ky, kx, k) if self.conv.group_depth > 1 else (k, ky, kx)
-        turn, unrolled = schedule.split(taps[2], [None, knobs["unroll"]])
-        schedule.reorder(sum_block, *taps[:2], turn, unrolled, sum_pixel, sum_lane)
+        *_, sum_pixel, sum_block, sum_lane, ky, run, k = schedule.get_loops(total)
+        turn, unrolled = schedule.split(k, [None, knobs["unroll"]])
+        schedule.reorder(sum_block, ky, run, turn, unrolled, sum_pixel, sum_lane)
         if knobs["pad"] == "row":
             schedule.compute_at(schedule.get_sblock("padded"), y)
         if knobs["stage"] != "none":
@@ -130,6 +137,6 @@ class TiledConvolution(Schedule):
                 schedule.compute_at(staged, block)
         for loop in (unrolled, sum_pixel, sum_lane, pixel, lane):
             schedule.unroll(loop)
-        start = schedule.decompose_reduction(total, taps[0])
+        start = schedule.decompose_reduction(total, ky)
         for loop in schedule.get_loops(start)[-2:]:
             schedule.unroll(loop)

@@ -1,0 +1,84 @@
+import re
+import sys
+
+import pytest
+
+from microtune.boards import stm32l4
+from microtune.boards.catalog import list_boards, load_board
+from microtune.boards.units import parse_frequency, parse_size
+from microtune.errors import BoardError
+from tests.support.cli import command, microtune, microtune_json, refusal
+
+THREE_LINES = "extends: nucleo_l4r5zi\nname: my_board\nflash: 128K\n"
+
+
+@pytest.mark.parametrize("text", ["640 KiB", "640K", "640kb", "0xA0000", 655360, "655,360", "0.625 MiB"])
+def test_sizes(text):
+    assert parse_size(text) == 655360
+
+
+@pytest.mark.parametrize("text", ["120 MHz", "120mhz", "120M", "120e6", "120_000_000"])
+def test_frequencies(text):
+    assert parse_frequency(text) == 120_000_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_profile_of_three_lines(tmp_path, encoding):
+    (tmp_path / "mine.yaml").write_bytes(THREE_LINES.replace("\n", "\r\n").encode(encoding))
+    board = load_board(tmp_path / "mine.yaml")
+    assert (board.name, board.flash_bytes, board.ram_bytes) == ("my_board", 131072, 655360)
+    assert board.verified == "not verified"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (THREE_LINES + "flsah: 1M", "Did you mean flash"),
+        (THREE_LINES + "ram: lots", "not a size"),
+        (THREE_LINES + "cpu: cortex-m44", "Did you mean cortex-m4f"),
+        ("extends: nucleo_l4r5z", "Did you mean nucleo_l4r5zi"),
+        ("extends: mine.yaml", "extends itself"),
+        ("format: 2", "Upgrade"),
+        ("name: [", "not valid YAML"),
+        ("", "no settings"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(BoardError, match=message):
+        load_board(tmp_path / "mine.yaml")
+
+
+def test_names_in_any_case_and_aliases():
+    assert load_board("NUCLEO-L4R5ZI").name == "nucleo_l4r5zi"
+    assert load_board("RPi").name == "rpi4"
+
+
+@pytest.mark.parametrize(("name", "source_hz", "last"), [("nucleo_l4r5zi", 16e6, "div-r"), ("nucleo_f746zg", 8e6, "div-p")])
+def test_an_overlays_pll_gives_the_profiles_clock(name, source_hz, last):
+    board = load_board(name)
+    values = {key: int(value) for key, value in re.findall(r"([\w-]+) = <(?:DT_FREQ_M\()?(\d+)\)?>", board.zephyr.overlay)}
+    assert source_hz / values["div-m"] * values["mul-n"] / values[last] == board.clock_hz == values["clock-frequency"] * 1e6
+
+
+@pytest.mark.parametrize("megahertz", range(8, 121, 2))
+def test_the_bare_metal_pll(megahertz):
+    pll = stm32l4.pll_for(megahertz * 10**6)
+    assert 16 / pll.m * pll.n / pll.r == megahertz and 64 <= 16 / pll.m * pll.n <= 344
+
+
+def test_boards_says_how_far_each_is_verified():
+    assert {entry["name"]: entry["verified"] for entry in microtune_json("boards")} == {b.name: b.verified for b in list_boards()}
+    assert "emulated only" in microtune("boards").stdout
+
+
+@pytest.mark.parametrize("words", [["--help"], ["boards"], ["run", "--help"]])
+def test_quick_commands_do_not_import_tvm(words):
+    imports = command(sys.executable, "-X", "importtime", "-m", "microtune", *words).stderr
+    assert "typer" in imports and "tvm" not in imports
+
+
+def test_a_board_with_no_emulator_needs_hardware_and_still_exports(model_file, tmp_path):
+    assert "needs hardware" in refusal("run", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "run")
+    microtune("export", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "library")
+    assert (tmp_path / "library" / "small_routines.S").exists()

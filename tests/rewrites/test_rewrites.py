@@ -1,0 +1,125 @@
+"""Each rewrite happens where it should, and changes no output."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from microtune.compiler.reference import reference_outputs
+from microtune.frontend.load import load_model
+from microtune.model.graph import Graph, Node
+from microtune.rewrites.pipeline import rewrite
+from tests.support import layers
+from tests.support.compare import assert_same
+from tests.support.models import Chain
+from tests.support.operator_cases import fixed, pick
+from tests.support.oracle import oracle_outputs, random_samples
+from tests.support.tflite_builder import to_tflite
+
+
+def rewritten(model):
+    graph = rewrite(load_model(model))
+    samples = random_samples(graph, 6)
+    assert_same(reference_outputs(graph, samples), oracle_outputs(model, samples))
+    return graph
+
+
+def kinds(graph):
+    return [node.kind for node in graph.nodes]
+
+
+def channels(graph):
+    return [node.output.shape[-1] for node in graph.nodes]
+
+
+def constant_filters(which, value):
+    def edit(weights, bias):
+        weights[which], bias[which] = 0, value
+
+    return edit
+
+
+def test_constant_channels_fold_into_the_next_bias():
+    chain = Chain((1, 5, 5, 3)).layer(layers.conv, 8, edit=constant_filters([1, 4, 5], 9000))
+    assert channels(rewritten(chain.layer(layers.conv, 4, padding="VALID").tflite())) == [5, 4]
+
+
+@pytest.mark.parametrize(("bias", "kept"), [(9000, 8), (0, 5)])
+def test_padding_keeps_a_constant_channel_unless_it_is_zero(bias, kept):
+    chain = Chain((1, 5, 5, 3)).layer(layers.conv, 8, edit=constant_filters([1, 4, 5], bias))
+    assert channels(rewritten(chain.layer(layers.conv, 4).tflite())) == [kept, 4]
+
+
+def test_unread_channels_are_dropped_backwards_through_a_residual():
+    def ignoring(weights, bias):
+        weights[..., [0, 6]] = 0
+
+    chain = Chain((1, 6, 6, 3)).layer(layers.conv, 8)
+    skipped = chain.last
+    chain.layer(layers.depthwise).residual(skipped).pool("MAX_POOL_2D", 6).reshape(1, 8).layer(layers.dense, 3, edit=ignoring)
+    assert channels(rewritten(chain.tflite())) == [6, 6, 6, 6, 6, 3]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_sparse_networks(seed):
+    chain = Chain((1, 6, 5, 2), seed=seed)
+    rng = chain.rng
+
+    def thin_out(weights, bias):
+        weights[rng.random(weights.shape[0]) < pick(rng, 0.4, 0.4, 1)] = 0
+        weights[..., rng.random(weights.shape[-1]) < 0.3] = 0
+        bias[rng.random(bias.shape) < 0.2] = -(10**6)
+
+    for _ in range(6):
+        options = {"kernel": pick(rng, 1, 3), "activation": pick(rng, "NONE", "RELU"), "edit": thin_out}
+        before = chain.last
+        chain.layer(layers.conv, 6, **options) if rng.random() < 0.6 else chain.layer(layers.depthwise, **options)
+        if before.shape == chain.last.shape and rng.random() < 0.3:
+            chain.residual(before)
+    assert channels(rewritten(chain.tflite()))[-1] == chain.last.shape[-1]
+
+
+def _padded(sides):
+    chain = Chain((1, 5, 6, 2))
+    chain.add("PAD", [chain.last, layers.constant(sides)], layers.reshaped(chain.last, np.add(chain.last.shape, np.sum(sides, 1))))
+    return rewritten(chain.layer(layers.conv, 4, stride=2).tflite())
+
+
+def test_pad_folds_into_a_convolution_unless_it_adds_channels():
+    (node,) = _padded([(0, 0), (0, 4), (3, 1), (0, 0)]).nodes
+    assert node.indices == (0, 1)
+    assert kinds(_padded([(0, 0), (1, 1), (1, 1), (0, 1)])) == ["PAD", "CONV_2D"]
+
+
+def test_a_chain_of_elementwise_operators_becomes_one_table():
+    chain = Chain((1, 600)).unary("LEAKY_RELU", alpha=0.2)
+    value = chain.last
+    chain.add("LOGISTIC", [value], fixed(value.shape, "int8", 2**-8, -128))
+    chain.add("MUL", [value, chain.last], layers.activations(chain.rng, value.shape))
+    (node,) = rewritten(chain.tflite()).nodes
+    assert (node.kind, node.indices) == ("LOOKUP", (0, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_an_activation_joins_its_layer(dtype):
+    chain = Chain((1, 4, 4, 2), dtype).layer(layers.conv, 3)
+    chain.add("RELU6", [chain.last], dataclasses.replace(chain.last))
+    assert kinds(rewritten(chain.tflite())) == ["CONV_2D"]
+
+
+def test_a_product_with_a_constant_matrix_is_a_dense_layer():
+    chain = Chain((2, 3, 9))
+    matrix = layers.frozen(chain.rng, layers.activations(chain.rng, (9, 4), zero_point=0, reach=0.3))
+    chain.add("BATCH_MATMUL", [chain.last, matrix], layers.activations(chain.rng, (2, 3, 4)))
+    assert kinds(rewritten(chain.tflite())) == ["FULLY_CONNECTED"]
+
+
+@pytest.mark.parametrize("assigns_first", [False, True])
+def test_state_is_read_in_place_only_before_it_changes(assigns_first):
+    rng = np.random.default_rng(0)
+    data = layers.activations(rng, (1, 6))
+    state = dataclasses.replace(layers.frozen(rng, data), is_state=True)
+    old, total = dataclasses.replace(data), dataclasses.replace(data)
+    rest = [Node("ADD", (old, data), (total,)), Node("ASSIGN_VARIABLE", (data,), (state,))]
+    nodes = (Node("READ_VARIABLE", (state,), (old,)), *rest[:: -1 if assigns_first else 1])
+    assert ("READ_VARIABLE" in kinds(rewritten(to_tflite(Graph((data,), (total,), nodes))))) == assigns_first

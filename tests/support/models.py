@@ -1,0 +1,70 @@
+"""Small whole networks."""
+
+import dataclasses
+
+import numpy as np
+
+from microtune.model.graph import Graph, Node, Quantization
+from tests.support import layers
+from tests.support.operator_cases import fixed
+from tests.support.tflite_builder import to_tflite
+
+
+class Chain:
+    """Adds layers from `layers`, each reading the one before."""
+
+    def __init__(self, shape, dtype="int8", seed=0, name="input"):
+        self.rng, self.dtype = np.random.default_rng(seed), dtype
+        self.input = self.last = layers.activations(self.rng, shape, dtype, 4, name=name)
+        self.nodes = []
+
+    def add(self, kind, operands, output, **options):
+        self.nodes.append(Node(kind, tuple(operands), (output,), options, (len(self.nodes),)))
+        self.last = output
+        return self
+
+    def layer(self, make, *arguments, edit=None, **options):
+        """`edit` may change the weights and the bias in place."""
+        (node,) = make(self.rng, self.last.shape, *arguments, dtype=self.dtype, **options).nodes
+        _, filters, bias = node.inputs
+        if self.dtype != "float32":
+            scales = tuple(np.multiply(filters.quantization.scales, self.last.scale))
+            bias = dataclasses.replace(bias, quantization=Quantization(scales, (0,) * len(scales)))
+        if edit:
+            edit(filters.data, bias.data)
+        return self.add(node.kind, (self.last, filters, bias), node.output, **node.options)
+
+    def unary(self, kind, **options):
+        return self.add(kind, [self.last], layers.activations(self.rng, self.last.shape, self.dtype), **options)
+
+    def residual(self, other):
+        return self.add("ADD", [self.last, other], layers.activations(self.rng, other.shape, self.dtype, 8))
+
+    def pool(self, kind, kernel):
+        (node,) = layers.pool(self.rng, kind, self.last.shape, kernel, dtype=self.dtype).nodes
+        return self.add(kind, [self.last], layers.reshaped(self.last, node.output.shape), **node.options)
+
+    def reshape(self, *shape):
+        return self.add("RESHAPE", [self.last, layers.constant(shape)], layers.reshaped(self.last, shape))
+
+    def softmax(self):
+        return self.add("SOFTMAX", [self.last], fixed(self.last.shape, self.dtype, 2**-8, -128), beta=1.0)
+
+    def graph(self):
+        return Graph((self.input,), (self.last,), tuple(self.nodes))
+
+    def tflite(self):
+        return to_tflite(self.graph())
+
+
+def small_network(dtype="int8", seed=0, channels=8, name="input"):
+    """A little of everything that is tuned, as a .tflite file."""
+    chain = Chain((1, 10, 12, 3), dtype, seed, name).layer(layers.conv, channels, activation="RELU")
+    skipped = chain.last
+    chain.layer(layers.depthwise).layer(layers.conv, channels, kernel=1).residual(skipped)
+    chain.pool("AVERAGE_POOL_2D", 5).reshape(1, 4 * channels)
+    return chain.layer(layers.dense, 5).softmax().tflite()
+
+
+def one_layer(seed=0, channels=8):
+    return Chain((1, 6, 6, 4), seed=seed).layer(layers.conv, channels).tflite()
