@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -71,11 +72,20 @@ def end_process(process: subprocess.Popen[bytes] | subprocess.Popen[str]) -> Non
         for child in children:
             with suppress(psutil.Error):
                 child.kill()
+        deadline = time.monotonic() + 2
+        while any(map(_is_alive, children)) and time.monotonic() < deadline:
+            time.sleep(0.01)  # They may hold a port or a file that is about to be used again.
     process.wait()
     for pipe in (process.stdin, process.stdout, process.stderr):
         if pipe:
             with suppress(OSError):
                 pipe.close()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def core_count() -> int:

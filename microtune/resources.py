@@ -17,6 +17,6 @@ def data_folder(name: str) -> Path:
 def cache_folder(name: str) -> Path:
     """A folder for what can be rebuilt. MICROTUNE_CACHE moves them all."""
     root = os.environ.get("MICROTUNE_CACHE") or platformdirs.user_cache_dir("microtune", False)
-    folder = Path(root, name)
+    folder = Path(root, name).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     return folder

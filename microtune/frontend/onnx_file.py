@@ -19,7 +19,7 @@ def from_onnx(data: bytes) -> Graph:
         from google.protobuf.message import DecodeError
     except ImportError:
         raise ModelError("This is an ONNX model, which needs an extra.", 'Run `pip install "microtune[onnx]"`.') from None
-    from tvm.relax.frontend.onnx import from_onnx as to_relax
+    from microtune.frontend.onnx_to_relax import to_relax
 
     try:
         model = onnx.load_model_from_string(data)

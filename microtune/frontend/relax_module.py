@@ -78,7 +78,7 @@ class _Importer:
 
     def _call(self, binding: Any) -> Any:
         call, results = binding.value, _placeholders(binding.var)
-        name = getattr(call.op, "name", "a function call").removeprefix("relax.").removeprefix("nn.")
+        name = getattr(call.op, "name", "a function call").rpartition(".")[2]
         self._graph.index = len(self._kinds)
         self._kinds.append(name.upper())
         limits.check_limit("The number of operators", len(self._kinds), limits.MAX_OPERATORS)

@@ -176,6 +176,17 @@ def _take(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     return graph.add("GATHER", [call.data, indices], call.shape, axis=call.axis())
 
 
+def _resize(graph: GraphBuilder, call: RelaxCall) -> Tensor:
+    method, mode = str(call.attrs.method), str(call.attrs.coordinate_transformation_mode)
+    is_nearest = (method, mode, str(call.attrs.rounding_method)) == ("nearest_neighbor", "asymmetric", "floor")
+    is_linear = method == "linear" and mode in ("asymmetric", "half_pixel", "align_corners")
+    require(str(call.attrs.layout) == "NCHW" and (is_nearest or is_linear), f"{method} with {mode} is not supported")
+    batch, channels, *sizes = call.shape
+    kind = "RESIZE_NEAREST_NEIGHBOR" if is_nearest else "RESIZE_BILINEAR"
+    options = {"align_corners": mode == "align_corners", "half_pixel_centers": mode == "half_pixel"}
+    return graph.channels_first(graph.add(kind, [graph.channels_last(call.data)], (batch, *sizes, channels), **options))
+
+
 def _power(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     exponent = known(_scalar(call.arguments[1]), "exponent")
     require(exponent.size == 1 and exponent.item() in (2, 0.5), "only squares and square roots are supported")
@@ -209,6 +220,7 @@ CONVERTERS: dict[str, Converter] = {
     "permute_dims": _permute,
     "power": _power,
     "prelu": lambda graph, call: graph.elementwise("PRELU", call.data, _along_channels(call, known(call.arguments[1], "slope"))),
+    "resize2d": _resize,
     "silu": lambda graph, call: graph.elementwise("MUL", call.data, graph.elementwise("LOGISTIC", call.data)),
     "split": _split,
     "strided_slice": _strided_slice,

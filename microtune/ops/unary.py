@@ -81,7 +81,7 @@ def _relu6(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
 
 def _leaky_relu(node: Node, x: Expr) -> Expr:
     alpha = node.options["alpha"]
-    falling = scaled(x(single(node.inputs[0].scale * abs(alpha)) / node.output.scale))
+    falling = scaled(x, node.inputs[0].scale * abs(alpha) / node.output.scale)
     return tirx.if_then_else(x >= 0, scaled(x, _ratio(node)), -falling if alpha < 0 else falling)
 
 

@@ -104,10 +104,11 @@ class AutoTvmModuleLoader:
     def check(self) -> None:
         """Raise one error that lists all that is missing."""
         problems = list({str(found): found for each in self._templates for found in each.problems()}.values())
+        # No tool is worth installing for something that cannot be done at all.
+        problems = [problem for problem in problems if isinstance(problem, InputError)][:1] or problems
         if len(problems) > 1:
             listed = "\n".join("- " + str(problem).replace("\n", "\n  ") for problem in problems)
-            kind = InputError if all(isinstance(p, InputError) for p in problems) else MicrotuneError
-            raise kind(f"{len(problems)} things are missing:\n{listed}")
+            raise MicrotuneError(f"{len(problems)} things are missing:\n{listed}")
         if problems:
             raise problems[0]
 

@@ -5,12 +5,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import microtune
 from microtune.boards.catalog import load_board
 from microtune.compiler import memory
 from microtune.compiler.memory import Block
 from microtune.compiler.reference import reference_outputs
 from microtune.frontend.load import load_model
 from microtune.ops.kernel import SAME_ADDRESS
+from microtune.tuning.limits import Limits
 from microtune.tuning.selection import Selector
 from tests.support import layers
 from tests.support.devices import NUCLEO
@@ -42,8 +44,9 @@ def test_a_chain_of_layers_needs_less_than_two_of_its_tensors():
     chain = Chain((1, 24, 24, 16))
     for _ in range(2):
         chain.layer(layers.conv, 16, kernel=1).layer(layers.depthwise).unary("RELU")
-    library = Selector(load_model(chain.layer(layers.conv, 2).tflite()), load_board(NUCLEO)).first_guess.library
-    assert library.plan.arena_bytes < 1.5 * 24 * 24 * 16
+    model, limits = chain.layer(layers.conv, 2).tflite(), Limits(max_ram=24 * 24 * 16 * 3 // 2)
+    profile = microtune.profile(model, microtune.Device(NUCLEO), limits=limits)
+    assert profile.verified and profile.ram_bytes <= limits.max_ram
 
 
 def test_outputs_that_are_inputs_constants_or_repeats_get_copies():

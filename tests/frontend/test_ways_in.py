@@ -112,6 +112,8 @@ _IMAGES = [
     ("Concat", ["t7"], {"axis": 1}),
     ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1}),
     ("LeakyRelu", [], {"alpha": 0.1}),
+    ("Resize", ["", np.array([1, 1, 2, 2], "float32")], {"mode": "linear"}),
+    ("HardSigmoid", [], {}),
     ("GlobalAveragePool", [], {}),
     ("Flatten", [], {}),
     ("Gemm", [(5, 16), (5,)], {"transB": 1}),

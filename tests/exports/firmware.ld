@@ -1,0 +1,8 @@
+ENTRY(reset)
+SECTIONS {
+    .text 0 : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.weights) }
+    .ARM.exidx : { *(.ARM.exidx*) }
+    .data 0x20000000 : { *(.data*) }
+    .bss : ALIGN(4) { bss_start = .; *(.bss*) *(COMMON) . = ALIGN(4); bss_end = .; }
+    .fast (NOLOAD) : { *(.fast) }
+}
