@@ -1,0 +1,51 @@
+"""The manual's `sh` and `python` blocks are run. Blocks with no language need hardware or a network."""
+
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from microtune.boards.catalog import load_board
+from tests.support import needs
+from tests.support.cli import command
+from tests.support.models import one_layer
+
+PAGES = [needs.CHECKOUT / "README.md", *sorted(needs.CHECKOUT.glob("docs/*.md"))]
+
+
+def _blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if _blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+def test_the_commands_work(page, tmp_path):
+    needs.tool("arm-none-eabi-gcc")
+    (tmp_path / "model.tflite").write_bytes(one_layer())
+    (tmp_path / "main.c").write_text("".join(_blocks(page, "c")))
+    np.save(tmp_path / "samples.npy", np.ones((2, 6, 6, 4), "int8"))
+    environment = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, interpreter in (("sh", (needs.tool("bash"), "-e")), ("python", (sys.executable,))):
+        for block in _blocks(page, language):
+            command(*interpreter, "-c", block, cwd=tmp_path, environment=environment)
+    assert len(list(tmp_path.iterdir())) > 3
+
+
+def test_the_example_profiles_load(tmp_path):
+    for block, name in zip(_blocks(needs.CHECKOUT / "docs" / "boards.md", "yaml"), ("my_board", "acme"), strict=True):
+        (tmp_path / "board.yaml").write_text(block)
+        assert load_board(tmp_path / "board.yaml").name == name
+
+
+def test_the_table_of_operators_is_current():
+    script = runpy.run_path(str(needs.CHECKOUT / "docs" / "operator_table.py"))
+    assert script["PAGE"].read_text("utf-8") == script["current_page"]()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert [link for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")) if not (page.parent / link).exists()] == []
