@@ -1,6 +1,5 @@
 """Options and settings for both test suites."""
 
-import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(

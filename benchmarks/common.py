@@ -8,7 +8,11 @@ def model_files(description: str) -> list[Path]:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("models", nargs="+", type=Path, help=".tflite files, or folders of them")
     paths: list[Path] = parser.parse_args().models
-    return [file for path in paths for file in (sorted(path.glob("*.tflite")) if path.is_dir() else [path])]
+    return [
+        file
+        for path in paths
+        for file in (sorted(path.glob("*.tflite")) if path.is_dir() else [path])
+    ]
 
 
 def print_table(columns: dict[str, dict[str, str]]) -> None:

@@ -12,7 +12,10 @@ from common import model_files, print_table
 import microtune
 
 ROUNDS, RUNS = 30, 50
-RESOLVERS = {"LiteRT built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, "XNNPACK": OpResolverType.AUTO}
+RESOLVERS = {
+    "LiteRT built-in": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    "XNNPACK": OpResolverType.AUTO,
+}
 
 
 def _litert(model: Path, resolver: OpResolverType) -> Callable[[], float]:
@@ -45,10 +48,15 @@ def measure(model: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     results = {model.stem: measure(model) for model in model_files(__doc__)}
-    columns = {model: {f"{name}, us": f"{1e6 * time:.1f}" for name, time in times.items()} for model, times in results.items()}
+    columns = {
+        model: {f"{name}, us": f"{1e6 * time:.1f}" for name, time in times.items()}
+        for model, times in results.items()
+    }
     columns["Geometric mean"] = {}
     for rival in RESOLVERS:
         ratios = [times[rival] / times["microtune"] for times in results.values()]
-        for column, ratio in zip(columns.values(), [*ratios, statistics.geometric_mean(ratios)], strict=True):
+        for column, ratio in zip(
+            columns.values(), [*ratios, statistics.geometric_mean(ratios)], strict=True
+        ):
             column[f"Speed over {rival}"] = f"{ratio:.2f}x"
     print_table(columns)

@@ -14,7 +14,7 @@ DEVICE = microtune.Device("nucleo_l4r5zi", hardware=False)
 
 
 def _layers_without_the_first_guess(log: Path) -> float:
-    """The sum of each task's best cycles, leaving out the first trial, which every tuner is given."""
+    """The sum of each task's best cycles, without the first trial, which every tuner is given."""
     by_task: dict[str, list[int]] = {}
     for record in map(json.loads, log.read_text().splitlines()):
         by_task.setdefault(record["task"], []).append(record["cycles"])
@@ -27,7 +27,9 @@ def measure(model: Path) -> dict[str, str]:
         report = microtune.run(model, DEVICE, out=searched)
         seconds = time.monotonic() - start
         random = microtune.run(model, DEVICE, out=drawn, search=microtune.Search(tuner="random"))
-        ours, theirs = (_layers_without_the_first_guess(Path(out, "tuning.jsonl")) for out in (searched, drawn))
+        ours, theirs = (
+            _layers_without_the_first_guess(Path(out, "tuning.jsonl")) for out in (searched, drawn)
+        )
     tuned, baselines = report.tuned, BASELINES.get(model.stem, {})
     macs = microtune.inspect_model(model, DEVICE.board).macs
     counts = {

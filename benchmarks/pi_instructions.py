@@ -12,7 +12,12 @@ import microtune
 
 def _executed(project: microtune.GeneratedProject, runs: int, trace: Path) -> int:
     """QEMU logs a line for each instruction, when each is a block of its own."""
-    stepping = {"QEMU_SINGLESTEP": "1", "QEMU_ONE_INSN_PER_TB": "1", "QEMU_LOG": "exec,nochain", "QEMU_LOG_FILENAME": str(trace)}
+    stepping = {
+        "QEMU_SINGLESTEP": "1",
+        "QEMU_ONE_INSN_PER_TB": "1",
+        "QEMU_LOG": "exec,nochain",
+        "QEMU_LOG_FILENAME": str(trace),
+    }
     with mock.patch.dict(os.environ, stepping), microtune.Session(project.transport()) as session:
         session.run(number=runs, timeout=600)
     with trace.open("rb") as lines:
@@ -23,11 +28,18 @@ def measure(model: Path) -> dict[str, str]:
     figures, template = {}, microtune.get_microtvm_template_projects("crt")
     for board in ("rpi4", "rpi5"):
         with tempfile.TemporaryDirectory() as folder:
-            project = microtune.generate_project(template, microtune.build(model, board, name="model"), Path(folder, "p"), {"board": board})
+            project = microtune.generate_project(
+                template,
+                microtune.build(model, board, name="model"),
+                Path(folder, "p"),
+                {"board": board},
+            )
             project.build()
             count = _executed(project, 1, Path(folder, "trace"))
         figures[f"{board}, instructions"] = f"{count:,}"
-        figures[f"{board}, per multiply-accumulate"] = f"{count / microtune.inspect_model(model, board).macs:.3f}"
+        figures[f"{board}, per multiply-accumulate"] = (
+            f"{count / microtune.inspect_model(model, board).macs:.3f}"
+        )
     return figures
 
 

@@ -18,7 +18,9 @@ def residual_network(operators: int) -> bytes:
     chain = Chain((1, 8, 8, 8))
     for _ in range(operators // 4):
         skipped = chain.last
-        chain.layer(layers.conv, 8, kernel=1).layer(layers.depthwise).layer(layers.conv, 8).residual(skipped)
+        chain.layer(layers.conv, 8, kernel=1).layer(layers.depthwise).layer(
+            layers.conv, 8
+        ).residual(skipped)
     return chain.tflite()
 
 

@@ -15,13 +15,21 @@ PAGE = Path(__file__).with_name("operators.md")
 def current_page() -> str:
     by_types = defaultdict(list)
     for kind, operator in sorted(OPERATORS.items()):
-        types = "any" if set(operator.dtypes) == set(ALL_TYPES) else ", ".join(sorted(operator.dtypes))
+        types = (
+            "any" if set(operator.dtypes) == set(ALL_TYPES) else ", ".join(sorted(operator.dtypes))
+        )
         if not operator.is_internal:
-            by_types[types if operator.compute or operator.expand else "folded when read"].append(f"`{kind}`")
+            by_types[types if operator.compute or operator.expand else "folded when read"].append(
+                f"`{kind}`"
+            )
     rows = (f"| {types} | {', '.join(kinds)} |" for types, kinds in sorted(by_types.items()))
-    relax = textwrap.fill(f"Relax, and ONNX as TVM imports it: {', '.join(sorted(CONVERTERS))}.", 100)
+    relax = textwrap.fill(
+        f"Relax, and ONNX as TVM imports it: {', '.join(sorted(CONVERTERS))}.", 100
+    )
     lists = "\n".join(["| Input type | Operators |", "|---|---|", *rows, "", relax])
-    return re.sub(r"(?s)(<!-- start -->\n).*(<!-- end -->)", rf"\1{lists}\n\2", PAGE.read_text("utf-8"))
+    return re.sub(
+        r"(?s)(<!-- start -->\n).*(<!-- end -->)", rf"\1{lists}\n\2", PAGE.read_text("utf-8")
+    )
 
 
 if __name__ == "__main__":

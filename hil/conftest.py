@@ -12,7 +12,9 @@ from microtune.jobs.device import hardware_is_requested
 def device(pytestconfig):
     if not hardware_is_requested():
         pytest.skip("TVM_MICRO_USE_HW is not set")
-    board = pytestconfig.getoption("--board") or os.environ.get("TVM_MICRO_BOARD") or "nucleo_l4r5zi"
+    board = (
+        pytestconfig.getoption("--board") or os.environ.get("TVM_MICRO_BOARD") or "nucleo_l4r5zi"
+    )
     options = {name: pytestconfig.getoption(name) for name in ("serial_number", "port")}
     given = {name: value for name, value in options.items() if value}
     return microtune.Device(board, pytestconfig.getoption("--template"), options=given)

@@ -12,12 +12,17 @@ QUICK, SLOW, CRASH, HANG = range(4)
 BUFFER_BYTES = 32 * 1024
 
 # Divisions, because an emulator standing in for the board can keep up with real time on those.
-_DIVISIONS = "volatile float one = 1; float x = one, y = one; for (int i = 0; i < 1000; i++) { %s } one = x;" % ("x /= y; " * 16)
+_DIVISIONS = (
+    "volatile float one = 1; float x = one, y = one; for (int i = 0; i < 1000; i++) { %s } one = x;"
+    % ("x /= y; " * 16)
+)
 
 
 @pytest.fixture(scope="module")
 def connection(loader):
-    with loader(programs(loader.board.cpu, "output[0] = 1;", _DIVISIONS, "trap", "hang", size=BUFFER_BYTES)) as connection:
+    with loader(
+        programs(loader.board.cpu, "output[0] = 1;", _DIVISIONS, "trap", "hang", size=BUFFER_BYTES)
+    ) as connection:
         yield connection
 
 
@@ -46,7 +51,9 @@ def test_timings_repeat(connection):
     assert max(ticks) <= 1.005 * min(ticks)
 
 
-@pytest.mark.parametrize(("program", "error"), [(CRASH, ProgramFaultError), (HANG, ProgramTimeoutError)])
+@pytest.mark.parametrize(
+    ("program", "error"), [(CRASH, ProgramFaultError), (HANG, ProgramTimeoutError)]
+)
 def test_the_board_recovers(connection, program, error):
     with pytest.raises(error):
         connection.session.run(program, timeout=2)

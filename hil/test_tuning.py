@@ -8,7 +8,12 @@ from tests.support.models import small_network
 
 @pytest.fixture(scope="module")
 def report(device, tmp_path_factory):
-    return microtune.run(small_network(), device, out=tmp_path_factory.mktemp("run"), search=microtune.Search(trials=6))
+    return microtune.run(
+        small_network(),
+        device,
+        out=tmp_path_factory.mktemp("run"),
+        search=microtune.Search(trials=6),
+    )
 
 
 def test_outputs_are_exact(report):

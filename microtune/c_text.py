@@ -43,7 +43,11 @@ def literal(value: Any) -> str:
         return "INT64_MIN" if value == -(2**63) else str(int(value))
     if np.isnan(value):
         return '__builtin_nanf("")'
-    return f"{np.float32(value)!s}f" if np.isfinite(value) else f"{'-' * int(value < 0)}__builtin_inff()"
+    return (
+        f"{np.float32(value)!s}f"
+        if np.isfinite(value)
+        else f"{'-' * int(value < 0)}__builtin_inff()"
+    )
 
 
 def initializer(values: np.ndarray) -> str:
@@ -75,6 +79,10 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        c_type=c_type, comment=comment, literal=literal, initializer=initializer, byte_string=byte_string
+        c_type=c_type,
+        comment=comment,
+        literal=literal,
+        initializer=initializer,
+        byte_string=byte_string,
     )
     return environment

@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` blocks are run. Blocks with no language need hardware or a network."""
+"""The manual's `sh` and `python` blocks are run. Plain blocks need hardware or a network."""
 
 import os
 import re
@@ -22,21 +22,28 @@ def _blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if _blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if _blocks(page, "(?:sh|python)")], ids=lambda page: page.name
+)
 def test_the_commands_work(page, tmp_path):
     needs.tool("arm-none-eabi-gcc")
     (tmp_path / "model.tflite").write_bytes(one_layer())
     (tmp_path / "main.c").write_text("".join(_blocks(page, "c")))
     np.save(tmp_path / "samples.npy", np.ones((2, 6, 6, 4), "int8"))
     environment = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, interpreter in (("sh", (needs.tool("bash"), "-e")), ("python", (sys.executable,))):
+    for language, interpreter in (
+        ("sh", (needs.tool("bash"), "-e")),
+        ("python", (sys.executable,)),
+    ):
         for block in _blocks(page, language):
             command(*interpreter, "-c", block, cwd=tmp_path, environment=environment)
     assert len(list(tmp_path.iterdir())) > 3
 
 
 def test_the_example_profiles_load(tmp_path):
-    for block, name in zip(_blocks(needs.CHECKOUT / "docs" / "boards.md", "yaml"), ("my_board", "acme"), strict=True):
+    for block, name in zip(
+        _blocks(needs.CHECKOUT / "docs" / "boards.md", "yaml"), ("my_board", "acme"), strict=True
+    ):
         (tmp_path / "board.yaml").write_text(block)
         assert load_board(tmp_path / "board.yaml").name == name
 
@@ -48,4 +55,8 @@ def test_the_table_of_operators_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert [link for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")) if not (page.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8"))
+        if not (page.parent / link).exists()
+    ] == []

@@ -9,11 +9,24 @@ from tests.support.devices import NUCLEO
 pytestmark = pytest.mark.slow
 
 BENCHMARKS = ["ad01_int8", "kws_ref_model", "pretrainedResnet_quant", "vww_96_int8"]
-ORDINARY = """
-    hello_world_float hello_world_int8 keyword_scrambled magic_wand mbnet96_0.25_q mcunet_vww
-    micro_speech_quantized mnist_dw_q model_ToyCar_quant_fullint okay_nabu pretrainedResnet
-    rnnoise_INT8 seanet_conv0 simple_add_model trained_lstm trained_lstm_int8
-""".split()
+ORDINARY = [
+    "hello_world_float",
+    "hello_world_int8",
+    "keyword_scrambled",
+    "magic_wand",
+    "mbnet96_0.25_q",
+    "mcunet_vww",
+    "micro_speech_quantized",
+    "mnist_dw_q",
+    "model_ToyCar_quant_fullint",
+    "okay_nabu",
+    "pretrainedResnet",
+    "rnnoise_INT8",
+    "seanet_conv0",
+    "simple_add_model",
+    "trained_lstm",
+    "trained_lstm_int8",
+]
 
 
 def _model(folder, name):
@@ -28,11 +41,26 @@ def _check(*words):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-@pytest.mark.parametrize(("board", "toolchain"), [(NUCLEO, "gcc"), (NUCLEO, "zig"), ("host", "gcc"), ("host", "zig")])
+@pytest.mark.parametrize(
+    ("board", "toolchain"), [(NUCLEO, "gcc"), (NUCLEO, "zig"), ("host", "gcc"), ("host", "zig")]
+)
 def test_benchmarks_tune_and_are_exact(name, board, toolchain, tmp_path):
     needs.tool("arm-none-eabi-gcc" if board == NUCLEO else "gcc")
-    report = _check("run", _model("benchmark", name), "--board", board, "--toolchain", toolchain, "--trials", 2, "--out", tmp_path)
-    assert report["trials"]["failed"] == 0 and report["verification"]["checked_logits"] == (name != "ad01_int8")
+    report = _check(
+        "run",
+        _model("benchmark", name),
+        "--board",
+        board,
+        "--toolchain",
+        toolchain,
+        "--trials",
+        2,
+        "--out",
+        tmp_path,
+    )
+    assert report["trials"]["failed"] == 0 and report["verification"]["checked_logits"] == (
+        name != "ad01_int8"
+    )
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
@@ -45,19 +73,38 @@ def test_benchmarks_are_exact_on_the_pis(name, board):
 @pytest.mark.parametrize("name", ORDINARY)
 @pytest.mark.parametrize("board", [NUCLEO, "host"])
 def test_ordinary_models_are_exact(name, board):
-    assert _check("profile", _model("ordinary", name), "--board", board)["verification"]["inputs"] > 1
+    assert (
+        _check("profile", _model("ordinary", name), "--board", board)["verification"]["inputs"] > 1
+    )
 
 
-@pytest.mark.parametrize(("name", "cause"), [("kws_ref_model_float32", "hybrid"), ("person_detect_vela", "Vela"), ("mobilenet_v2_224", "2,097,152")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("kws_ref_model_float32", "hybrid"),
+        ("person_detect_vela", "Vela"),
+        ("mobilenet_v2_224", "2,097,152"),
+    ],
+)
 def test_refusals(name, cause, tmp_path):
     assert cause in refusal("run", _model("refuse", name), "--board", NUCLEO, "--out", tmp_path)
 
 
 def test_mobilenet_runs_on_the_host():
-    assert _check("profile", _model("refuse", "mobilenet_v2_224"), "--board", "host")["build"] == "first_guess"
+    assert (
+        _check("profile", _model("refuse", "mobilenet_v2_224"), "--board", "host")["build"]
+        == "first_guess"
+    )
 
 
 def test_a_model_too_large_for_a_users_board(tmp_path):
     (tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\nname: my_board\nflash: 128K\n")
-    message = refusal("run", _model("benchmark", "ad01_int8"), "--board", tmp_path / "board.yaml", "--out", tmp_path)
+    message = refusal(
+        "run",
+        _model("benchmark", "ad01_int8"),
+        "--board",
+        tmp_path / "board.yaml",
+        "--out",
+        tmp_path,
+    )
     assert "bytes of flash" in message and "my_board has 131,072" in message

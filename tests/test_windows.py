@@ -19,7 +19,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wine")]
 def windows(tmp_path_factory, model_file):
     """The folder that it works in, and a function that runs microtune there."""
     wine = needs.tool("wine")
-    python = os.environ.get("MICROTUNE_WINDOWS_PYTHON") or needs.missing("MICROTUNE_WINDOWS_PYTHON is not set: see .ci/windows-python")
+    python = os.environ.get("MICROTUNE_WINDOWS_PYTHON") or needs.missing(
+        "MICROTUNE_WINDOWS_PYTHON is not set: see .ci/windows-python"
+    )
     root = tmp_path_factory.mktemp("wine")
     folder = root / "Mes mod\u00e8les"
     folder.mkdir()
@@ -27,18 +29,35 @@ def windows(tmp_path_factory, model_file):
     environment = {
         "WINEPREFIX": str(root / "prefix"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",  # Wine's own C runtime lacks what numpy needs.
+        # Wine's own C runtime lacks what numpy needs.
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",
         "LC_ALL": "C.UTF-8",
         "MICROTUNE_CACHE": "cach\u00e9 dir",
     }
     # Wine's services inherit the first command's output, and would keep a pipe open for ever.
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": os.environ | environment, "check": True}
+    quiet = {
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+        "env": os.environ | environment,
+        "check": True,
+    }
     (root / "prefix").mkdir()
     subprocess.run([needs.tool("wineserver"), "--persistent=120"], **quiet)
     subprocess.run([wine, "winecfg", "-v", "win10"], **quiet)
 
     def run(verb, *words):
-        return command(wine, python, "-m", "microtune", verb, "r\u00e9seau 1.tflite", *words, cwd=folder, environment=environment, input="").stdout
+        return command(
+            wine,
+            python,
+            "-m",
+            "microtune",
+            verb,
+            "r\u00e9seau 1.tflite",
+            *words,
+            cwd=folder,
+            environment=environment,
+            input="",
+        ).stdout
 
     yield folder, run
     subprocess.run(["wineserver", "--kill"], **quiet | {"check": False})
@@ -47,9 +66,13 @@ def windows(tmp_path_factory, model_file):
 @pytest.mark.parametrize("board", [NUCLEO, "host"])
 def test_tuning(windows, board):
     folder, run = windows
-    assert "Library:" in run("run", "--board", board, "--trials", 12, "--out", f"r\u00e9sultats {board}")
+    assert "Library:" in run(
+        "run", "--board", board, "--trials", 12, "--out", f"r\u00e9sultats {board}"
+    )
     report = json.loads((folder / f"r\u00e9sultats {board}" / "report.json").read_text())
-    assert report["verified"] and report["trials"]["failed"] == 0 and report["trials"]["measured"] > 30
+    assert (
+        report["verified"] and report["trials"]["failed"] == 0 and report["trials"]["measured"] > 30
+    )
 
 
 def test_cross_compiling_for_a_pi_and_tuning_it_through_a_tracker(windows):
@@ -64,6 +87,20 @@ def test_cross_compiling_for_a_pi_and_tuning_it_through_a_tracker(windows):
 def test_a_log_from_linux_gives_the_same_library(windows, model_file):
     folder, run = windows
     microtune("run", model_file, "--board", NUCLEO, "--trials", 8, "--out", folder / "linux")
-    run("export", "--board", NUCLEO, "--log", r"linux\tuning.jsonl", "--name", "small", "--require-tuned", "--out", "exported")
-    theirs, ours = ({path.name: path.read_bytes() for path in root.iterdir()} for root in (folder / "exported", folder / "linux" / "library"))
+    run(
+        "export",
+        "--board",
+        NUCLEO,
+        "--log",
+        r"linux\tuning.jsonl",
+        "--name",
+        "small",
+        "--require-tuned",
+        "--out",
+        "exported",
+    )
+    theirs, ours = (
+        {path.name: path.read_bytes() for path in root.iterdir()}
+        for root in (folder / "exported", folder / "linux" / "library")
+    )
     assert theirs == ours

@@ -43,9 +43,9 @@ class Probe(Section):
 class Serial(Section):
     """The serial link. It is the probe's own port, unless `usb_ids` names an adapter."""
 
-    baud: int = Field(115200, gt=0)
+    baud: int = Field(default=115200, gt=0)
     usb_ids: UsbIds = ()
-    interface: int = Field(0, ge=0)  # Which port, where one USB device has several.
+    interface: int = Field(default=0, ge=0)  # Which port, where one USB device has several.
 
 
 class Zephyr(Section):
@@ -55,7 +55,9 @@ class Zephyr(Section):
     board_root: str | None = None  # For an out-of-tree board; relative to the profile.
     overlay: str = ""  # Devicetree source.
     config: Words = ()  # Lines for prj.conf.
-    uart: Annotated[str, StringConstraints(pattern=r"^[a-z_][a-z0-9_]*$")] | None = None  # A node label.
+    uart: Annotated[str, StringConstraints(pattern=r"^[a-z_][a-z0-9_]*$")] | None = (
+        None  # A node label.
+    )
     runners: Words = ()  # West's names for the flashers that work, the preferred one first.
 
 

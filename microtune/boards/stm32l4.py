@@ -52,4 +52,6 @@ def uart_settings(hertz: int, baud: int) -> tuple[int, int]:
     for setting, prescaler in enumerate(UART_PRESCALERS):
         if (divisor := round(256 * hertz / prescaler / baud)) in UART_DIVISORS:
             return setting, divisor
-    raise BoardError(f"LPUART1 cannot run at {baud} baud from {hertz / 1e6:g} MHz.", "Use --baud 115200.")
+    raise BoardError(
+        f"LPUART1 cannot run at {baud} baud from {hertz / 1e6:g} MHz.", "Use --baud 115200."
+    )

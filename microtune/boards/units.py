@@ -37,7 +37,10 @@ def parse_frequency(value: object) -> int:
 
 def parse_seconds(value: str) -> float:
     """From `30ms`, `500 us` or `1.5s`. A bare number would be a guess, so it is refused."""
-    return _parse(value.replace("\u00b5", "u"), _NANOSECONDS, "a time with its unit, such as 30ms") / 1e9
+    return (
+        _parse(value.replace("\u00b5", "u"), _NANOSECONDS, "a time with its unit, such as 30ms")
+        / 1e9
+    )
 
 
 def _parse(value: object, units: Mapping[str, int], expected: str) -> int:

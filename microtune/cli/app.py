@@ -19,7 +19,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (models.run, models.profile, models.export, models.inspect, boards.boards, boards.doctor):
+for command in (
+    models.run,
+    models.profile,
+    models.export,
+    models.inspect,
+    boards.boards,
+    boards.doctor,
+):
     app.command()(command)
 for service in (farm.serve, farm.tracker, farm.devices):
     app.command()(service)
@@ -37,8 +44,13 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _common(
-    verbose: Annotated[bool, typer.Option(*_VERBOSE, help="Show tools' commands, and tracebacks. It can go anywhere.")] = False,
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    verbose: Annotated[
+        bool,
+        typer.Option(*_VERBOSE, help="Show tools' commands, and tracebacks. It can go anywhere."),
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """`main` has already taken --verbose out."""
 
@@ -62,5 +74,11 @@ def _explained(error: Exception) -> str:
     if isinstance(error, MicrotuneError):
         return str(error)
     if isinstance(error, OSError):
-        return f"{error.filename or 'A file'}: {error.strerror or error}.\nCheck the path, its permissions, and the free space."
-    return f"{type(error).__name__}: {error}\nThis is a fault in microtune. Please report it, with the output of --verbose."
+        return (
+            f"{error.filename or 'A file'}: {error.strerror or error}.\n"
+            "Check the path, its permissions, and the free space."
+        )
+    return (
+        f"{type(error).__name__}: {error}\n"
+        "This is a fault in microtune. Please report it, with the output of --verbose."
+    )

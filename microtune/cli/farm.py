@@ -15,12 +15,16 @@ from microtune.cli.output import show, show_json
 from microtune.remote.address import LOOPBACK, TRACKER_PORT, Address, parse_address
 from microtune.report.tables import table
 
-Host = Annotated[str, value("ADDRESS", f"Where to listen; {LOOPBACK} by default. TVM RPC has no authentication.")]
+Host = Annotated[
+    str, value("ADDRESS", f"Where to listen; {LOOPBACK} by default. TVM RPC has no authentication.")
+]
 
 
 def _wait_for_ever() -> NoReturn:
     sys.stdout.flush()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that boards and folders are released.
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(0)
+    )  # So that boards and folders are released.
     while True:
         time.sleep(1)
 
@@ -31,7 +35,10 @@ def serve(
     tracker: Annotated[str, value("HOST:PORT", "The tracker to register with.")],
     key: Annotated[str, value("WORD", "The key that clients ask for.")],
     host: Host = LOOPBACK,
-    listen_port: Annotated[int | None, value("N", "The first board's port. By default, a free one from 9091.", min=1, max=65000)] = None,
+    listen_port: Annotated[
+        int | None,
+        value("N", "The first board's port. By default, a free one from 9091.", min=1, max=65000),
+    ] = None,
     hardware: shared.Hardware = False,
     template: shared.Template = None,
     toolchain: shared.Toolchain = None,
@@ -42,7 +49,10 @@ def serve(
     project_option: shared.ProjectOptions = None,
 ) -> None:
     """Offer this computer's boards, attached or emulated, through a tracker."""
-    address, device = parse_address(tracker), replace(device_from(context.params), tracker=None, key=None)
+    address, device = (
+        parse_address(tracker),
+        replace(device_from(context.params), tracker=None, key=None),
+    )
     from microtune.remote.listeners import start_server
     from microtune.remote.serve import ServedBoard
     from microtune.remote.tracker import Tracker
@@ -52,14 +62,23 @@ def serve(
         for number, each in enumerate(device.each_board()):
             loader = loaders.enter_context(each.loader())
             loader.check()
-            served = start_server(ServedBoard(loader), host, listen_port and listen_port + number, address, key)
-            show([f"Serving {loader.board.name} ({loader.template.measured_on}) on {served}, as {key} at {address}."])
+            served = start_server(
+                ServedBoard(loader), host, listen_port and listen_port + number, address, key
+            )
+            show(
+                [
+                    f"Serving {loader.board.name} ({loader.template.measured_on}) on {served}, as"
+                    f" {key} at {address}."
+                ]
+            )
         _wait_for_ever()
 
 
 def tracker(
     host: Host = LOOPBACK,
-    port: Annotated[int, value("N", f"By default, {TRACKER_PORT}.", min=1, max=65535)] = TRACKER_PORT,
+    port: Annotated[
+        int, value("N", f"By default, {TRACKER_PORT}.", min=1, max=65535)
+    ] = TRACKER_PORT,
 ) -> None:
     """Start a TVM RPC tracker."""
     from microtune.remote.listeners import start_tracker
@@ -70,7 +89,9 @@ def tracker(
 
 
 def devices(
-    tracker: Annotated[str, value("HOST:PORT", f"By default, {LOOPBACK}:{TRACKER_PORT}.")] = f"{LOOPBACK}:{TRACKER_PORT}",
+    tracker: Annotated[
+        str, value("HOST:PORT", f"By default, {LOOPBACK}:{TRACKER_PORT}.")
+    ] = f"{LOOPBACK}:{TRACKER_PORT}",
     as_json: shared.Json = False,
 ) -> None:
     """List a tracker's keys, and how many devices are free."""
@@ -80,4 +101,6 @@ def devices(
     listing = table("Key", "Devices", "Free", "Clients waiting")
     for pool in pools:
         listing.add_row(pool.key, *map(str, (pool.total, pool.free, pool.waiting)))
-    show_json(list(map(asdict, pools))) if as_json else show([listing if pools else "No device is registered."])
+    show_json(list(map(asdict, pools))) if as_json else show(
+        [listing if pools else "No device is registered."]
+    )

@@ -10,7 +10,9 @@ from microtune.cli import output
 from microtune.cli.options import value
 from microtune.report.tables import table
 
-app = typer.Typer(help="Show, merge and trim tuning logs.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Show, merge and trim tuning logs.", no_args_is_help=True, rich_markup_mode=None
+)
 
 File = Annotated[Path, typer.Argument(metavar="LOG", help="A tuning.jsonl.")]
 Out = Annotated[Path | None, value("FILE", "A new file to write. By default, stdout.")]
@@ -27,18 +29,24 @@ def show(log: File, as_json: shared.Json = False) -> None:
     groups = summarise(stored.records)
     if as_json:
         tasks = [task.model_dump(mode="json") for group in groups.values() for task in group]
-        return output.show_json({"format": 1, "tasks": tasks, "unusable_lines": len(stored.other_lines)})
+        return output.show_json(
+            {"format": 1, "tasks": tasks, "unusable_lines": len(stored.other_lines)}
+        )
     for conditions, group in groups.items():
         listing = table("Task", "Trials", "Failed", "Best")
         for task in group:
             listing.add_row(task.name, str(task.trials), str(task.failed), duration(task.best_us))
         output.show([f"{conditions.summary}; {conditions.compiler}", listing, ""])
-    unusable = f" {len(stored.other_lines)} lines are damaged or from a later version." * bool(stored.other_lines)
+    unusable = f" {len(stored.other_lines)} lines are damaged or from a later version." * bool(
+        stored.other_lines
+    )
     return output.show([f"{len(stored.records)} records.{unusable}"])
 
 
 @app.command()
-def merge(logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="The logs.")], out: Out = None) -> None:
+def merge(
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="The logs.")], out: Out = None
+) -> None:
     """Join logs, keeping one of each repeated line."""
     from microtune.tuning.log_tools import merged_lines
 

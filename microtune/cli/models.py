@@ -18,14 +18,30 @@ _TUTORIAL_NAME = "conv2d"
 def run(
     context: typer.Context,
     board: shared.BoardName,
-    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="Without one, the convolution of microTVM's tutorial.")] = None,
-    trials: Annotated[int | None, value("N", "For each task, counting those in the log. By default it adapts.", min=0)] = None,
-    seed: Annotated[int, value("N", "Makes an emulated run repeat exactly; 0 by default.", min=0)] = 0,
-    out: Annotated[Path | None, value("DIR", "By default, microtune-out/NAME-BOARD. A log there is resumed.")] = None,
+    model: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[MODEL]", help="Without one, the convolution of microTVM's tutorial."
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        value("N", "For each task, counting those in the log. By default it adapts.", min=0),
+    ] = None,
+    seed: Annotated[
+        int, value("N", "Makes an emulated run repeat exactly; 0 by default.", min=0)
+    ] = 0,
+    out: Annotated[
+        Path | None, value("DIR", "By default, microtune-out/NAME-BOARD. A log there is resumed.")
+    ] = None,
     name: shared.Name = None,
     as_json: shared.Json = False,
-    tuner: Annotated[str, value("WORD", "evolutionary (the default), random or grid.")] = "evolutionary",
-    batch: Annotated[int | None, value("N", "Candidates in each image; 1 flashes each alone.", min=1)] = None,
+    tuner: Annotated[
+        str, value("WORD", "evolutionary (the default), random or grid.")
+    ] = "evolutionary",
+    batch: Annotated[
+        int | None, value("N", "Candidates in each image; 1 flashes each alone.", min=1)
+    ] = None,
     timeout: shared.Timeout = 60.0,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
@@ -48,12 +64,27 @@ def run(
     from microtune.report.terminal import run_summary
 
     name = library_name(model, name if model or name is not None else _TUTORIAL_NAME)
-    folder, search = job.output_folder(name, device.profile.name, out), job.Search(trials, seed, tuner, batch, timeout)
+    folder, search = (
+        job.output_folder(name, device.profile.name, out),
+        job.Search(trials, seed, tuner, batch, timeout),
+    )
     try:
         with TerminalProgress() as progress:
-            report = job.run(model or _tutorial(), device, out=folder, name=name, search=search, limits=limits, progress=progress)
+            report = job.run(
+                model or _tutorial(),
+                device,
+                out=folder,
+                name=name,
+                search=search,
+                limits=limits,
+                progress=progress,
+            )
     except KeyboardInterrupt:
-        print(f"Interrupted. The finished trials are in {folder / 'tuning.jsonl'}.\nRun the same command to resume.", file=sys.stderr)
+        print(
+            f"Interrupted. The finished trials are in {folder / 'tuning.jsonl'}.\n"
+            "Run the same command to resume.",
+            file=sys.stderr,
+        )
         raise typer.Exit(130) from None
     show_json(report) if as_json else show(["", *run_summary(report, folder)])
 
@@ -71,9 +102,16 @@ def profile(
     log: shared.Log = None,
     untuned: shared.Untuned = False,
     require_tuned: shared.RequireTuned = False,
-    inputs: Annotated[list[Path] | None, value("FILE", "Your own samples: .npy, .npz or raw. Repeat it for each input.")] = None,
-    outputs: Annotated[Path | None, value("FILE", "Save the device's outputs: .npy, .npz or raw.")] = None,
-    max_time: Annotated[str | None, value("TIME", "Exit with status 1 if a run takes longer, such as 30ms.")] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        value("FILE", "Your own samples: .npy, .npz or raw. Repeat it for each input."),
+    ] = None,
+    outputs: Annotated[
+        Path | None, value("FILE", "Save the device's outputs: .npy, .npz or raw.")
+    ] = None,
+    max_time: Annotated[
+        str | None, value("TIME", "Exit with status 1 if a run takes longer, such as 30ms.")
+    ] = None,
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
     max_ram: shared.MaxRam = None,
@@ -109,9 +147,15 @@ def profile(
     )
     show_json(result) if as_json else show(profile_summary(result))
     if allowed is not None and result.conditions.timing == "meaningless":
-        raise MicrotuneError("--max-time cannot be checked: times under qemu-user are meaningless.", "Profile on the board.")
+        raise MicrotuneError(
+            "--max-time cannot be checked: times under qemu-user are meaningless.",
+            "Profile on the board.",
+        )
     if allowed is not None and result.time_us > 1e6 * allowed:
-        raise MicrotuneError(f"A run takes {duration(result.time_us)}, and --max-time allows {duration(1e6 * allowed)}.")
+        raise MicrotuneError(
+            f"A run takes {duration(result.time_us)}, and --max-time allows"
+            f" {duration(1e6 * allowed)}."
+        )
 
 
 def export(
@@ -125,9 +169,15 @@ def export(
     format: Annotated[str, value("WORD", "c (the default), zephyr or mlf.")] = "c",
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
-    caller_arena: Annotated[bool, flag("--caller-arena", "Take the arena from NAME_set_arena().")] = False,
-    arena_section: Annotated[str | None, value("SECTION", "The linker section for the arena.")] = None,
-    weights_section: Annotated[str | None, value("SECTION", "The linker section for the weights.")] = None,
+    caller_arena: Annotated[
+        bool, flag("--caller-arena", "Take the arena from NAME_set_arena().")
+    ] = False,
+    arena_section: Annotated[
+        str | None, value("SECTION", "The linker section for the arena.")
+    ] = None,
+    weights_section: Annotated[
+        str | None, value("SECTION", "The linker section for the weights.")
+    ] = None,
 ) -> None:
     """Write a model as a library for your firmware."""
     from microtune.compiler.library import Placement

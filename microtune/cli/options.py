@@ -21,26 +21,51 @@ def value(metavar: str, help: str, **more: Any) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False, **more)
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file, a C array of one, or float32 ONNX.")]
-BoardName = Annotated[str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A .tflite file, a C array of one, or float32 ONNX.")
+]
+BoardName = Annotated[
+    str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")
+]
 Json = Annotated[bool, flag("--json", "Print JSON, and nothing else.")]
-Name = Annotated[str | None, value("WORD", "The prefix of the C symbols. By default, the file's stem.")]
-Log = Annotated[Path | None, value("FILE", "Use this log's best records. Without it, the first guess.")]
+Name = Annotated[
+    str | None, value("WORD", "The prefix of the C symbols. By default, the file's stem.")
+]
+Log = Annotated[
+    Path | None, value("FILE", "Use this log's best records. Without it, the first guess.")
+]
 Untuned = Annotated[bool, flag("--untuned", "Use TVM's plain loop nests.")]
-RequireTuned = Annotated[bool, flag("--require-tuned", "Fail if the log has no record for some task.")]
-MaxRam = Annotated[str | None, value("SIZE", "The most static RAM and stack for the library, such as 32K.")]
+RequireTuned = Annotated[
+    bool, flag("--require-tuned", "Fail if the log has no record for some task.")
+]
+MaxRam = Annotated[
+    str | None, value("SIZE", "The most static RAM and stack for the library, such as 32K.")
+]
 MaxFlash = Annotated[str | None, value("SIZE", "The most flash for the library.")]
-Timeout = Annotated[float, value("SECONDS", "How long one run on the device may take; 60 by default.", min=0.01)]
+Timeout = Annotated[
+    float, value("SECONDS", "How long one run on the device may take; 60 by default.", min=0.01)
+]
 
-Hardware = Annotated[bool, flag("--hardware", "Use a real board, and replace its firmware. Or set TVM_MICRO_USE_HW.")]
-Template = Annotated[str | None, value("WORD", "crt, baremetal, zephyr, or your own template's folder.")]
+Hardware = Annotated[
+    bool, flag("--hardware", "Use a real board, and replace its firmware. Or set TVM_MICRO_USE_HW.")
+]
+Template = Annotated[
+    str | None, value("WORD", "crt, baremetal, zephyr, or your own template's folder.")
+]
 Toolchain = Annotated[str | None, value("WORD", "auto, zig (bundled), gcc or cc.")]
-SerialNumbers = Annotated[list[str] | None, value("SERIAL", "The probe's; repeat it to use several boards. Or set TVM_MICRO_SERIAL.")]
+SerialNumbers = Annotated[
+    list[str] | None,
+    value("SERIAL", "The probe's; repeat it to use several boards. Or set TVM_MICRO_SERIAL."),
+]
 Port = Annotated[str | None, value("DEVICE", "The serial port, or a pyserial URL.")]
 Baud = Annotated[int | None, value("RATE", "The serial link's speed.", min=1)]
 Flasher = Annotated[str | None, value("TOOL", "stm32cubeprogrammer, openocd, jlink or pyocd.")]
-ProjectOptions = Annotated[list[str] | None, value("KEY=VALUE", "Any other option of the template; repeatable.")]
-Tracker = Annotated[str | None, value("HOST:PORT", "Measure on devices behind this TVM RPC tracker.")]
+ProjectOptions = Annotated[
+    list[str] | None, value("KEY=VALUE", "Any other option of the template; repeatable.")
+]
+Tracker = Annotated[
+    str | None, value("HOST:PORT", "Measure on devices behind this TVM RPC tracker.")
+]
 Key = Annotated[str | None, value("WORD", "The devices' key on the tracker.")]
 
 _TEMPLATE_OPTIONS = ("toolchain", "port", "baud", "flasher")
@@ -66,7 +91,13 @@ def device_from(given: dict[str, Any]) -> "Device":
     from microtune.jobs.device import Device
 
     remote = given.get("tracker"), given.get("key")
-    return Device(board, given.get("template"), given.get("hardware") or None, *remote, template_options(given))
+    return Device(
+        board,
+        given.get("template"),
+        given.get("hardware") or None,
+        *remote,
+        template_options(given),
+    )
 
 
 def limits_from(max_ram: str | None, max_flash: str | None) -> "Limits":

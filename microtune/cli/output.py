@@ -22,11 +22,17 @@ def show(parts: Iterable[RenderableType]) -> None:
     out.width = min(out.width, _WIDTH)
     for part in parts:
         # A path has to stay on one line to be copied.
-        out.print(part, soft_wrap=isinstance(part, str) and any(len(word) > 40 for word in part.split()))
+        out.print(
+            part, soft_wrap=isinstance(part, str) and any(len(word) > 40 for word in part.split())
+        )
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value.model_dump(mode="json") if hasattr(value, "model_dump") else value, indent=1))
+    print(
+        json.dumps(
+            value.model_dump(mode="json") if hasattr(value, "model_dump") else value, indent=1
+        )
+    )
 
 
 def complain(message: str) -> None:
@@ -36,7 +42,11 @@ def complain(message: str) -> None:
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A live progress bar replaces sys.stderr, so it is looked up each time.
-        print("warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr, flush=True)
+        print(
+            "warning: " * (record.levelno >= logging.WARNING) + record.getMessage(),
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 def set_up_output(verbose: bool) -> None:

@@ -16,7 +16,9 @@ _SECONDS_BETWEEN_LINES = 5.0
 class TerminalProgress(Progress):
     def __init__(self) -> None:
         columns = bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False)
-        self._bar = bars.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+        self._bar = bars.Progress(
+            *columns, console=console(stderr=True), transient=True, redirect_stdout=False
+        )
         self._is_live = sys.stderr.isatty()
         self._task: bars.TaskID | None = None
         self._stage_started = self._last_line = time.monotonic()

@@ -10,7 +10,9 @@ from microtune.cli.options import device_from, limits_from, template_options, va
 from microtune.cli.output import show
 from microtune.errors import InputError
 
-app = typer.Typer(help="Create, build and flash a firmware project.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Create, build and flash a firmware project.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder.")]
 
@@ -41,13 +43,28 @@ def create(
     from microtune.jobs.builds import choose_build
     from microtune.project.generated import generate_project
 
-    chosen = choose_build(model, device.profile, log=log, untuned=untuned, name=name, limits=limits, require_tuned=require_tuned)
-    generate_project(device.template_folder, model_module(chosen.build.library), out, device.project_options)
+    chosen = choose_build(
+        model,
+        device.profile,
+        log=log,
+        untuned=untuned,
+        name=name,
+        limits=limits,
+        require_tuned=require_tuned,
+    )
+    generate_project(
+        device.template_folder, model_module(chosen.build.library), out, device.project_options
+    )
     show([f"Created {out}. Next: microtune project build {out}"])
 
 
 @app.command()
-def build(context: typer.Context, folder: Folder, toolchain: shared.Toolchain = None, project_option: shared.ProjectOptions = None) -> None:
+def build(
+    context: typer.Context,
+    folder: Folder,
+    toolchain: shared.Toolchain = None,
+    project_option: shared.ProjectOptions = None,
+) -> None:
     """Compile a project's firmware."""
     from microtune.project.generated import GeneratedProject
 
@@ -70,12 +87,23 @@ def flash(
     from microtune.jobs.device import hardware_is_requested, requested_serial_number
     from microtune.project.generated import GeneratedProject
 
-    options = {"hardware": hardware or hardware_is_requested(), **requested_serial_number(), **template_options(context.params)}
+    options = {
+        "hardware": hardware or hardware_is_requested(),
+        **requested_serial_number(),
+        **template_options(context.params),
+    }
     if "," in options.get("serial_number", ""):
-        raise InputError("A project is flashed to one board at a time.", "Give one --serial-number.")
+        raise InputError(
+            "A project is flashed to one board at a time.", "Give one --serial-number."
+        )
     project = GeneratedProject.from_directory(folder, options)
     project.flash()
     if project.template.timing == "cycles":
         show([f"Flashed {project.template.image}"])
     else:
-        show(["Nothing was flashed: a process or an emulator needs no flashing. For a real board, give --hardware."])
+        show(
+            [
+                "Nothing was flashed: a process or an emulator needs no flashing. For a real"
+                " board, give --hardware."
+            ]
+        )

@@ -53,7 +53,9 @@ def c_code_bytes(text: str) -> int:
     """From the number of operations in the text, and of helpers that may be inlined."""
     operations = sum(map(text.count, ("[", ";", ",", " * ", " + ", " < ", "?")))
     large = ("rescale", "expf", "tanh", "logistic", "sqrtf", "log", "reciprocal", "divide")
-    return 4 * operations + 48 * text.count("mt_") + 200 * sum(f"mt_{name}" in text for name in large)
+    return (
+        4 * operations + 48 * text.count("mt_") + 200 * sum(f"mt_{name}" in text for name in large)
+    )
 
 
 def constant_value(argument: Tensor | np.ndarray) -> np.ndarray | None:

@@ -23,7 +23,9 @@ def _buffer(tensor: Tensor) -> Buffer:
 
 def model_tensors(library: Library) -> list[Tensor]:
     """The tensors behind the buffers of the library's program."""
-    used = (tensor for call in library.plan.calls for tensor in (*call.node.inputs, *call.node.outputs))
+    used = (
+        tensor for call in library.plan.calls for tensor in (*call.node.inputs, *call.node.outputs)
+    )
     variables = (tensor for tensor in used if not tensor.is_constant)
     return list(dict.fromkeys([*library.graph.inputs, *library.graph.outputs, *variables]))
 
@@ -34,12 +36,25 @@ def model_module(library: Library, compact: bool = False) -> Module:
     tensors = model_tensors(library)
     position = {tensor: number for number, tensor in enumerate(tensors)}
     steps = tuple(
-        Step(node.label, node.kind, node.indices, len(node.inputs), tuple(map(position.__getitem__, node.outputs)))
+        Step(
+            node.label,
+            node.kind,
+            node.indices,
+            len(node.inputs),
+            tuple(map(position.__getitem__, node.outputs)),
+        )
         for node in (call.node for call in calls)
     )
     inputs, outputs = (tuple(position[t] for t in side) for side in (graph.inputs, graph.outputs))
     program = Program(library.name, tuple(map(_buffer, tensors)), inputs, outputs, steps)
-    table = render(__package__, "model_table.c", library=library, name=library.name, graph=graph, tensors=tensors)
+    table = render(
+        __package__,
+        "model_table.c",
+        library=library,
+        name=library.name,
+        graph=graph,
+        tensors=tensors,
+    )
     files = library.files(compact=compact) | {"mt_programs.c": table}
     return Module(library.cpu, files, (program,), library.stack_bytes)
 
@@ -61,18 +76,24 @@ def trial_module(calls: Sequence[Call], cpu: Cpu) -> Module:
     trials = [_trial(f"trial{number}", call, symbols) for number, call in enumerate(calls)]
     files = symbols.files(cpu, compact=True, library=None, placement=Placement())
     pool_bytes = max(map(trial_ram_bytes, calls))
-    files["mt_programs.c"] = render(__package__, "trial_table.c", trials=trials, pool_bytes=pool_bytes)
+    files["mt_programs.c"] = render(
+        __package__, "trial_table.c", trials=trials, pool_bytes=pool_bytes
+    )
     programs = tuple(trial.program for trial in trials)
     return Module(cpu, files, programs, 2 * max(call.stack_bytes for call in calls))
 
 
 def trial_ram_bytes(call: Call) -> int:
-    return sum(aligned(size) + _GUARD.nbytes for size in _trial_sizes(call).values()) + _GUARD.nbytes
+    return (
+        sum(aligned(size) + _GUARD.nbytes for size in _trial_sizes(call).values()) + _GUARD.nbytes
+    )
 
 
 def _trial_sizes(call: Call) -> dict[Any, int]:
     """Scratch comes first, where a small model's arena would be."""
-    tensors = (tensor for tensor in (*call.node.inputs, *call.node.outputs) if not tensor.is_constant)
+    tensors = (
+        tensor for tensor in (*call.node.inputs, *call.node.outputs) if not tensor.is_constant
+    )
     return {call: call.function.scratch_bytes} | {tensor: tensor.nbytes for tensor in tensors}
 
 
@@ -87,6 +108,12 @@ def _trial(name: str, call: Call, symbols: SymbolTable) -> _Trial:
     positions = range(len(buffers))
     return _Trial(
         Program(name, buffers, tuple(positions[: len(inputs)]), tuple(positions[-len(outputs) :])),
-        [*(offsets[tensor] for tensor in inputs), *guards, *(offsets[tensor] for tensor in outputs)],
-        symbols.invocation(call, {key: f"(trial_arena + {offset})" for key, offset in offsets.items()}),
+        [
+            *(offsets[tensor] for tensor in inputs),
+            *guards,
+            *(offsets[tensor] for tensor in outputs),
+        ],
+        symbols.invocation(
+            call, {key: f"(trial_arena + {offset})" for key, offset in offsets.items()}
+        ),
     )

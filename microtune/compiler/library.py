@@ -45,7 +45,9 @@ class Library:
         self._symbols = SymbolTable(name)
         places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
         self.addresses = {key: self._address(place) for key, place in places.items()}
-        self.statements = [self._symbols.invocation(call, self.addresses) for call in self.plan.calls]
+        self.statements = [
+            self._symbols.invocation(call, self.addresses) for call in self.plan.calls
+        ]
 
     @property
     def static_ram_bytes(self) -> int:
@@ -72,7 +74,9 @@ class Library:
         calls = self.plan.calls
         code = {(call.function.body, call.kernel.routines): call.code_bytes for call in calls}
         calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
-        initial = sum(2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data)))
+        initial = sum(
+            2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data))
+        )
         return 512 + self.constant_bytes + sum(code.values()) + calling + initial
 
     @property
@@ -90,12 +94,19 @@ class Library:
         }
         files = self._symbols.files(self.cpu, compact, **context)
         context |= {"name": self.name, "cpu": self.cpu, "version": __version__}
-        return files | {f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context) for kind in "hc"}
+        return files | {
+            f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context)
+            for kind in "hc"
+        }
 
     def _address(self, place: Place) -> str:
         if place.area == "arena":
             return f"({self.name}_arena + {place.position})"
-        return f"{self.name}_state{place.position}" if place.area == "state" else f"{place.area}{place.position}"
+        return (
+            f"{self.name}_state{place.position}"
+            if place.area == "state"
+            else f"{place.area}{place.position}"
+        )
 
 
 def _uniform_byte(state: Tensor) -> int | None:

@@ -56,7 +56,9 @@ def lower(function: tirx.PrimFunc) -> LoweredFunction:
     function = module[_FUNCTION_NAME]
 
     scratch = _Scratch(_LARGEST_LOCAL_BYTES if has_blocks else 0)
-    body = tvm_ffi.structural_map(function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)])
+    body = tvm_ffi.structural_map(
+        function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)]
+    )
     pointers = [_pointer(buffer.name, str(buffer.dtype)) for buffer in function.params]
     statements = [
         tirx.DeclBuffer(buffer, data=pointer)
@@ -112,6 +114,8 @@ def _parse(source: str, scratch: _Scratch) -> LoweredFunction:
     assert found, source
     parameters = tuple(found[1].split(", "))
     body = re.sub(r"mt_from_bits\((-?\d+)\)", _float_literal, found[2])
+    # A reduction starts on its first turn, which gcc cannot always see, and would warn of.
+    body = re.sub(r"(?m)^( +\w+ \w+\[\d+\]);$", r"\1 = {0};", body)
     names = (parameter.split()[-1] for parameter in parameters)
     unused = "".join(f"  (void){name};\n" for name in names if not re.search(rf"\b{name}\b", body))
     return LoweredFunction(parameters, unused + body, scratch.used, scratch.local)

@@ -69,8 +69,12 @@ class Lifetimes:
             for tensor in (*node.inputs, *node.outputs):
                 owner = self.owners.get(tensor, tensor)
                 if owner not in self.fixed and not owner.is_constant:
-                    self.blocks.setdefault(owner, Block(owner.name, aligned(owner.nbytes), step, step)).last = step
-        self._live = [sum(block.size for block in live) for live in _by_step(self.blocks.values(), len(nodes))]
+                    self.blocks.setdefault(
+                        owner, Block(owner.name, aligned(owner.nbytes), step, step)
+                    ).last = step
+        self._live = [
+            sum(block.size for block in live) for live in _by_step(self.blocks.values(), len(nodes))
+        ]
 
     def block_of(self, tensor: Tensor) -> Block | None:
         return self.blocks.get(self.owners.get(tensor, tensor))
@@ -133,7 +137,11 @@ def _allow_overlaps(call: Call, step: int, block_of: Callable[[Tensor], Block | 
         block = block_of(tensor)
         # One block may come in twice, as a view of itself that is read in another order.
         uses = [other for other in call.node.inputs if block_of(other) is block]
-        if block and block.last == step and all(call.kernel.overlaps.get(use) == gap for use in uses):
+        if (
+            block
+            and block.last == step
+            and all(call.kernel.overlaps.get(use) == gap for use in uses)
+        ):
             output.overwrites[block] = gap if gap == SAME_ADDRESS else aligned(gap)
 
 
@@ -156,7 +164,9 @@ def _place_in_turn(blocks: Sequence[Block], steps: int) -> int:
         lifetime = placed[block.first : block.last + 1]
         neighbours = {other for live in lifetime for other in live}
         block.offset = 0
-        for above, below in sorted(span for other in neighbours for span in _forbidden(block, other)):
+        for above, below in sorted(
+            span for other in neighbours for span in _forbidden(block, other)
+        ):
             if block.offset <= above:
                 break
             block.offset = max(block.offset, below)
@@ -168,7 +178,10 @@ def _place_in_turn(blocks: Sequence[Block], steps: int) -> int:
 def _forbidden(block: Block, other: Block) -> list[tuple[int, int]]:
     """The block cannot start strictly between any of these pairs of offsets."""
     if SAME_ADDRESS in (block.overwrites.get(other), other.overwrites.get(block)):
-        return [(other.offset - block.size, other.offset), (other.offset, other.offset + other.size)]
+        return [
+            (other.offset - block.size, other.offset),
+            (other.offset, other.offset + other.size),
+        ]
     lead = min(block.size, block.overwrites.get(other, block.size))
     lag = min(other.size, other.overwrites.get(block, other.size))
     return [(other.offset - lead, other.offset + lag)]

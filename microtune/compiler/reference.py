@@ -24,12 +24,16 @@ def reference_outputs(graph: Graph, samples: Sequence[Sample]) -> list[list[np.n
     return run_natively(Library("reference", graph, HOST, untuned_calls(graph)), samples)
 
 
-def reference_values(graph: Graph, tensors: Sequence[Tensor], samples: Sequence[Sample]) -> list[dict[Tensor, np.ndarray]]:
+def reference_values(
+    graph: Graph, tensors: Sequence[Tensor], samples: Sequence[Sample]
+) -> list[dict[Tensor, np.ndarray]]:
     """For each sample in turn, the values of any of the tensors that the graph's nodes write."""
     tensors, values = list(dict.fromkeys(tensors)), [dict[Tensor, np.ndarray]() for _ in samples]
     for start in range(0, len(tensors), _OUTPUTS_AT_ONCE):
         some = tuple(tensors[start : start + _OUTPUTS_AT_ONCE])
-        for found, outputs in zip(values, reference_outputs(replace(graph, outputs=some).pruned(), samples), strict=True):
+        for found, outputs in zip(
+            values, reference_outputs(replace(graph, outputs=some).pruned(), samples), strict=True
+        ):
             found.update(zip(some, outputs, strict=True))
     return values
 
@@ -44,9 +48,14 @@ def run_natively(library: Library, samples: Sequence[Sample]) -> list[list[np.nd
         try:
             for sample in samples:
                 pairs = zip(sample, graph.inputs, strict=True)
-                inputs = [np.array(array, tensor.dtype, order="C").reshape(tensor.shape) for array, tensor in pairs]
+                inputs = [
+                    np.array(array, tensor.dtype, order="C").reshape(tensor.shape)
+                    for array, tensor in pairs
+                ]
                 outputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in graph.outputs]
-                loaded[f"{library.name}_run"](*(ctypes.c_void_p(a.ctypes.data) for a in inputs + outputs))
+                loaded[f"{library.name}_run"](
+                    *(ctypes.c_void_p(a.ctypes.data) for a in inputs + outputs)
+                )
                 results.append(outputs)
         finally:
             unload(loaded)

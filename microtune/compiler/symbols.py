@@ -36,10 +36,12 @@ class SymbolTable:
         return list(self._constants.values())
 
     def invocation(self, call: Call, addresses: dict[Any, str]) -> str:
-        """The C statement for a call. `addresses` has its tensors', and under `call` its scratch."""
+        """The C for a call. `addresses` has its tensors', and under `call` its scratch's."""
         function = self._function(call)
         arguments = [
-            addresses[argument] if (values := constant_value(argument)) is None else self._constant(values)
+            addresses[argument]
+            if (values := constant_value(argument)) is None
+            else self._constant(values)
             for argument in call.kernel.arguments
         ]
         arguments += [addresses[call]] if call.function.scratch_bytes else []
@@ -48,7 +50,9 @@ class SymbolTable:
     def files(self, cpu: Cpu, compact: bool, **context: Any) -> dict[str, str]:
         """The sources. `compact` weights compile faster, and are not meant to be read."""
         functions, routines = list(self._functions.values()), list(self._routines.values())
-        code = [function.body for function in functions] + [r.source for r in routines if r.language == "c"]
+        code = [function.body for function in functions] + [
+            r.source for r in routines if r.language == "c"
+        ]
         context |= {
             "name": self._prefix,
             "version": __version__,

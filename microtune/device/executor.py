@@ -17,21 +17,27 @@ from microtune.errors import InputError
 class Executor:
     """The model of a module that is on the session's device."""
 
-    def __init__(self, program: Program, session: Session, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self, program: Program, session: Session, timeout: float = DEFAULT_TIMEOUT
+    ) -> None:
         self.program = program
         self.session = session
         self.timeout = timeout
 
-    def set_input(self, key: str | int | None = None, value: ArrayLike | None = None, **inputs: ArrayLike) -> None:
+    def set_input(
+        self, key: str | int | None = None, value: ArrayLike | None = None, **inputs: ArrayLike
+    ) -> None:
         """Give an input by its name or position, or several by keyword."""
-        given: dict[str | int, ArrayLike] = {**inputs}
+        given: dict[str | int, ArrayLike] = dict(inputs.items())
         if key is not None and value is not None:
             given[key] = value
         names = [self.program.buffers[buffer].name for buffer in self.program.inputs]
         for name, values in given.items():
             position = names.index(name) if name in names else name
             if position not in range(len(names)):
-                raise InputError(f"The model has no input {name!r}.", f"Its inputs are: {', '.join(names)}.")
+                raise InputError(
+                    f"The model has no input {name!r}.", f"Its inputs are: {', '.join(names)}."
+                )
             buffer = self.program.inputs[int(position)]
             self.session.write(0, buffer, _as_bytes(values, self.program.buffers[buffer]))
 
@@ -73,14 +79,18 @@ class DebugExecutor(Executor):
         self.reset()
         self.time()
 
-    def run_individual(self, number: int = 1, repeat: int = 1, min_repeat_ms: float = 0) -> list[list[float]]:
+    def run_individual(
+        self, number: int = 1, repeat: int = 1, min_repeat_ms: float = 0
+    ) -> list[list[float]]:
         """For each operator, the mean seconds of `number` runs, `repeat` times."""
         results = []
         for step in range(len(self.program.steps)):
             first = self.time(step, number).seconds
             times = max(number, math.ceil(min_repeat_ms / 1000 / max(first, 1e-7)))
             kept = [first] if times == number else []
-            results.append(kept + [self.time(step, times).seconds for _ in range(repeat - len(kept))])
+            results.append(
+                kept + [self.time(step, times).seconds for _ in range(repeat - len(kept))]
+            )
         return results
 
     def debug_get_output(self, node: str | int) -> np.ndarray:
@@ -94,12 +104,16 @@ class DebugExecutor(Executor):
         return self.read(self.program.steps[int(last)].outputs[0])
 
 
-def create_local_debug_executor(graph_json_str: str | Module, mod: Session, device: object = None) -> DebugExecutor:
+def create_local_debug_executor(
+    graph_json_str: str | Module, mod: Session, device: object = None
+) -> DebugExecutor:
     """Takes a module and a session, or microTVM's three arguments."""
     return DebugExecutor(_program(graph_json_str), mod)
 
 
-def create_local_graph_executor(graph_json_str: str | Module, mod: Session, device: object = None) -> Executor:
+def create_local_graph_executor(
+    graph_json_str: str | Module, mod: Session, device: object = None
+) -> Executor:
     """Takes a module and a session, or microTVM's three arguments."""
     return Executor(_program(graph_json_str), mod)
 
@@ -117,24 +131,52 @@ def _as_bytes(values: ArrayLike, buffer: Buffer) -> bytes:
     is_lossless = converted.dtype.kind == "f" or np.array_equal(array, converted)
     if np.squeeze(array).shape != tuple(n for n in buffer.shape if n != 1) or not is_lossless:
         raise InputError(
-            f"Input {buffer.name!r} must be {buffer.dtype} {buffer.shape}, not {array.dtype} {array.shape}."
+            f"Input {buffer.name!r} must be {buffer.dtype} {buffer.shape}, not {array.dtype}"
+            f" {array.shape}."
         )
     return converted.tobytes()
 
 
-def _table(program: Program, seconds: Sequence[Sequence[float]], sort_by_time: bool) -> Iterator[str]:
+def _table(
+    program: Program, seconds: Sequence[Sequence[float]], sort_by_time: bool
+) -> Iterator[str]:
     """In the layout of microTVM's debug executor."""
     means = [statistics.fmean(times) * 1e6 for times in seconds]
 
     def row(step: Step, mean: float, times: Sequence[float]) -> list[object]:
         shape, share = program.buffers[step.outputs[0]].shape, 100 * mean / (sum(means) or 1)
         each = [round(time * 1e6, 3) for time in times]
-        return [step.name, step.kind, round(mean, 3), round(share, 3), shape, step.input_count, len(step.outputs), each]
+        return [
+            step.name,
+            step.kind,
+            round(mean, 3),
+            round(share, 3),
+            shape,
+            step.input_count,
+            len(step.outputs),
+            each,
+        ]
 
     timed = list(zip(program.steps, means, seconds, strict=True))
-    body = [row(*entry) for entry in (sorted(timed, key=lambda entry: -entry[1]) if sort_by_time else timed)]
+    body = [
+        row(*entry)
+        for entry in (sorted(timed, key=lambda entry: -entry[1]) if sort_by_time else timed)
+    ]
     body += [["Total_time", "-", round(sum(means), 3), *"-----"]] if sort_by_time else []
-    headings = ["Node Name", "Ops", "Time(us)", "Time(%)", "Shape", "Inputs", "Outputs", "Measurements(us)"]
-    rows = [headings, ["-" * len(heading) for heading in headings], *([*map(str, cells)] for cells in body)]
+    headings = [
+        "Node Name",
+        "Ops",
+        "Time(us)",
+        "Time(%)",
+        "Shape",
+        "Inputs",
+        "Outputs",
+        "Measurements(us)",
+    ]
+    rows = [
+        headings,
+        ["-" * len(heading) for heading in headings],
+        *([*map(str, cells)] for cells in body),
+    ]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     return ("".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)

@@ -23,7 +23,11 @@ class Frame:
     def encode(self) -> bytes:
         body = _HEADER.pack(self.sequence, self.kind, len(self.payload)) + self.payload
         body += _CRC.pack(zlib.crc32(body))
-        return _BOUNDARY + body.replace(_ESCAPE, b"\x7d\x5d").replace(_BOUNDARY, b"\x7d\x5e") + _BOUNDARY
+        return (
+            _BOUNDARY
+            + body.replace(_ESCAPE, b"\x7d\x5d").replace(_BOUNDARY, b"\x7d\x5e")
+            + _BOUNDARY
+        )
 
 
 class Decoder:
@@ -43,4 +47,6 @@ def _decode(escaped: bytes) -> Frame | None:
     if len(body) < _HEADER.size or crc != _CRC.pack(zlib.crc32(body)):
         return None
     sequence, kind, length = _HEADER.unpack_from(body)
-    return Frame(sequence, kind, body[_HEADER.size :]) if len(body) == _HEADER.size + length else None
+    return (
+        Frame(sequence, kind, body[_HEADER.size :]) if len(body) == _HEADER.size + length else None
+    )

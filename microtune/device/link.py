@@ -44,7 +44,9 @@ class NoReplyError(DeviceError):
 
 
 class Link:
-    def __init__(self, transport: Transport, timeouts: Timeouts, interrupted: threading.Event) -> None:
+    def __init__(
+        self, transport: Transport, timeouts: Timeouts, interrupted: threading.Event
+    ) -> None:
         self._interrupted = interrupted
         self._transport = transport
         self._timeouts = timeouts
@@ -52,7 +54,11 @@ class Link:
         self._sequence = 0
 
     def ask(
-        self, kind: Kind, payload: bytes, seconds: float, accept: Callable[[bytes], bool] | None = None
+        self,
+        kind: Kind,
+        payload: bytes,
+        seconds: float,
+        accept: Callable[[bytes], bool] | None = None,
     ) -> bytes:
         """The reply's payload. The device carries a request out once, however often it is sent."""
         self._sequence = (self._sequence + 1) % 256
@@ -73,7 +79,10 @@ class Link:
                 )
             if failures >= _MOST_ATTEMPTS:
                 time.sleep(0.05)
-        raise NoReplyError(f"The device timed out: it gave no answer in {seconds:g} s.", "Check the cable and the port.")
+        raise NoReplyError(
+            f"The device timed out: it gave no answer in {seconds:g} s.",
+            "Check the cable and the port.",
+        )
 
     def _await_reply(self, asked: Kind, until: float) -> bytes | None:
         """None means that the request should be sent again."""
@@ -83,7 +92,9 @@ class Link:
             wait = min(remaining, _LONGEST_WAIT)
             started, data = time.monotonic(), self._transport.read(65536, wait)
             # A transport that gives up early knows that the device is waiting for a request.
-            is_damaged = not data and time.monotonic() - started < wait / 2 and wait == _LONGEST_WAIT
+            is_damaged = (
+                not data and time.monotonic() - started < wait / 2 and wait == _LONGEST_WAIT
+            )
             for frame in self._decoder.feed(data):
                 if frame is None or frame.kind == Kind.DAMAGED:
                     is_damaged = True
@@ -96,7 +107,9 @@ class Link:
                 elif frame.kind == Kind.NOT_GREETED and asked != Kind.HELLO:
                     raise ProgramFaultError("The device restarted unexpectedly.")
                 elif frame.kind == Kind.REFUSED and asked != Kind.HELLO:
-                    raise DeviceError(f"The device refused a {asked.name} request.", "Flash it with this module.")
+                    raise DeviceError(
+                        f"The device refused a {asked.name} request.", "Flash it with this module."
+                    )
             if is_damaged:
                 break
         return None

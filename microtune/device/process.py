@@ -27,7 +27,11 @@ class ProcessTransport(Transport):
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         try:
             self._process = subprocess.Popen(
-                self._command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
+                self._command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
             )
         except OSError as error:
             self._errors.close()
@@ -35,7 +39,9 @@ class ProcessTransport(Transport):
         # Windows cannot wait on a pipe with a deadline, so a thread does the waiting.
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._rest = b""
-        threading.Thread(target=_pump, args=(self._process.stdout, self._chunks), daemon=True).start()
+        threading.Thread(
+            target=_pump, args=(self._process.stdout, self._chunks), daemon=True
+        ).start()
 
     def close(self) -> None:
         if self._process:

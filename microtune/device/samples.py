@@ -7,7 +7,12 @@ import numpy as np
 
 DIGEST_WORDS = 32
 FLOAT_TOLERANCE = 1e-4  # Of the tensor's largest magnitude.
-SEEDED_TYPES = ("int8", "uint8", "int16", "float32")  # Any value that a seed gives is fair for these.
+SEEDED_TYPES = (
+    "int8",
+    "uint8",
+    "int16",
+    "float32",
+)  # Any value that a seed gives is fair for these.
 
 
 def _scrambled(seed: int, count: int) -> np.ndarray:

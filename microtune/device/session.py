@@ -98,7 +98,9 @@ class Session:
     def read(self, program: int, buffer: int, size: int) -> bytes:
         most = self.greeting.payload_bytes
         starts = range(0, size, most)
-        return b"".join(self._ask(Kind.READ, program, buffer, at, min(most, size - at)) for at in starts)
+        return b"".join(
+            self._ask(Kind.READ, program, buffer, at, min(most, size - at)) for at in starts
+        )
 
     def fill(self, program: int, buffer: int, seed: int, dtype: str) -> None:
         """Make `seeded_values` on the device."""
@@ -118,16 +120,23 @@ class Session:
         self._ask(Kind.RESET, program)
 
     def run(
-        self, program: int = 0, step: int | None = None, number: int = 1, timeout: float = DEFAULT_TIMEOUT
+        self,
+        program: int = 0,
+        step: int | None = None,
+        number: int = 1,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> Timing:
         """Run a program, or one step of it, `number` times."""
         greeting = self.greeting
         try:
-            reply = self._ask(Kind.RUN, program, _WHOLE_PROGRAM if step is None else step, number, seconds=timeout)
+            reply = self._ask(
+                Kind.RUN, program, _WHOLE_PROGRAM if step is None else step, number, seconds=timeout
+            )
         except NoReplyError:
             self.restart()
             raise ProgramTimeoutError(
-                f"The program timed out after {timeout:g} s.", "If it is only slow, raise --timeout."
+                f"The program timed out after {timeout:g} s.",
+                "If it is only slow, raise --timeout.",
             ) from None
         except DeviceStoppedError as error:
             self.restart()
@@ -142,7 +151,9 @@ class Session:
         ticks += 2**32 * max(round((roughly - ticks) / 2**32), 0)
         return Timing(ticks / number, ticks / number / greeting.tick_hz, stack_bytes)
 
-    def _ask(self, kind: Kind, *words: int, data: bytes = b"", seconds: float | None = None) -> bytes:
+    def _ask(
+        self, kind: Kind, *words: int, data: bytes = b"", seconds: float | None = None
+    ) -> bytes:
         arguments = _ARGUMENTS.pack(*words, *[0] * (4 - len(words)))
         return self._link.ask(kind, arguments + data, seconds or self._timeouts.start)
 
@@ -175,7 +186,9 @@ class Session:
                 f"The device runs other firmware (build {strangers[-1]:08x}).",
                 "Flash this project, and check that the port and the probe belong to one board.",
             ) from None
-        _, build_id, payload_bytes, clock_hz, tick_hz, slow_tick_hz, *flash = _GREETING.unpack(reply)
+        _, build_id, payload_bytes, clock_hz, tick_hz, slow_tick_hz, *flash = _GREETING.unpack(
+            reply
+        )
         wait_states, prefetch, banks = (None if value == _UNKNOWN else value for value in flash)
         self._greeting = Greeting(
             build_id,

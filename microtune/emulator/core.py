@@ -39,11 +39,15 @@ class Core:
         cpu.ctl_set_tcg_buffer_size(32 * 2**20)
         cpu.mem_map(FLASH_START, flash_bytes, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         cpu.mem_write(FLASH_START, self._flash.raw[:flash_bytes])
-        cpu.mem_map(RAM_START, -(-ram_bytes // PAGE) * PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        cpu.mem_map(
+            RAM_START, -(-ram_bytes // PAGE) * PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
+        )
         cpu.mem_write(RAM_START, b"\xa5" * ram_bytes)
         self._fresh_context = cpu.context_save()
         self._bad_addresses = bad = list[int]()
-        cpu.hook_add(unicorn.UC_HOOK_MEM_INVALID, lambda _cpu, _access, address, *_: bad.append(address))
+        cpu.hook_add(
+            unicorn.UC_HOOK_MEM_INVALID, lambda _cpu, _access, address, *_: bad.append(address)
+        )
 
         # Unicorn's Python binding takes only Python callbacks, so these go through its C interface.
         callbacks = _pointer(uclib.uc_reg_read), _pointer(uclib.uc_emu_stop)
@@ -60,7 +64,9 @@ class Core:
         """Let time pass in which nothing runs."""
         self._native.machine_skip(self._machine, ctypes.c_int64(cycles))
 
-    def map_registers(self, page: int, read: Callable[[int], int], write: Callable[[int, int], None]) -> None:
+    def map_registers(
+        self, page: int, read: Callable[[int], int], write: Callable[[int, int], None]
+    ) -> None:
         self._cpu.mmio_map(
             page,
             PAGE,
@@ -71,8 +77,13 @@ class Core:
         )
 
     def map_uart(self, page: int) -> None:
-        read, write = _pointer(self._native.machine_read_uart), _pointer(self._native.machine_write_uart)
-        _check(uclib.uc_mmio_map(self._cpu._uch, page, PAGE, read, self._machine, write, self._machine))
+        read, write = (
+            _pointer(self._native.machine_read_uart),
+            _pointer(self._native.machine_write_uart),
+        )
+        _check(
+            uclib.uc_mmio_map(self._cpu._uch, page, PAGE, read, self._machine, write, self._machine)
+        )
 
     def set_flash(self, settings: int, clears_code: bool, clears_data: bool) -> None:
         self._native.machine_set_flash(self._machine, settings, clears_code, clears_data)
@@ -93,7 +104,9 @@ class Core:
             self._cpu.emu_start(self._cpu.reg_read(arm_const.UC_ARM_REG_PC) | 1, 0xFFFF_FFFF)
         except UcError as error:
             is_fetch = error.errno in (unicorn.UC_ERR_FETCH_UNMAPPED, unicorn.UC_ERR_FETCH_PROT)
-            self._fault(_BAD_FETCH if is_fetch else _BAD_ACCESS if self._bad_addresses else _UNDEFINED)
+            self._fault(
+                _BAD_FETCH if is_fetch else _BAD_ACCESS if self._bad_addresses else _UNDEFINED
+            )
         else:
             if self.shared.stop in _STOPS:
                 self._fault(_STOPS[self.shared.stop])

@@ -59,7 +59,9 @@ def _geometry(model: TimingModel) -> str:
 @functools.cache
 def _load(geometry: str) -> ctypes.CDLL:
     sources = sorted(_SOURCES.glob("*.[ch]"))
-    key = digest(geometry, str(this_system()), processor_name(), *(path.read_bytes() for path in sources))
+    key = digest(
+        geometry, str(this_system()), processor_name(), *(path.read_bytes() for path in sources)
+    )
     kept = cache_folder("emulator") / f"{key}.library"
     if not kept.exists():
         with tempfile.TemporaryDirectory(dir=kept.parent) as name:

@@ -25,7 +25,17 @@ def board_transport(machine: str, image: Path) -> Transport:
     program = find_qemu("qemu-system-arm")
     link = ["-chardev", "stdio,id=link,signal=off", "-serial", "chardev:link"]
     quiet = ["-display", "none", "-monitor", "none", "-nic", "none"]
-    command = [program, "-machine", machine, "-icount", "shift=0", *link, *quiet, "-kernel", str(image)]
+    command = [
+        program,
+        "-machine",
+        machine,
+        "-icount",
+        "shift=0",
+        *link,
+        *quiet,
+        "-kernel",
+        str(image),
+    ]
     return ProcessTransport(command, Timeouts(start=30.0, reply=2.0))
 
 

@@ -23,8 +23,10 @@ def find_renode() -> Path:
     found = shutil.which("renode")
     if not found or sys.platform == "win32":
         raise DeviceError(
-            "Zephyr firmware for this board is emulated with Renode, on Linux or macOS, and it was not found.",
-            "Install renode-cli from conda-forge, or use --template baremetal, which needs nothing.",
+            "Zephyr firmware for this board is emulated with Renode, on Linux or macOS, and it"
+            " was not found.",
+            "Install renode-cli from conda-forge, or use --template baremetal, which needs"
+            " nothing.",
         )
     return Path(found).resolve()
 
@@ -50,7 +52,9 @@ class RenodeTransport(Transport):
                     said = (folder / "log").read_text(errors="replace")[-800:]
                     raise DeviceError(f"Renode did not start:\n{said}")
                 time.sleep(0.05)
-            port = SerialTransport(lambda: Attachment(str(folder / "uart"), None), 115200, lambda: None)
+            port = SerialTransport(
+                lambda: Attachment(str(folder / "uart"), None), 115200, lambda: None
+            )
             self._port = resources.enter_context(port)
             self._resources = resources.pop_all()
 
@@ -66,12 +70,17 @@ class RenodeTransport(Transport):
     def _launch(self, folder: Path) -> subprocess.Popen[bytes]:
         shutil.copyfile(self._image, folder / "image.elf")
         for suffix in ("repl", "resc"):
-            shutil.copyfile(Path(__file__).with_name(f"{self._board.chip}.{suffix}"), folder / f"chip.{suffix}")
+            shutil.copyfile(
+                Path(__file__).with_name(f"{self._board.chip}.{suffix}"), folder / f"chip.{suffix}"
+            )
         program = find_renode()
         environment = {**os.environ, "XDG_CONFIG_HOME": str(folder)}
         prefix = program.parents[1]
         if (prefix / "conda-meta").is_dir():  # Its launcher expects an activated environment.
-            environment |= {"CONDA_PREFIX": str(prefix), "DOTNET_ROOT": str(prefix / "lib" / "dotnet")}
+            environment |= {
+                "CONDA_PREFIX": str(prefix),
+                "DOTNET_ROOT": str(prefix / "lib" / "dotnet"),
+            }
         with (folder / "log").open("wb") as log:
             return subprocess.Popen(
                 [program, "--console", "--disable-gui", "--plain", folder / "chip.resc"],

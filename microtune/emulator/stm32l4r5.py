@@ -19,12 +19,18 @@ class Register(IntEnum):
     FLASH_ACR, FLASH_OPTR = 0x4002_2000, 0x4002_2020
     GPIOG_MODER, GPIOG_AFRL, GPIOG_AFRH = 0x4800_1800, 0x4800_1820, 0x4800_1824
     DWT_CTRL, DWT_CYCCNT = 0xE000_1000, 0xE000_1004
-    AIRCR, CFSR, BFAR, CPACR, DEMCR = 0xE000_ED0C, 0xE000_ED28, 0xE000_ED38, 0xE000_ED88, 0xE000_EDFC
+    AIRCR, CFSR, BFAR, CPACR, DEMCR = (
+        0xE000_ED0C,
+        0xE000_ED28,
+        0xE000_ED38,
+        0xE000_ED88,
+        0xE000_EDFC,
+    )
 
 
 _LPUART = 0x4000_8000
 _UART_CR1, _UART_BRR, _UART_PRESC = 0, 3, 11  # In words.
-_RESET_VALUES = {
+_RESET_VALUES: dict[int, int] = {
     Register.RCC_CR: 0x63,
     Register.RCC_PLLCFGR: 0x1000,
     Register.PWR_CR5: 0x100,
@@ -109,7 +115,10 @@ class Stm32l4r5:
         bus = self._core_hertz() / 2 ** max(bits(Register.RCC_CFGR, 8, 3) - 3, 0)
         prescaler = stm32l4.UART_PRESCALERS[min(uart[_UART_PRESC] & 15, 11)]
         baud = 256 * bus / prescaler / max(uart[_UART_BRR], 1)
-        if uart[_UART_BRR] not in stm32l4.UART_DIVISORS or abs(baud / self._baud - 1) > _BAUD_TOLERANCE:
+        if (
+            uart[_UART_BRR] not in stm32l4.UART_DIVISORS
+            or abs(baud / self._baud - 1) > _BAUD_TOLERANCE
+        ):
             return f"LPUART1 runs at {baud:.0f} baud, and the host at {self._baud}"
         return None
 
@@ -143,7 +152,9 @@ class Stm32l4r5:
         if self._is_gated(address) or address == Register.FLASH_OPTR:
             return
         before = self._core_hertz()
-        self._registers[address] = value - self.core.cycles if address == Register.DWT_CYCCNT else value
+        self._registers[address] = (
+            value - self.core.cycles if address == Register.DWT_CYCCNT else value
+        )
         if address == Register.FLASH_ACR:
             # A cache can be reset only while it is off.
             self.core.set_flash(value, value & 0xA00 == 0x800, value & 0x1400 == 0x1000)
@@ -168,7 +179,9 @@ class Stm32l4r5:
     def _pll_hertz(self) -> float:
         """Zero unless the PLL is locked to HSI16, which is the only source modelled."""
         bits, settings = self._bits, Register.RCC_PLLCFGR
-        pll = stm32l4.Pll(bits(settings, 4, 4) + 1, bits(settings, 8, 7), 2 * bits(settings, 25, 2) + 2)
+        pll = stm32l4.Pll(
+            bits(settings, 4, 4) + 1, bits(settings, 8, 7), 2 * bits(settings, 25, 2) + 2
+        )
         is_on = bits(Register.RCC_CR, 24) and bits(Register.RCC_CR, 8) and bits(settings, 0, 2) == 2
         return pll.hertz if is_on and pll.locks else 0
 
@@ -176,7 +189,11 @@ class Stm32l4r5:
         """A switch to a source that is not ready does not happen."""
         wanted = self._bits(Register.RCC_CFGR, 0, 2)
         has_pll = self._pll_hertz() and self._bits(Register.RCC_PLLCFGR, 24)
-        return wanted if (wanted == 1 and self._bits(Register.RCC_CR, 8)) or (wanted == 3 and has_pll) else 0
+        return (
+            wanted
+            if (wanted == 1 and self._bits(Register.RCC_CR, 8)) or (wanted == 3 and has_pll)
+            else 0
+        )
 
     def _core_hertz(self) -> float:
         source = {0: _MSI_HZ, 1: stm32l4.HSI_HZ, 3: self._pll_hertz()}[self._clock_source()]

@@ -45,6 +45,9 @@ class EmulatorTransport(Transport):
         while not self._received and not self.chip.is_waiting and time.monotonic() < deadline:
             self._received = self.chip.run()
         if not self._received and self.chip.is_waiting and (problem := self.chip.link_problem()):
-            raise DeviceError(f"The emulated board gives no answer: {problem}.", "Check the firmware's start-up code.")
+            raise DeviceError(
+                f"The emulated board gives no answer: {problem}.",
+                "Check the firmware's start-up code.",
+            )
         data, self._received = self._received[:n], self._received[n:]
         return data

@@ -29,16 +29,26 @@ class OutputFolder:
         known = [entry for path in self.folder.glob(f".*{_SUFFIX}") for entry in _entries(path)]
         for name, contents in files.items():
             found = self._digest(name)
-            if found and (name, found) not in known and (contents is None or found != _digest_of(contents)):
+            if (
+                found
+                and (name, found) not in known
+                and (contents is None or found != _digest_of(contents))
+            ):
                 raise InputError(
-                    f"{self.folder / name} was edited, or was not written by microtune, and would be replaced.",
+                    f"{self.folder / name} was edited, or was not written by microtune, and would"
+                    " be replaced.",
                     "Move it away, or choose another --out.",
                 )
 
     def write(self, files: Mapping[str, str | bytes]) -> None:
-        contents = {name: text.encode() if isinstance(text, str) else text for name, text in files.items()}
+        contents = {
+            name: text.encode() if isinstance(text, str) else text for name, text in files.items()
+        }
         self.check(contents)
-        old, new = _entries(self._list), [(name, _digest_of(data)) for name, data in contents.items()]
+        old, new = (
+            _entries(self._list),
+            [(name, _digest_of(data)) for name, data in contents.items()],
+        )
         self._record([*old, *new])  # So that a run that is cut short can be repeated.
         for name, data in contents.items():
             write_atomically(self.folder / name, data)
@@ -48,11 +58,19 @@ class OutputFolder:
         self._record(new)
 
     def _record(self, entries: Iterable[tuple[str, str]]) -> None:
-        write_atomically(self._list, json.dumps({"format": 1, "files": sorted(set(entries))}) + "\n")
+        write_atomically(
+            self._list, json.dumps({"format": 1, "files": sorted(set(entries))}) + "\n"
+        )
 
     def _digest(self, name: str) -> str | None:
         path = self.folder / name
-        return "a folder" if path.is_dir() else _digest_of(path.read_bytes()) if path.exists() else None
+        return (
+            "a folder"
+            if path.is_dir()
+            else _digest_of(path.read_bytes())
+            if path.exists()
+            else None
+        )
 
 
 def _digest_of(data: bytes) -> str:
@@ -61,5 +79,7 @@ def _digest_of(data: bytes) -> str:
 
 def _entries(path: Path) -> list[tuple[str, str]]:
     with suppress(OSError, KeyError, TypeError, ValueError):
-        return [(str(name), str(expected)) for name, expected in json.loads(path.read_bytes())["files"]]
+        return [
+            (str(name), str(expected)) for name, expected in json.loads(path.read_bytes())["files"]
+        ]
     return []

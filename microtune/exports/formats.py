@@ -14,10 +14,14 @@ Files = dict[str, str | bytes]
 
 
 def _sources(library: Library, imported: Graph, placement: Placement) -> dict[str, str]:
-    return library.files(placement) | {f"{library.name}_self_test.c": self_test_source(library, imported)}
+    return library.files(placement) | {
+        f"{library.name}_self_test.c": self_test_source(library, imported)
+    }
 
 
-def _described(library: Library, placement: Placement, sources: dict[str, str], kind: str, *templates: str) -> dict[str, str]:
+def _described(
+    library: Library, placement: Placement, sources: dict[str, str], kind: str, *templates: str
+) -> dict[str, str]:
     values = {
         "name": library.name,
         "library": library,
@@ -25,9 +29,14 @@ def _described(library: Library, placement: Placement, sources: dict[str, str], 
         "version": __version__,
         "format": kind,
         "sources": sorted(name for name in sources if not name.endswith(".h")),
-        "flags": "-march=native" if library.cpu.family == "host" else " ".join(cpu_flags(library.cpu)),
+        "flags": "-march=native"
+        if library.cpu.family == "host"
+        else " ".join(cpu_flags(library.cpu)),
     }
-    return {template: render(__package__, template.replace("/", "_"), **values) for template in ("README.md", *templates)}
+    return {
+        template: render(__package__, template.replace("/", "_"), **values)
+        for template in ("README.md", *templates)
+    }
 
 
 def _c(library: Library, imported: Graph, placement: Placement) -> Files:
@@ -48,4 +57,8 @@ def _mlf(library: Library, imported: Graph, placement: Placement) -> Files:
 
 
 # Each takes the library, and the graph as imported, which gives the self-test its answers.
-FORMATS: dict[str, Callable[[Library, Graph, Placement], Files]] = {"c": _c, "zephyr": _zephyr, "mlf": _mlf}
+FORMATS: dict[str, Callable[[Library, Graph, Placement], Files]] = {
+    "c": _c,
+    "zephyr": _zephyr,
+    "mlf": _mlf,
+}

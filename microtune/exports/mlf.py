@@ -12,9 +12,48 @@ from microtune.compiler.library import Library
 from microtune.model.graph import Tensor
 
 _KEYWORDS = frozenset(
-    "auto bool break case char class const continue default delete do double else enum extern float"
-    " for goto if inline int long new register restrict return short signed sizeof static struct"
-    " switch template this typedef union unsigned void volatile while".split()
+    [
+        "auto",
+        "bool",
+        "break",
+        "case",
+        "char",
+        "class",
+        "const",
+        "continue",
+        "default",
+        "delete",
+        "do",
+        "double",
+        "else",
+        "enum",
+        "extern",
+        "float",
+        "for",
+        "goto",
+        "if",
+        "inline",
+        "int",
+        "long",
+        "new",
+        "register",
+        "restrict",
+        "return",
+        "short",
+        "signed",
+        "sizeof",
+        "static",
+        "struct",
+        "switch",
+        "template",
+        "this",
+        "typedef",
+        "union",
+        "unsigned",
+        "void",
+        "volatile",
+        "while",
+    ]
 )
 # The parameter file of a model whose weights are all in its code: a magic number and three zeros.
 _NO_PARAMETERS = (0xF7E58D4F05049CB7).to_bytes(8, "little") + bytes(24)
@@ -25,16 +64,25 @@ def mlf_archive(library: Library, sources: dict[str, str], others: dict[str, str
     name, graph = library.name, library.graph
     inputs, outputs = _members(graph.inputs), _members(graph.outputs)
     values = {"name": name, "library": library, "inputs": inputs, "outputs": outputs}
-    code = [sources[f"{name}_weights.c"] + sources[f"{name}.c"] + render(__package__, "tvmgen.c", **values)]
+    code = [
+        sources[f"{name}_weights.c"]
+        + sources[f"{name}.c"]
+        + render(__package__, "tvmgen.c", **values)
+    ]
     code += [sources[f"{name}_kernels.c"], sources[f"{name}_self_test.c"]]
     code += [_as_c(text) for file, text in sources.items() if file.endswith(".S")]
     headers = {file: text for file, text in sources.items() if file.endswith(".h")}
     headers[f"tvmgen_{name}.h"] = render(__package__, "tvmgen.h", **values)
 
-    files = {"metadata.json": json.dumps(_metadata(library, inputs, outputs), indent=2) + "\n", **others}
+    files = {
+        "metadata.json": json.dumps(_metadata(library, inputs, outputs), indent=2) + "\n",
+        **others,
+    }
     files |= {f"codegen/host/src/{name}_lib{number}.c": text for number, text in enumerate(code)}
     files |= {f"codegen/host/include/{file}": text for file, text in headers.items()}
-    contents = {file: text.encode() for file, text in files.items()} | {f"parameters/{name}.params": _NO_PARAMETERS}
+    contents = {file: text.encode() for file, text in files.items()} | {
+        f"parameters/{name}.params": _NO_PARAMETERS
+    }
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for file, data in contents.items():
@@ -63,9 +111,13 @@ def _as_c(assembly: str) -> str:
     return f"{head}{include}\n__asm__(\n{quoted});\n"
 
 
-def _metadata(library: Library, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> dict[str, Any]:
+def _metadata(
+    library: Library, inputs: dict[str, Tensor], outputs: dict[str, Tensor]
+) -> dict[str, Any]:
     def sizes(members: dict[str, Tensor]) -> dict[str, Any]:
-        return {name: {"dtype": tensor.dtype, "size": tensor.nbytes} for name, tensor in members.items()}
+        return {
+            name: {"dtype": tensor.dtype, "size": tensor.nbytes} for name, tensor in members.items()
+        }
 
     main = {
         "device": 1,

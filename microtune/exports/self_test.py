@@ -33,13 +33,20 @@ def _answer(output: np.ndarray) -> _Answer:
         return _Answer(zlib.crc32(flat.tobytes()), flat[:0], flat[:0], 0)
     finite = np.flatnonzero(np.isfinite(flat))
     positions = finite[:: -(-len(finite) // _FLOATS_KEPT) or 1]
-    return _Answer(0, positions.astype(np.int32), flat[positions], FLOAT_TOLERANCE * np.abs(flat[finite]).max(initial=0))
+    return _Answer(
+        0,
+        positions.astype(np.int32),
+        flat[positions],
+        FLOAT_TOLERANCE * np.abs(flat[finite]).max(initial=0),
+    )
 
 
 def self_test_source(library: Library, imported: Graph) -> str:
     inputs, outputs = library.graph.inputs, library.graph.outputs
     sample = [
-        seeded_values(seed, tensor.shape, tensor.dtype) if tensor.dtype in SEEDED_TYPES else np.zeros(tensor.shape)
+        seeded_values(seed, tensor.shape, tensor.dtype)
+        if tensor.dtype in SEEDED_TYPES
+        else np.zeros(tensor.shape)
         for seed, tensor in enumerate(inputs)
     ]
     return render(
@@ -50,6 +57,10 @@ def self_test_source(library: Library, imported: Graph) -> str:
         inputs=inputs,
         outputs=outputs,
         seeded_types=SEEDED_TYPES,
-        offsets=list(itertools.accumulate((aligned(tensor.nbytes) for tensor in (*inputs, *outputs)), initial=0)),
+        offsets=list(
+            itertools.accumulate(
+                (aligned(tensor.nbytes) for tensor in (*inputs, *outputs)), initial=0
+            )
+        ),
         answers=[_answer(output) for output in reference_outputs(imported, [sample])[0]],
     )

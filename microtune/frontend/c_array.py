@@ -23,11 +23,17 @@ def embedded_model(data: bytes, name: str) -> bytes | None:
     arrays += [_from_strings(found[0]) for found in _STRINGS.finditer(text)]
     models = list(dict.fromkeys(filter(is_tflite, arrays)))
     if len(models) > 1:
-        raise ModelError(f"{name} holds {len(models)} models.", "Put the one you want in a file of its own.")
+        raise ModelError(
+            f"{name} holds {len(models)} models.", "Put the one you want in a file of its own."
+        )
     if models:
         stated = [int(length) for length in _STATED_LENGTH.findall(text)]
-        if text.count("{") > text.count("}") or (len(stated) == 1 and stated[0] > len(models[0]) + 1):
-            raise ModelError(f"The array in {name} is truncated.", "Copy or generate the file again.")
+        if text.count("{") > text.count("}") or (
+            len(stated) == 1 and stated[0] > len(models[0]) + 1
+        ):
+            raise ModelError(
+                f"The array in {name} is truncated.", "Copy or generate the file again."
+            )
         return models[0]
     if re.search(r"\bextern\b[^;{]{0,200}\[", text):
         raise ModelError(
@@ -48,6 +54,8 @@ def _from_numbers(text: str) -> bytes:
 def _from_strings(text: str) -> bytes:
     pieces = (piece[1:-1].replace("\\?", "?") for piece in re.findall(_STRING, text))
     try:
-        return b"".join(codecs.decode(piece, "unicode_escape").encode("latin-1") for piece in pieces)
+        return b"".join(
+            codecs.decode(piece, "unicode_escape").encode("latin-1") for piece in pieces
+        )
     except UnicodeError:
         return b""

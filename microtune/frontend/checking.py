@@ -48,13 +48,20 @@ def checked(graph: Graph) -> Graph:
         if output in written:
             written.remove(output)
         else:  # An input, a constant, state or a repeat: the caller's buffer gets a copy.
-            source, output = found.constants.get(output, output), replace(output, data=None, is_state=False)
+            source, output = (
+                found.constants.get(output, output),
+                replace(output, data=None, is_state=False),
+            )
             nodes.append(Node("RESHAPE", (source,), (output,)))
         outputs.append(output)
     _check_order(graph.inputs, nodes)
     named = {index: node.kind for node in graph.nodes for index in node.indices}
-    kinds = graph.kinds or tuple(named.get(index, "") for index in range(max(named, default=-1) + 1))
-    return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes), kinds=kinds, is_checked=True).pruned()
+    kinds = graph.kinds or tuple(
+        named.get(index, "") for index in range(max(named, default=-1) + 1)
+    )
+    return replace(
+        graph, outputs=tuple(outputs), nodes=tuple(nodes), kinds=kinds, is_checked=True
+    ).pruned()
 
 
 def refuse_whole_model(graph: Graph) -> None:
@@ -74,7 +81,8 @@ def refuse_whole_model(graph: Graph) -> None:
             )
         if node.kind in _WITH_WEIGHTS and types == ("uint8", "uint8"):
             raise ModelError(
-                f"The model uses TensorFlow 1's legacy uint8 quantisation, as in operator {node.label}.",
+                "The model uses TensorFlow 1's legacy uint8 quantisation, as in operator"
+                f" {node.label}.",
                 _QUANTISE_FULLY,
             )
 
@@ -102,7 +110,7 @@ def review(graph: Graph) -> Review:
 
 
 def unsupported_operators(problems: Mapping[Node, str]) -> ModelError:
-    grouped = defaultdict(list)
+    grouped = defaultdict[tuple[str, str], list[int]](list)
     for node, problem in problems.items():
         grouped[node.kind, problem] += node.indices
     lines = []
@@ -141,7 +149,9 @@ def _compilable(node: Node) -> Iterator[Node]:
     require(all(tensor.size for tensor in node.outputs), "its output is empty")
     if operator.is_view:  # The second operand only repeats the output's shape.
         node = replace(node, operands=node.operands[:1])
-    require(node.kind == "CONCATENATION" or all(t.size for t in node.inputs[:1]), "its input is empty")
+    require(
+        node.kind == "CONCATENATION" or all(t.size for t in node.inputs[:1]), "its input is empty"
+    )
     parts = operator.expand(node) if operator.expand else [node]
     for part in {(part.kind, len(part.inputs)): part for part in parts}.values():
         OPERATORS[part.kind].kernel(part)
@@ -156,7 +166,8 @@ def _check_edges(graph: Graph) -> None:
     for tensor in (*graph.inputs, *graph.outputs):
         if tensor.dtype not in ALL_TYPES or not tensor.size:
             raise ModelError(
-                f"The model's input or output {tensor.name!r} is empty, or has an unsupported type.",
+                f"The model's input or output {tensor.name!r} is empty, or has an unsupported"
+                " type.",
                 f"Convert the model with one of these types there: {', '.join(ALL_TYPES)}.",
             )
 

@@ -7,7 +7,9 @@ from microtune.files import decode_text
 from microtune.model.flatbuffer.schema import IDENTIFIER
 
 CONVERT_KERAS = "Convert it with tf.lite.TFLiteConverter, with full integer quantisation for speed."
-_CONVERT_TORCH = "Export it to float32 ONNX with torch.onnx.export, or to .tflite with ai-edge-torch."
+_CONVERT_TORCH = (
+    "Export it to float32 ONNX with torch.onnx.export, or to .tflite with ai-edge-torch."
+)
 _UNPACK = "Unpack it, and give the model inside."
 
 
@@ -53,5 +55,8 @@ def _text_impostor(start: str) -> tuple[str, str] | None:
     if start.startswith("version ") and "git-lfs" in start:
         return "a Git LFS pointer, not the model itself", "Run `git lfs pull` where it came from."
     if re.match(r"<(!doctype|html|head|body|\?xml|!--)", start):
-        return "a saved web page, not a model", "Download the model with the page's raw or download link."
+        return (
+            "a saved web page, not a model",
+            "Download the model with the page's raw or download link.",
+        )
     return None

@@ -24,7 +24,14 @@ class GraphBuilder:
         self.index = 0  # Of the user's operator that is being converted.
         self._channels_last: dict[Tensor, Tensor] = {}
 
-    def add(self, kind: str, operands: Sequence[Tensor], shape: Sequence[int], dtype: str | None = None, **options: Any) -> Tensor:
+    def add(
+        self,
+        kind: str,
+        operands: Sequence[Tensor],
+        shape: Sequence[int],
+        dtype: str | None = None,
+        **options: Any,
+    ) -> Tensor:
         output = Tensor(f"{kind.lower()}_{self.index}", tuple(shape), dtype or operands[0].dtype)
         limits.check_shape(output.name, output.shape)
         self.nodes.append(Node(kind, tuple(operands), (output,), options, (self.index,)))
@@ -46,7 +53,9 @@ class GraphBuilder:
         return tensor in self._channels_last
 
     def channels_last(self, tensor: Tensor) -> Tensor:
-        return self._channels_last.get(tensor) or self.transpose(tensor, [0, *range(2, len(tensor.shape)), 1])
+        return self._channels_last.get(tensor) or self.transpose(
+            tensor, [0, *range(2, len(tensor.shape)), 1]
+        )
 
     def channels_first(self, tensor: Tensor) -> Tensor:
         rank = len(tensor.shape)
@@ -58,8 +67,16 @@ class GraphBuilder:
         shape = np.broadcast_shapes(*(tensor.shape for tensor in operands))
         if kind in ("ADD", "MUL") and operands[0].is_constant:
             operands = operands[::-1]
-        if not any(self.has_channels_last(tensor) and len(tensor.shape) == len(shape) for tensor in operands):
+        if not any(
+            self.has_channels_last(tensor) and len(tensor.shape) == len(shape)
+            for tensor in operands
+        ):
             return self.add(kind, operands, shape, **options)
-        widened = (self.reshape(tensor, (1,) * (len(shape) - len(tensor.shape)) + tensor.shape) for tensor in operands)
+        widened = (
+            self.reshape(tensor, (1,) * (len(shape) - len(tensor.shape)) + tensor.shape)
+            for tensor in operands
+        )
         inner = [self.channels_last(tensor) for tensor in widened]
-        return self.channels_first(self.add(kind, inner, (shape[0], *shape[2:], shape[1]), **options))
+        return self.channels_first(
+            self.add(kind, inner, (shape[0], *shape[2:], shape[1]), **options)
+        )

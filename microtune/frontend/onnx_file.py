@@ -18,13 +18,17 @@ def from_onnx(data: bytes) -> Graph:
         import onnx
         from google.protobuf.message import DecodeError
     except ImportError:
-        raise ModelError("This is an ONNX model, which needs an extra.", 'Run `pip install "microtune[onnx]"`.') from None
+        raise ModelError(
+            "This is an ONNX model, which needs an extra.", 'Run `pip install "microtune[onnx]"`.'
+        ) from None
     from microtune.frontend.onnx_to_relax import to_relax
 
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
-        raise ModelError("The ONNX model is truncated or damaged.", "Download, copy or export it again.") from None
+        raise ModelError(
+            "The ONNX model is truncated or damaged.", "Download, copy or export it again."
+        ) from None
     _refuse_unusable(model)
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
@@ -41,15 +45,29 @@ def from_onnx(data: bytes) -> Graph:
     graph = from_relax(module)
     edges = zip((*graph.inputs, *graph.outputs), (*inputs, *model.graph.output), strict=False)
     named = {tensor: replace(tensor, name=value.name) for tensor, value in edges}
-    sides = (tuple(named.get(tensor, tensor) for tensor in side) for side in (graph.inputs, graph.outputs))
-    return Graph(next(sides), next(sides), tuple(node.substitute(named) for node in graph.nodes), onnx=data, kinds=graph.kinds)
+    sides = (
+        tuple(named.get(tensor, tensor) for tensor in side)
+        for side in (graph.inputs, graph.outputs)
+    )
+    return Graph(
+        next(sides),
+        next(sides),
+        tuple(node.substitute(named) for node in graph.nodes),
+        onnx=data,
+        kinds=graph.kinds,
+    )
 
 
 def _refuse_unusable(model: Any) -> None:
     kinds = {node.op_type for node in model.graph.node}
-    if quantised := sorted(kind for kind in kinds if "Quantize" in kind or "Integer" in kind or kind.startswith("QLinear")):
+    if quantised := sorted(
+        kind
+        for kind in kinds
+        if "Quantize" in kind or "Integer" in kind or kind.startswith("QLinear")
+    ):
         raise ModelError(
-            f"This is a quantised ONNX model (it has {', '.join(quantised)}), and only float32 ONNX is read.",
+            f"This is a quantised ONNX model (it has {', '.join(quantised)}), and only float32"
+            " ONNX is read.",
             "Give the float32 model, or for int8, a fully quantised .tflite.",
         )
     if any(tensor.external_data for tensor in model.graph.initializer):

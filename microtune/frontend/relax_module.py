@@ -34,7 +34,10 @@ def from_relax(module: Any, params: Mapping[str, Any] | None = None) -> Graph:
 def _tensor_like(variable: Any, tensor_type: Any) -> Tensor:
     """A dynamic batch means 1."""
     sizes = list(tensor_type.shape) if tensor_type.shape is not None else [None, None]
-    shape = tuple(int(size) if isinstance(size, tirx.IntImm) else 1 if axis == 0 else -1 for axis, size in enumerate(sizes))
+    shape = tuple(
+        int(size) if isinstance(size, tirx.IntImm) else 1 if axis == 0 else -1
+        for axis, size in enumerate(sizes)
+    )
     limits.check_shape(variable.name, shape)
     return Tensor(variable.name, shape, str(tensor_type.dtype))
 
@@ -45,7 +48,11 @@ def _placeholders(variable: Any) -> list[Tensor]:
 
 
 def _flattened(value: Any) -> Iterator[Tensor]:
-    yield from (tensor for part in value for tensor in _flattened(part)) if isinstance(value, list) else [value]
+    yield from (
+        (tensor for part in value for tensor in _flattened(part))
+        if isinstance(value, list)
+        else [value]
+    )
 
 
 class _Importer:
@@ -65,16 +72,24 @@ class _Importer:
         inputs = tuple(tensor for tensor in self._values.values() if not tensor.is_constant)
         for binding in (binding for block in function.body.blocks for binding in block.bindings):
             is_call = isinstance(binding.value, relax.Call)
-            self._values[binding.var] = self._call(binding) if is_call else self._value(binding.value)
+            self._values[binding.var] = (
+                self._call(binding) if is_call else self._value(binding.value)
+            )
         if self._problems:
             raise unsupported_operators(self._problems)
 
         results = list(_flattened(self._value(function.body.body)))
         names = ["output"] if len(results) == 1 else [f"output{i}" for i in range(len(results))]
         written = {node.output for node in self._graph.nodes}
-        renamed = {tensor: replace(tensor, name=name) for tensor, name in zip(results, names, strict=True) if tensor in written}
+        renamed = {
+            tensor: replace(tensor, name=name)
+            for tensor, name in zip(results, names, strict=True)
+            if tensor in written
+        }
         nodes = tuple(node.substitute(renamed) for node in self._graph.nodes)
-        return Graph(inputs, tuple(renamed.get(t, t) for t in results), nodes, kinds=tuple(self._kinds)).pruned()
+        return Graph(
+            inputs, tuple(renamed.get(t, t) for t in results), nodes, kinds=tuple(self._kinds)
+        ).pruned()
 
     def _call(self, binding: Any) -> Any:
         call, results = binding.value, _placeholders(binding.var)
@@ -85,12 +100,22 @@ class _Importer:
         try:
             require(name in CONVERTERS and results, "not supported")
             arguments = [self._value(argument) for argument in call.args]
-            require(results[0].dtype in ("float32", "int32", "int64"), f"Relax models take float32, not {results[0].dtype}")
-            return CONVERTERS[name](self._graph, RelaxCall(name, arguments, call.attrs, [t.shape for t in results], results[0].dtype))
+            require(
+                results[0].dtype in ("float32", "int32", "int64"),
+                f"Relax models take float32, not {results[0].dtype}",
+            )
+            return CONVERTERS[name](
+                self._graph,
+                RelaxCall(
+                    name, arguments, call.attrs, [t.shape for t in results], results[0].dtype
+                ),
+            )
         except UnsupportedError as problem:
             self._problems[Node(name, (), (), indices=(self._graph.index,))] = str(problem)
         except (AttributeError, LookupError, TypeError, ValueError):
-            self._problems[Node(name, (), (), indices=(self._graph.index,))] = "this form of it is not supported"
+            self._problems[Node(name, (), (), indices=(self._graph.index,))] = (
+                "this form of it is not supported"
+            )
         return results[0] if len(results) == 1 else results
 
     def _value(self, expression: Any) -> Any:
@@ -100,5 +125,5 @@ class _Importer:
             return [self._value(field) for field in expression.fields]
         if isinstance(expression, relax.TupleGetItem):
             return self._value(expression.tuple_value)[expression.index]
-        value = getattr(expression, "value", None)
+        value: Any = getattr(expression, "value", None)
         return constant("constant", value.numpy()) if hasattr(value, "numpy") else value

@@ -31,7 +31,9 @@ class RelaxCall:
         return [int(value) for value in getattr(self.attrs, name)]
 
     def axis(self) -> int:
-        return int(self.attrs.axis) % len((self.data[0] if isinstance(self.data, list) else self.data).shape)
+        return int(self.attrs.axis) % len(
+            (self.data[0] if isinstance(self.data, list) else self.data).shape
+        )
 
 
 Converter = Callable[[GraphBuilder, RelaxCall], Any]
@@ -41,7 +43,12 @@ def _scalar(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else constant("scalar", np.array(value, np.float32))
 
 
-def _windowed(graph: GraphBuilder, call: RelaxCall, layout: str, apply: Callable[[Tensor, list[int], dict[str, Any]], Tensor]) -> Tensor:
+def _windowed(
+    graph: GraphBuilder,
+    call: RelaxCall,
+    layout: str,
+    apply: Callable[[Tensor, list[int], dict[str, Any]], Tensor],
+) -> Tensor:
     """Calls `apply` with an NHWC input, the output's shape, and the window's options."""
     require(layout in ("NCHW", "NHWC", "NCW", "NWC"), f"the layout {layout} is not supported")
     is_first, is_flat = layout[1] == "C", len(layout) == 3
@@ -59,7 +66,9 @@ def _windowed(graph: GraphBuilder, call: RelaxCall, layout: str, apply: Callable
 
 def _convolution(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     layout = str(call.attrs.kernel_layout)
-    filters = graph.transpose(call.arguments[1], [layout.index(axis) for axis in "OHWI" if axis in layout])
+    filters = graph.transpose(
+        call.arguments[1], [layout.index(axis) for axis in "OHWI" if axis in layout]
+    )
     filters = graph.reshape(filters, (filters.shape[0], *(1, *filters.shape[1:])[-3:]))
 
     def apply(data: Tensor, shape: list[int], options: dict[str, Any]) -> Tensor:
@@ -88,18 +97,28 @@ def _reduce(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     rank = len(call.data.shape)
     if call.name.startswith("adaptive"):
         axes = [axis for axis, letter in enumerate(str(call.attrs.layout)) if letter not in "NC"]
-        require(all(call.shape[axis] == 1 for axis in axes), "only a global adaptive pool is supported")
+        require(
+            all(call.shape[axis] == 1 for axis in axes), "only a global adaptive pool is supported"
+        )
     else:
-        axes = list(range(rank)) if call.attrs.axis is None else sorted(axis % rank for axis in call.integers("axis"))
+        axes = (
+            list(range(rank))
+            if call.attrs.axis is None
+            else sorted(axis % rank for axis in call.integers("axis"))
+        )
     kind = {"sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}.get(call.name, "MEAN")
     if graph.has_channels_last(call.data) and axes == list(range(2, rank)):
-        return graph.add(kind, [graph.channels_last(call.data), ints(range(1, rank - 1))], call.shape)
+        return graph.add(
+            kind, [graph.channels_last(call.data), ints(range(1, rank - 1))], call.shape
+        )
     return graph.add(kind, [call.data, ints(axes)], call.shape)
 
 
 def _arg_extreme(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     require(call.attrs.axis is not None, "it needs an axis")
-    return graph.add(f"ARG_{call.name[3:].upper()}", [call.data, ints([call.axis()])], call.shape, call.dtype)
+    return graph.add(
+        f"ARG_{call.name[3:].upper()}", [call.data, ints([call.axis()])], call.shape, call.dtype
+    )
 
 
 def _matmul(graph: GraphBuilder, call: RelaxCall) -> Tensor:
@@ -138,27 +157,41 @@ def _softmax(graph: GraphBuilder, call: RelaxCall) -> Tensor:
 
 def _permute(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     rank = len(call.shape)
-    order = range(rank)[::-1] if call.attrs.axes is None else [axis % rank for axis in call.integers("axes")]
+    order = (
+        range(rank)[::-1]
+        if call.attrs.axes is None
+        else [axis % rank for axis in call.integers("axes")]
+    )
     return graph.transpose(call.data, order)
 
 
-def _sliced(graph: GraphBuilder, data: Tensor, slices: dict[int, slice], shape: tuple[int, ...]) -> Tensor:
+def _sliced(
+    graph: GraphBuilder, data: Tensor, slices: dict[int, slice], shape: tuple[int, ...]
+) -> Tensor:
     ranges = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(data.shape)]
-    ends = [taken.stop if taken.stop >= 0 else -1 - size for taken, size in zip(ranges, data.shape, strict=True)]
+    ends = [
+        taken.stop if taken.stop >= 0 else -1 - size
+        for taken, size in zip(ranges, data.shape, strict=True)
+    ]
     bounds = [taken.start for taken in ranges], ends, [taken.step for taken in ranges]
     return graph.add("STRIDED_SLICE", [data, *map(ints, bounds)], shape)
 
 
 def _strided_slice(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     axes, *bounds = call.arguments[1:]
-    slices = {axis % len(call.shape): slice(*ends) for axis, *ends in zip(axes, *bounds, strict=True)}
+    slices = {
+        axis % len(call.shape): slice(*ends) for axis, *ends in zip(axes, *bounds, strict=True)
+    }
     return _sliced(graph, call.data, slices, call.shape)
 
 
 def _split(graph: GraphBuilder, call: RelaxCall) -> list[Tensor]:
     axis = call.axis()
     starts = np.cumsum([0, *(shape[axis] for shape in call.shapes)]).tolist()
-    return [_sliced(graph, call.data, {axis: slice(*starts[i : i + 2])}, shape) for i, shape in enumerate(call.shapes)]
+    return [
+        _sliced(graph, call.data, {axis: slice(*starts[i : i + 2])}, shape)
+        for i, shape in enumerate(call.shapes)
+    ]
 
 
 def _pad(graph: GraphBuilder, call: RelaxCall) -> Tensor:
@@ -166,11 +199,22 @@ def _pad(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     require(mode in ("constant", "reflect"), f"the padding mode {mode} is not supported")
     if mode == "reflect":
         return graph.add("MIRROR_PAD", [call.data, sides], call.shape, mode="REFLECT")
+    widths = known(sides, "padding")
+    if (
+        call.attrs.pad_value == 0 and len(widths) > 2 and not widths[:2].any()
+    ):  # As a convolution can absorb it.
+        order = [0, *range(2, len(widths)), 1]
+        operands = [graph.channels_last(call.data), ints(widths[order])]
+        return graph.channels_first(
+            graph.add("PAD", operands, [call.shape[axis] for axis in order])
+        )
     return graph.add("PADV2", [call.data, sides, _scalar(call.attrs.pad_value)], call.shape)
 
 
 def _take(graph: GraphBuilder, call: RelaxCall) -> Tensor:
-    indices = call.arguments[1] if isinstance(call.arguments[1], Tensor) else ints(call.arguments[1])
+    indices = (
+        call.arguments[1] if isinstance(call.arguments[1], Tensor) else ints(call.arguments[1])
+    )
     if indices.data is not None:
         indices = ints(indices.data % call.data.shape[call.axis()])
     return graph.add("GATHER", [call.data, indices], call.shape, axis=call.axis())
@@ -178,18 +222,33 @@ def _take(graph: GraphBuilder, call: RelaxCall) -> Tensor:
 
 def _resize(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     method, mode = str(call.attrs.method), str(call.attrs.coordinate_transformation_mode)
-    is_nearest = (method, mode, str(call.attrs.rounding_method)) == ("nearest_neighbor", "asymmetric", "floor")
+    is_nearest = (method, mode, str(call.attrs.rounding_method)) == (
+        "nearest_neighbor",
+        "asymmetric",
+        "floor",
+    )
     is_linear = method == "linear" and mode in ("asymmetric", "half_pixel", "align_corners")
-    require(str(call.attrs.layout) == "NCHW" and (is_nearest or is_linear), f"{method} with {mode} is not supported")
+    require(
+        str(call.attrs.layout) == "NCHW" and (is_nearest or is_linear),
+        f"{method} with {mode} is not supported",
+    )
     batch, channels, *sizes = call.shape
     kind = "RESIZE_NEAREST_NEIGHBOR" if is_nearest else "RESIZE_BILINEAR"
-    options = {"align_corners": mode == "align_corners", "half_pixel_centers": mode == "half_pixel"}
-    return graph.channels_first(graph.add(kind, [graph.channels_last(call.data)], (batch, *sizes, channels), **options))
+    options: dict[str, Any] = {
+        "align_corners": mode == "align_corners",
+        "half_pixel_centers": mode == ("half_pixel"),
+    }
+    return graph.channels_first(
+        graph.add(kind, [graph.channels_last(call.data)], (batch, *sizes, channels), **options)
+    )
 
 
 def _power(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     exponent = known(_scalar(call.arguments[1]), "exponent")
-    require(exponent.size == 1 and exponent.item() in (2, 0.5), "only squares and square roots are supported")
+    require(
+        exponent.size == 1 and exponent.item() in (2, 0.5),
+        "only squares and square roots are supported",
+    )
     return graph.elementwise("SQUARE" if exponent.item() == 2 else "SQRT", call.data)
 
 
@@ -197,31 +256,62 @@ def _elementwise(kind: str) -> Converter:
     return lambda graph, call: graph.elementwise(kind, *map(_scalar, call.arguments))
 
 
-_RENAMED = {"subtract": "SUB", "multiply": "MUL", "divide": "DIV", "sigmoid": "LOGISTIC", "negative": "NEG"}
-_SAME_NAMED = ("add", "maximum", "minimum", "relu", "relu6", "tanh", "exp", "sqrt", "rsqrt", "abs", "square")
+_RENAMED = {
+    "subtract": "SUB",
+    "multiply": "MUL",
+    "divide": "DIV",
+    "sigmoid": "LOGISTIC",
+    "negative": "NEG",
+}
+_SAME_NAMED = (
+    "add",
+    "maximum",
+    "minimum",
+    "relu",
+    "relu6",
+    "tanh",
+    "exp",
+    "sqrt",
+    "rsqrt",
+    "abs",
+    "square",
+)
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _elementwise(kind) for name, kind in _RENAMED.items()},
     **{name: _elementwise(name.upper()) for name in _SAME_NAMED},
     **dict.fromkeys(("conv1d", "conv2d"), _convolution),
     **dict.fromkeys(("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"), _pool),
-    **dict.fromkeys(("mean", "sum", "max", "min", "adaptive_avg_pool1d", "adaptive_avg_pool2d"), _reduce),
+    **dict.fromkeys(
+        ("mean", "sum", "max", "min", "adaptive_avg_pool1d", "adaptive_avg_pool2d"), _reduce
+    ),
     **dict.fromkeys(("argmax", "argmin"), _arg_extreme),
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
-    **dict.fromkeys(("reshape", "flatten", "batch_flatten", "squeeze", "expand_dims"), lambda g, call: g.reshape(call.data, call.shape)),
+    **dict.fromkeys(
+        ("reshape", "flatten", "batch_flatten", "squeeze", "expand_dims"),
+        lambda g, call: g.reshape(call.data, call.shape),
+    ),
     "astype": lambda graph, call: graph.add("CAST", [call.data], call.shape, call.dtype),
     "batch_norm": _batch_norm,
     "clip": _clip,
-    "concat": lambda graph, call: graph.add("CONCATENATION", call.data, call.shape, axis=call.axis()),
+    "concat": lambda graph, call: graph.add(
+        "CONCATENATION", call.arguments[0], call.shape, axis=call.axis()
+    ),
     "dropout": lambda graph, call: [call.data, call.data],
-    "leakyrelu": lambda graph, call: graph.elementwise("LEAKY_RELU", call.data, alpha=call.attrs.alpha),
+    "leakyrelu": lambda graph, call: graph.elementwise(
+        "LEAKY_RELU", call.data, alpha=call.attrs.alpha
+    ),
     "matmul": _matmul,
     "pad": _pad,
     "permute_dims": _permute,
     "power": _power,
-    "prelu": lambda graph, call: graph.elementwise("PRELU", call.data, _along_channels(call, known(call.arguments[1], "slope"))),
+    "prelu": lambda graph, call: graph.elementwise(
+        "PRELU", call.data, _along_channels(call, known(call.arguments[1], "slope"))
+    ),
     "resize2d": _resize,
-    "silu": lambda graph, call: graph.elementwise("MUL", call.data, graph.elementwise("LOGISTIC", call.data)),
+    "silu": lambda graph, call: graph.elementwise(
+        "MUL", call.data, graph.elementwise("LOGISTIC", call.data)
+    ),
     "split": _split,
     "strided_slice": _strided_slice,
     "take": _take,

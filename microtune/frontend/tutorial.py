@@ -9,5 +9,7 @@ def tutorial_convolution() -> IRModule:
     data = relax.Var("data", relax.TensorType((1, 3, 10, 10), "float32"))
     builder = relax.BlockBuilder()
     with builder.function("main", [data]):
-        builder.emit_func_output(builder.emit(relax.op.nn.conv2d(data, relax.const(weights), padding=2)))
+        builder.emit_func_output(
+            builder.emit(relax.op.nn.conv2d(data, relax.const(weights), padding=2))
+        )
     return builder.get()

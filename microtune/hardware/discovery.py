@@ -34,14 +34,22 @@ def usb_ports() -> list[UsbPort]:
     except (AttributeError, ImportError):
         return []
     return [
-        UsbPort(port.device, f"{port.vid:04X}:{port.pid:04X}", port.serial_number, port.location or "")
+        UsbPort(
+            port.device, f"{port.vid:04X}:{port.pid:04X}", port.serial_number, port.location or ""
+        )
         for port in list_ports.comports()
         if port.vid is not None
     ]
 
 
 def attached_serial_numbers(board: Board) -> list[str]:
-    return sorted({port.serial_number for port in usb_ports() if port.serial_number and port.usb_id in board.probe.usb_ids})
+    return sorted(
+        {
+            port.serial_number
+            for port in usb_ports()
+            if port.serial_number and port.usb_id in board.probe.usb_ids
+        }
+    )
 
 
 def find_board(board: Board, serial_number: str | None, port: str | None) -> Attachment:
@@ -68,14 +76,17 @@ def find_board(board: Board, serial_number: str | None, port: str | None) -> Att
     chosen = [found for found in probes if not serial_number or _has_serial(found, serial_number)]
     if probes and not chosen:
         raise DeviceError(
-            f"No attached {board.name} has the serial number {serial_number}. There is:\n{_listed(probes)}",
+            f"No attached {board.name} has the serial number {serial_number}. There is:\n"
+            f"{_listed(probes)}",
             "Check --serial-number or TVM_MICRO_SERIAL.",
         )
     device = _only_device(board, chosen)
     return Attachment(_interface(board, device), device[0].serial_number)
 
 
-def _only_device(board: Board, ports: list[UsbPort], flag: str = "--serial-number") -> list[UsbPort]:
+def _only_device(
+    board: Board, ports: list[UsbPort], flag: str = "--serial-number"
+) -> list[UsbPort]:
     """The ports, provided that they all belong to one USB device."""
     if not ports:
         wanted = ", ".join(board.serial.usb_ids or board.probe.usb_ids) or "none in its profile"
@@ -85,7 +96,9 @@ def _only_device(board: Board, ports: list[UsbPort], flag: str = "--serial-numbe
             " TVM_MICRO_USE_HW and leave out --hardware.",
         )
     if len({found.serial_number or found.device for found in ports}) > 1:
-        raise DeviceError(f"Several boards could be the {board.name}:\n{_listed(ports)}", f"Choose with {flag}.")
+        raise DeviceError(
+            f"Several boards could be the {board.name}:\n{_listed(ports)}", f"Choose with {flag}."
+        )
     return ports
 
 

@@ -29,7 +29,9 @@ class Flasher:
 
     def find(self) -> str | None:
         folders = (os.path.expandvars(Path(folder).expanduser()) for folder in self.folders)
-        return shutil.which(self.program) or shutil.which(self.program, path=os.pathsep.join(folders))
+        return shutil.which(self.program) or shutil.which(
+            self.program, path=os.pathsep.join(folders)
+        )
 
 
 FLASHERS = {
@@ -41,7 +43,9 @@ FLASHERS = {
             lambda serial: ["--conn-modifiers", f"sn={serial}"],
             _CUBE_FOLDERS,
         ),
-        Flasher("openocd", "openocd", lambda serial: ["--cmd-pre-init", f"adapter serial {serial}"]),
+        Flasher(
+            "openocd", "openocd", lambda serial: ["--cmd-pre-init", f"adapter serial {serial}"]
+        ),
         Flasher(
             "jlink",
             "JLink" if sys.platform == "win32" else "JLinkExe",
@@ -62,7 +66,8 @@ def choose_flasher(usable: Sequence[str], wanted: str | None) -> Flasher:
             raise InputError(f"There is no flasher {name!r}. {suggestion(name, FLASHERS)}")
     if not usable or (wanted and wanted not in usable):
         raise InputError(
-            f"{wanted or 'No flasher'} can{'not' * bool(wanted)} flash this board with this template.",
+            f"{wanted or 'No flasher'} can{'not' * bool(wanted)} flash this board with this"
+            " template.",
             f"Use one of: {', '.join(usable)}." if usable else "Name one in the board's profile.",
         )
     candidates = [FLASHERS[name] for name in ([wanted] if wanted else usable)]
@@ -70,10 +75,14 @@ def choose_flasher(usable: Sequence[str], wanted: str | None) -> Flasher:
         if flasher.find():
             return flasher
     programs = " or ".join(flasher.program for flasher in candidates)
-    raise DeviceError(f"No flasher was found: {programs} is needed.", "Install it, and put it on PATH.")
+    raise DeviceError(
+        f"No flasher was found: {programs} is needed.", "Install it, and put it on PATH."
+    )
 
 
-def direct_command(flasher: Flasher, probe: Probe, serial_number: str | None, image: str | None) -> list[str]:
+def direct_command(
+    flasher: Flasher, probe: Probe, serial_number: str | None, image: str | None
+) -> list[str]:
     """Without west: write the image and run it, or with none, only reset the board."""
     program = flasher.find() or flasher.program
     if flasher.name == "pyocd":
@@ -82,6 +91,8 @@ def direct_command(flasher: Flasher, probe: Probe, serial_number: str | None, im
         return [program, *action, "--no-wait", "--target", str(probe.pyocd), *selection]
     commands = [f"adapter serial {serial_number}"] if serial_number else []
     commands += [f"{service}_port disabled" for service in ("gdb", "tcl", "telnet")]
-    commands += [f"program {image} verify reset exit"] if image else ["init", "reset run", "shutdown"]
+    commands += (
+        [f"program {image} verify reset exit"] if image else ["init", "reset run", "shutdown"]
+    )
     files = [word for file in probe.openocd for word in ("-f", file)]
     return [program, *files, *(word for command in commands for word in ("-c", command))]

@@ -19,7 +19,9 @@ _POLL_SECONDS = 0.05
 class SerialTransport(Transport):
     """`locate` is asked each time, since a port may come back under a new name."""
 
-    def __init__(self, locate: Callable[[], Attachment], baud: int, reset: Callable[[], None]) -> None:
+    def __init__(
+        self, locate: Callable[[], Attachment], baud: int, reset: Callable[[], None]
+    ) -> None:
         self._locate, self._baud, self._reset = locate, baud, reset
         self._resources = ExitStack()
 
@@ -71,12 +73,16 @@ class SerialTransport(Transport):
         try:
             yield
         except OSError as error:
-            raise DeviceError(f"The serial port {self._port.name} was lost: {error}", "Check the cable.") from None
+            raise DeviceError(
+                f"The serial port {self._port.name} was lost: {error}", "Check the cable."
+            ) from None
 
 
 def open_port(name: str, baud: int) -> serial.Serial:
     try:
-        port = serial.serial_for_url(name, baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True)
+        port = serial.serial_for_url(
+            name, baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True
+        )
         if not name.startswith("rfc2217:"):  # That back end has no such setting.
             port.write_timeout = 2.0
         port.open()
@@ -89,10 +95,15 @@ def _explained(name: str, error: Exception) -> DeviceError:
     number = getattr(error, "errno", None)
     # Windows opens a port for one program only, and tells the others that access is denied.
     if number in (errno.EBUSY, errno.EAGAIN) or "PermissionError(13" in str(error):
-        return DeviceError(f"The serial port {name} is busy.", "Close the terminal or IDE that has it open.")
+        return DeviceError(
+            f"The serial port {name} is busy.", "Close the terminal or IDE that has it open."
+        )
     if number in (errno.EACCES, errno.EPERM):
         return DeviceError(
             f"Permission to open {name} was denied.",
             "Run `sudo usermod -aG dialout $USER` (on Arch, uucp), then log in again.",
         )
-    return DeviceError(f"Cannot open the serial port {name}: {error}", "Check --port, and that the board is attached.")
+    return DeviceError(
+        f"Cannot open the serial port {name}: {error}",
+        "Check --port, and that the board is attached.",
+    )

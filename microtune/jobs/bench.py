@@ -54,7 +54,9 @@ def bench(
         try:
             with loader(module) as connection:
                 executor = Executor(module.programs[0], connection.session)
-                return _Bench(build, connection, executor, references, timeout).run(references.cases[:cases], keep_outputs)
+                return _Bench(build, connection, executor, references, timeout).run(
+                    references.cases[:cases], keep_outputs
+                )
         except ImageTooLargeError as error:
             raise DoesNotFitError(error.problem, error.remedy) from None
         except DeviceError:
@@ -64,12 +66,23 @@ def bench(
 
 
 class _Bench:
-    def __init__(self, build: Build, connection: Connection, executor: Executor, references: References, timeout: float) -> None:
+    def __init__(
+        self,
+        build: Build,
+        connection: Connection,
+        executor: Executor,
+        references: References,
+        timeout: float,
+    ) -> None:
         self._build, self._library = build, build.library
         self._connection, self._executor, self._references = connection, executor, references
         self._nodes = [call.node for call in build.library.plan.calls]
-        self._positions = {tensor: number for number, tensor in enumerate(model_tensors(build.library))}
-        self._timeout = timeout + _SLOWEST_MAC_SECONDS * sum(OPERATORS[node.kind].macs(node) for node in self._nodes)
+        self._positions = {
+            tensor: number for number, tensor in enumerate(model_tensors(build.library))
+        }
+        self._timeout = timeout + _SLOWEST_MAC_SECONDS * sum(
+            OPERATORS[node.kind].macs(node) for node in self._nodes
+        )
         self._checked_logits = False
 
     def run(self, cases: Sequence[Case], keep_outputs: bool) -> Result:
@@ -83,8 +96,13 @@ class _Bench:
                 raise self._blame(cases[: number + 1])
         self._executor.reset()
         has_logits = not self._positions.keys().isdisjoint(self._references.logits)
-        steps = [self._step_through(cases[: number + 1]) for number in range(len(cases) if has_logits else 1)][-1]
-        whole = repeated(self._connection, 0, None, wholes[0], Repeats(1, _WHOLE_MODEL_REPEATS, self._timeout))
+        steps = [
+            self._step_through(cases[: number + 1])
+            for number in range(len(cases) if has_logits else 1)
+        ][-1]
+        whole = repeated(
+            self._connection, 0, None, wholes[0], Repeats(1, _WHOLE_MODEL_REPEATS, self._timeout)
+        )
         report = self._report(whole, steps, max(timing.stack_bytes for timing in wholes))
         return Result(report, self._connection.conditions, outputs, self._checked_logits)
 
@@ -118,30 +136,55 @@ class _Bench:
 
     def _blame(self, cases: Sequence[Case]) -> VerificationError:
         """Run the cases again an operator at a time, to find where the last one goes wrong."""
-        writers = {tensor: node for node in self._nodes for tensor in node.outputs if not tensor.is_state}
-        expected = reference_values(self._library.graph, list(writers), [case.inputs for case in cases])
+        writers = {
+            tensor: node for node in self._nodes for tensor in node.outputs if not tensor.is_state
+        }
+        expected = reference_values(
+            self._library.graph, list(writers), [case.inputs for case in cases]
+        )
         self._executor.reset()
         for number, (case, values) in enumerate(zip(cases, expected, strict=True)):
             self._load(case)
             for step, node in enumerate(self._nodes):
                 self._time(step)
-                if not all(self._holds(tensor, values[tensor]) for tensor in node.outputs if writers.get(tensor) is node):
-                    return _mismatch(number, f"The first operator that differs is {self._name(node.indices)}.")
+                if not all(
+                    self._holds(tensor, values[tensor])
+                    for tensor in node.outputs
+                    if writers.get(tensor) is node
+                ):
+                    return _mismatch(
+                        number, f"The first operator that differs is {self._name(node.indices)}."
+                    )
         return _mismatch(len(cases) - 1, "No one operator differs when run alone.")
 
     def _name(self, indices: Sequence[int]) -> str:
         kinds = self._library.graph.kinds
-        return f"{'+'.join(map(str, indices))} {'+'.join(kinds[index] for index in indices)}".strip() or "output copies"
+        return (
+            f"{'+'.join(map(str, indices))} {'+'.join(kinds[index] for index in indices)}".strip()
+            or "output copies"
+        )
 
     def _report(self, whole: Measured, steps: list[Timing], stack_bytes: int) -> BuildReport:
-        library, rows = self._library, defaultdict[tuple[int, ...], list[tuple[Node, Measured]]](list)
+        library, rows = (
+            self._library,
+            defaultdict[tuple[int, ...], list[tuple[Node, Measured]]](list),
+        )
         for step, (node, first) in enumerate(zip(self._nodes, steps, strict=True)):
-            rows[node.indices].append((node, repeated(self._connection, 0, step, first, Repeats(timeout=self._timeout))))
+            rows[node.indices].append(
+                (node, repeated(self._connection, 0, step, first, Repeats(timeout=self._timeout)))
+            )
         operators = [
             OperatorTime(
                 name=self._name(indices),
                 indices=list(indices),
-                schedule=next((str(self._build.configs[node]) for node, _ in row if node in self._build.configs), None),
+                schedule=next(
+                    (
+                        str(self._build.configs[node])
+                        for node, _ in row
+                        if node in self._build.configs
+                    ),
+                    None,
+                ),
                 **self._duration([measured for _, measured in row]).model_dump(),
             )
             for indices, row in rows.items()
@@ -153,35 +196,50 @@ class _Bench:
             arena_bytes=library.plan.arena_bytes,
             stack_bytes=stack_bytes,
             operators=operators,
-            arena_steps=[ArenaStep(name=self._name(node.indices), bytes=size) for node, size in in_use],
+            arena_steps=[
+                ArenaStep(name=self._name(node.indices), bytes=size) for node, size in in_use
+            ],
             **self._duration([whole]).model_dump(),
         )
 
     def _duration(self, parts: list[Measured]) -> Duration:
-        conditions, ticks = self._connection.conditions, round(sum(part.timing.ticks for part in parts))
+        conditions, ticks = (
+            self._connection.conditions,
+            round(sum(part.timing.ticks for part in parts)),
+        )
         return Duration(
             time_us=round(1e6 * sum(part.timing.seconds for part in parts), 3),
             cycles=ticks if conditions.counts_cycles else None,
             instructions=ticks if conditions.timing == "instructions" else None,
-            spread=None if conditions.repeats_exactly else statistics.fmean(part.spread or 0 for part in parts),
+            spread=None
+            if conditions.repeats_exactly
+            else statistics.fmean(part.spread or 0 for part in parts),
         )
 
 
 def _mismatch(case: int, where: str) -> VerificationError:
     return VerificationError(
         f"The device's output differs from the reference, on input {case}. {where}",
-        "Try another --toolchain, and `microtune profile --untuned`. If only the tuned build is wrong, please report it.",
+        "Try another --toolchain, and `microtune profile --untuned`. If only the tuned build is"
+        " wrong, please report it.",
     )
 
 
 def _flash_bytes(library: Library, connection: Connection) -> int:
     """The constants, and the code as compiled for the image that ran."""
     project, name = connection.project, library.name
-    sources = [project.folder / "model" / f"{name}{part}" for part in (".c", "_kernels.c", "_routines.S")]
+    sources = [
+        project.folder / "model" / f"{name}{part}" for part in (".c", "_kernels.c", "_routines.S")
+    ]
     sources = [source for source in sources if source.exists()]
-    built = [next(project.template.build_folder.rglob(f"{source.name}.o*"), None) for source in sources]
+    built = [
+        next(project.template.build_folder.rglob(f"{source.name}.o*"), None) for source in sources
+    ]
     with tempfile.TemporaryDirectory(prefix="mt") as folder:
         objects = [path for path in built if path and path.suffix != ".d"]
         if len(objects) < len(sources):  # The image was built somewhere else.
-            objects = [Path(folder, file) for file in compile_objects(project.template.toolchain, sources, Path(folder))]
+            objects = [
+                Path(folder, file)
+                for file in compile_objects(project.template.toolchain, sources, Path(folder))
+            ]
         return library.constant_bytes + sum(map(flash_bytes, objects))

@@ -61,7 +61,11 @@ def choose_build(
         raise InputError("--log and --untuned ask for different builds.", "Give only one of them.")
     if require_tuned and not log:
         raise InputError("--require-tuned needs a log.", "Give one with --log.")
-    profile, name, stored = load_board(board), library_name(model, name), read_log(log) if log else None
+    profile, name, stored = (
+        load_board(board),
+        library_name(model, name),
+        read_log(log) if log else None,
+    )
     graph = load_model(model)
     if untuned:
         Room(profile, limits or Limits(), graph).check_weights(graph, 0)
@@ -74,31 +78,53 @@ def choose_build(
     return Chosen(selector.tuned(history), "tuned", match)
 
 
-def _match(tasks: list[Task], stored: Log, history: History, path: str, require_tuned: bool) -> LogMatch:
+def _match(
+    tasks: list[Task], stored: Log, history: History, path: str, require_tuned: bool
+) -> LogMatch:
     unmatched = [task for task in tasks if not history.deciding(task)]
     matched = len(tasks) - len(unmatched)
     if unmatched and not matched:
         cpus = sorted({record.conditions.cpu for record in stored.records})
-        reason = f"It was tuned for {', '.join(cpus)}, not {tasks[0].cpu.name}." if cpus and tasks[0].cpu.name not in cpus else ""
+        reason = (
+            f"It was tuned for {', '.join(cpus)}, not {tasks[0].cpu.name}."
+            if cpus and tasks[0].cpu.name not in cpus
+            else ""
+        )
         raise LogError(
             f"{path} matches none of the model's {len(tasks)} tasks. {reason}".strip(),
             "Tune this model for this board with `microtune run`, or leave out --log.",
         )
     if unmatched and require_tuned:
         raise LogError(
-            "\n  ".join([f"{path} matches {matched} of {len(tasks)} tasks. These have no record:", *(t.name for t in unmatched)]),
+            "\n  ".join(
+                [
+                    f"{path} matches {matched} of {len(tasks)} tasks. These have no record:",
+                    *(t.name for t in unmatched),
+                ]
+            ),
             "Run `microtune run` with --out set to the log's folder, to tune the rest.",
         )
-    _log.info("The log matches %d of %d tasks.%s", matched, len(tasks), " The rest use the first guess." * bool(unmatched))
+    _log.info(
+        "The log matches %d of %d tasks.%s",
+        matched,
+        len(tasks),
+        " The rest use the first guess." * bool(unmatched),
+    )
     warn_of_unusable(stored, history, tasks)
     return LogMatch(matched=matched, tasks=len(tasks))
 
 
 def warn_of_unusable(stored: Log, history: History, tasks: list[Task]) -> None:
     if stale := history.stale_records(tasks):
-        _log.warning("%d records name schedules that this version cannot apply. They are kept in the log.", stale)
+        _log.warning(
+            "%d records name schedules that this version cannot apply. They are kept in the log.",
+            stale,
+        )
     if stored.other_lines:
-        _log.warning("%d lines of the log are damaged or from a later version. They are kept, and not used.", len(stored.other_lines))
+        _log.warning(
+            "%d lines of the log are damaged or from a later version. They are kept, and not used.",
+            len(stored.other_lines),
+        )
 
 
 def export(
@@ -118,7 +144,15 @@ def export(
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
     name, graph = library_name(model, name), load_model(model)
-    chosen = choose_build(graph, board, log=log, untuned=untuned, name=name, limits=limits, require_tuned=require_tuned)
+    chosen = choose_build(
+        graph,
+        board,
+        log=log,
+        untuned=untuned,
+        name=name,
+        limits=limits,
+        require_tuned=require_tuned,
+    )
     files = FORMATS[format](chosen.build.library, graph, placement or Placement())
     OutputFolder(Path(out), name if format == "c" else f"{name}.{format}").write(files)
     return [Path(out, file) for file in files]
@@ -128,13 +162,21 @@ def get_target(platform: str, board: BoardSource | None = None) -> Board:
     """The board to build for, as microTVM asked for it: `crt` alone means this computer."""
     get_microtvm_template_projects(platform)
     if platform == "crt":
-        return load_board(board) if board and "crt" in load_board(board).templates else load_board("host")
+        return (
+            load_board(board)
+            if board and "crt" in load_board(board).templates
+            else load_board("host")
+        )
     if board is None:
-        raise InputError(f"The {platform} platform needs a board.", "`microtune boards` lists them.")
+        raise InputError(
+            f"The {platform} platform needs a board.", "`microtune boards` lists them."
+        )
     return load_board(board)
 
 
-def extract_tasks(model: ModelSource, target: BoardSource, params: Mapping[str, Any] | None = None) -> list[Task]:
+def extract_tasks(
+    model: ModelSource, target: BoardSource, params: Mapping[str, Any] | None = None
+) -> list[Task]:
     """A task for each distinct layer that can be tuned."""
     return Selector(load_model(model, params), load_board(target)).tasks
 
@@ -159,4 +201,8 @@ def build(
 ) -> Module:
     """The model as a module for `generate_project`: tuned within `apply_history_best`."""
     log, name = None if untuned else _applied_log.get(), library_name(model, name)
-    return model_module(choose_build(load_model(model, params), target, log=log, untuned=untuned, name=name).build.library)
+    return model_module(
+        choose_build(
+            load_model(model, params), target, log=log, untuned=untuned, name=name
+        ).build.library
+    )

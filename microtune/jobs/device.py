@@ -16,7 +16,13 @@ from microtune.project.zephyr_workspace import locate_zephyr
 
 
 def hardware_is_requested() -> bool:
-    return os.environ.get("TVM_MICRO_USE_HW", "").strip().lower() not in ("", "0", "false", "no", "off")
+    return os.environ.get("TVM_MICRO_USE_HW", "").strip().lower() not in (
+        "",
+        "0",
+        "false",
+        "no",
+        "off",
+    )
 
 
 def requested_serial_number() -> dict[str, str]:
@@ -49,7 +55,12 @@ class Device:
 
     @property
     def project_options(self) -> dict[str, Any]:
-        return {"board": self.profile, "hardware": self.uses_hardware, **requested_serial_number(), **self.options}
+        return {
+            "board": self.profile,
+            "hardware": self.uses_hardware,
+            **requested_serial_number(),
+            **self.options,
+        }
 
     @property
     def template_folder(self) -> str:
@@ -57,28 +68,56 @@ class Device:
             return self.template
         board, name = self.profile, self.template
         if not board.templates and not name:
-            raise InputError(f"The profile of {board.name} lists no templates.", "Add `templates: [zephyr]` to it.")
+            raise InputError(
+                f"The profile of {board.name} lists no templates.",
+                "Add `templates: [zephyr]` to it.",
+            )
         if not name:
-            has_zephyr = "zephyr" in board.templates and locate_zephyr(self.options.get("zephyr_base"))
-            name = "zephyr" if self.uses_hardware and has_zephyr and not self.tracker else board.templates[0]
+            has_zephyr = "zephyr" in board.templates and locate_zephyr(
+                self.options.get("zephyr_base")
+            )
+            name = (
+                "zephyr"
+                if self.uses_hardware and has_zephyr and not self.tracker
+                else board.templates[0]
+            )
         folder = get_microtvm_template_projects(name)
         if board.templates and name not in board.templates:
-            raise InputError(f"The {name} template does not support {board.name}.", f"Use: {', '.join(board.templates)}.")
+            raise InputError(
+                f"The {name} template does not support {board.name}.",
+                f"Use: {', '.join(board.templates)}.",
+            )
         return folder
 
     def each_board(self) -> list["Device"]:
         """One for each serial number that was given, or else for each attached board."""
         options = self.project_options
         numbers = serial_numbers(options)
-        if self.uses_hardware and not numbers and not options.get("port") and not self.profile.serial.usb_ids:
+        if (
+            self.uses_hardware
+            and not numbers
+            and not options.get("port")
+            and not self.profile.serial.usb_ids
+        ):
             numbers = attached_serial_numbers(self.profile)
-        return [replace(self, options={**self.options, "serial_number": number}) for number in numbers] or [self]
+        return [
+            replace(self, options={**self.options, "serial_number": number}) for number in numbers
+        ] or [self]
 
     def loader(self) -> AutoTvmModuleLoader:
         if bool(self.tracker) != bool(self.key):
-            raise InputError("--tracker and --key go together.", "Give both, such as --tracker 127.0.0.1:9190 --key pi.")
+            raise InputError(
+                "--tracker and --key go together.",
+                "Give both, such as --tracker 127.0.0.1:9190 --key pi.",
+            )
         if self.tracker and self.key:
             from microtune.remote.loader import RemoteModuleLoader  # Local work never loads RPC.
 
-            return RemoteModuleLoader(self.template_folder, self.project_options, self.tracker, self.key, self.uses_hardware)
+            return RemoteModuleLoader(
+                self.template_folder,
+                self.project_options,
+                self.tracker,
+                self.key,
+                self.uses_hardware,
+            )
         return AutoTvmModuleLoader(self.template_folder, self.project_options)

@@ -62,4 +62,10 @@ def inspect_model(model: ModelSource, board: BoardSource) -> Inspection:
 
 def _facts(tensor: Tensor) -> TensorFacts:
     scale, zero_point = (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
-    return TensorFacts(name=tensor.name, dtype=tensor.dtype, shape=list(tensor.shape), scale=scale, zero_point=zero_point)
+    return TensorFacts(
+        name=tensor.name,
+        dtype=tensor.dtype,
+        shape=list(tensor.shape),
+        scale=scale,
+        zero_point=zero_point,
+    )

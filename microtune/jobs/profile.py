@@ -32,7 +32,15 @@ def profile(
     samples = read_samples([Path(path) for path in inputs], graph.inputs) if inputs else None
     if outputs is not None:
         check_output_path(Path(outputs), graph.outputs)
-    chosen = choose_build(graph, board, log=log, untuned=untuned, name=name, limits=limits, require_tuned=require_tuned)
+    chosen = choose_build(
+        graph,
+        board,
+        log=log,
+        untuned=untuned,
+        name=name,
+        limits=limits,
+        require_tuned=require_tuned,
+    )
     with device.loader() as loader:
         loader.check()
         references = References(graph, samples)

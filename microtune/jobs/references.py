@@ -41,7 +41,10 @@ class References:
         self.names, self.notes = ["microtune's reference lowering, on the host"], list[str]()
         seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
         if samples is None:
-            seeds = [[_seed(run, number, t) for number, t in enumerate(graph.inputs)] for run in range(_SEEDED_SAMPLES)]
+            seeds = [
+                [_seed(run, number, t) for number, t in enumerate(graph.inputs)]
+                for run in range(_SEEDED_SAMPLES)
+            ]
             samples = [list(map(_made_up, row, graph.inputs)) for row in seeds]
         expected = reference_values(graph, [*graph.outputs, *self.logits], samples)
         self.cases = list(map(Case, samples, seeds, expected))
@@ -51,7 +54,10 @@ class References:
             self._ask_onnx_runtime(graph.onnx, samples)
 
     def _ask_tflite_micro(self, graphs: set[Graph], samples: Sequence[Sample]) -> None:
-        if flaw := next(filter(None, (OPERATORS[node.kind].oracle_flaw(node) for node in self.graph.nodes)), None):
+        if flaw := next(
+            filter(None, (OPERATORS[node.kind].oracle_flaw(node) for node in self.graph.nodes)),
+            None,
+        ):
             self.notes.append(f"TFLite Micro was not used as a reference: {flaw}.")
             return
         try:
@@ -68,11 +74,18 @@ class References:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         try:
-            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(
+                model, options, providers=["CPUExecutionProvider"]
+            )
             names = [tensor.name for tensor in self.graph.inputs]
-            results = [session.run(None, dict(zip(names, sample, strict=True))) for sample in samples]
+            results = [
+                session.run(None, dict(zip(names, sample, strict=True))) for sample in samples
+            ]
         except Exception as error:  # Its errors share no other base.
-            self.notes.append(f"ONNX Runtime cannot run the model, so it was not used as a reference: {str(error)[:200]}")
+            self.notes.append(
+                "ONNX Runtime cannot run the model, so it was not used as a reference:"
+                f" {str(error)[:200]}"
+            )
             return
         self._compare("ONNX Runtime", {self.graph: results})
 
@@ -96,4 +109,6 @@ def _made_up(seed: int | None, tensor: Tensor) -> np.ndarray:
     if seed is not None:
         return seeded_values(seed, tensor.shape, tensor.dtype)
     # A wide integer is likely to be an index or a count, so it is kept small.
-    return (seeded_values(0, tensor.shape, "uint8") % (2 if tensor.dtype == "bool" else 3)).astype(tensor.dtype)
+    return (seeded_values(0, tensor.shape, "uint8") % (2 if tensor.dtype == "bool" else 3)).astype(
+        tensor.dtype
+    )

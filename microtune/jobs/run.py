@@ -64,7 +64,7 @@ def run(
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Leaves tuning.jsonl, report.json, report.html and library/ in `out`. A log there is resumed."""
+    """Leaves the log, the reports and library/ in `out`. A log that is there is resumed."""
     name, progress, board = library_name(model, name), progress or Progress(), device.profile
     folder = output_folder(name, board.name, out)
     graph = load_model(model)
@@ -75,14 +75,22 @@ def run(
         selector = Selector(graph, board, limits, name)
         loader.check()
         with _exclusively(folder):
-            reports, library = OutputFolder(folder, "report"), OutputFolder(folder / "library", name)
+            reports, library = (
+                OutputFolder(folder, "report"),
+                OutputFolder(folder / "library", name),
+            )
             reports.check(dict.fromkeys(("report.json", "report.html")))
             generated = FORMATS["c"](selector.first_guess.library, graph, Placement())
             library.check(dict.fromkeys(generated))
             job = _Run(selector, loader, search or Search(), progress)
             report, tuned = job.carry_out(folder / "tuning.jsonl")
             library.write(FORMATS["c"](tuned.library, graph, Placement()))
-            reports.write({"report.json": report.model_dump_json(indent=1) + "\n", "report.html": report_page(report)})
+            reports.write(
+                {
+                    "report.json": report.model_dump_json(indent=1) + "\n",
+                    "report.html": report_page(report),
+                }
+            )
     return report
 
 
@@ -93,9 +101,13 @@ def _exclusively(folder: Path) -> Iterator[None]:
         lock = filelock.FileLock(folder / ".microtune.lock")
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(f"Another run is using {folder}.", "Wait for it, or choose another --out.") from None
+        raise InputError(
+            f"Another run is using {folder}.", "Wait for it, or choose another --out."
+        ) from None
     except OSError as error:
-        raise InputError(f"Cannot use {folder} as the output folder: {error.strerror}.", "Choose another --out.") from None
+        raise InputError(
+            f"Cannot use {folder} as the output folder: {error.strerror}.", "Choose another --out."
+        ) from None
     try:
         yield
     finally:
@@ -103,9 +115,18 @@ def _exclusively(folder: Path) -> Iterator[None]:
 
 
 class _Run:
-    def __init__(self, selector: Selector, loader: AutoTvmModuleLoader, search: Search, progress: Progress) -> None:
-        self._selector, self._loader, self._search, self._progress = selector, loader, search, progress
-        self._option = MeasureOption(LocalBuilder(), LocalRunner(loader, timeout=search.timeout, batch=search.batch))
+    def __init__(
+        self, selector: Selector, loader: AutoTvmModuleLoader, search: Search, progress: Progress
+    ) -> None:
+        self._selector, self._loader, self._search, self._progress = (
+            selector,
+            loader,
+            search,
+            progress,
+        )
+        self._option = MeasureOption(
+            LocalBuilder(), LocalRunner(loader, timeout=search.timeout, batch=search.batch)
+        )
         self._notes: list[str] = []
 
     def carry_out(self, log_path: Path) -> tuple[Report, Build]:
@@ -122,11 +143,13 @@ class _Run:
         tuned = selector.tuned(History(stored.records, selector.board.name, conditions))
         untuned, first, best = self._bench_all(tuned, references)
         if best.report.time_us > first.report.time_us and conditions.timing != "meaningless":
-            self._notes.append("The log's winners were no faster as a whole, so the library is the first guess.")
+            self._notes.append(
+                "The log's winners were no faster as a whole, so the library is the first guess."
+            )
             tuned, best = selector.first_guess, first
         self._check_limits(best)
         report = Report(
-            untuned=untuned and untuned.report,
+            untuned=untuned.report if untuned else None,
             first_guess=first.report,
             tuned=best.report,
             trials=trials.model_copy(update={"images": self._loader.flashes}),
@@ -140,15 +163,22 @@ class _Run:
         start, tasks, search = time.monotonic(), self._selector.tasks, self._search
         budgets = adaptive_budgets(tasks)
         if search.trials is not None or self._option.runner.conditions.timing == "meaningless":
-            budgets = dict.fromkeys(tasks, _TRIALS_WHERE_TIME_MEANS_NOTHING if search.trials is None else search.trials)
-        tuners = {TUNERS[search.tuner](task, search.seed): budget for task, budget in budgets.items()}
+            budgets = dict.fromkeys(
+                tasks, _TRIALS_WHERE_TIME_MEANS_NOTHING if search.trials is None else search.trials
+            )
+        tuners = {
+            TUNERS[search.tuner](task, search.seed): budget for task, budget in budgets.items()
+        }
         best, new = BestTimes(tasks), list[Record]()
         for tuner in tuners:
             tuner.resume(history, self._option)
         reused = [record for tuner in tuners for record in tuner.records.values()]
         for record in reused:
             best.add(record)
-        total = sum(max(min(budget - len(tuner.records), len(tuner.untried())), 0) for tuner, budget in tuners.items())
+        total = sum(
+            max(min(budget - len(tuner.records), len(tuner.untried())), 0)
+            for tuner, budget in tuners.items()
+        )
 
         def keep(task: Task, record: Record) -> None:
             append_records(log_path, [record])
@@ -157,16 +187,29 @@ class _Run:
             self._progress.trials(len(new), total, best.total_us)
 
         resumed = f", after {len(reused)} from the log" if reused else ""
-        self._progress.stage(f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {total} trials{resumed}")
+        self._progress.stage(
+            f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {total} trials{resumed}"
+        )
         append_records(log_path, [])
         tune(tuners, self._option, [keep])
         records += new
         if failures := [record.error for record in new if record.error]:
-            self._notes.append(f"{len(failures)} trials failed, and are in the log. The first: {failures[0]}")
+            self._notes.append(
+                f"{len(failures)} trials failed, and are in the log. The first: {failures[0]}"
+            )
         seconds = round(time.monotonic() - start, 2)
-        return Trials(measured=len(new), reused=len(reused), failed=len(failures), seconds=seconds, images=0, best_us=best.curve)
+        return Trials(
+            measured=len(new),
+            reused=len(reused),
+            failed=len(failures),
+            seconds=seconds,
+            images=0,
+            best_us=best.curve,
+        )
 
-    def _bench_all(self, tuned: Build, references: References) -> tuple[Result | None, Result, Result]:
+    def _bench_all(
+        self, tuned: Build, references: References
+    ) -> tuple[Result | None, Result, Result]:
         selector, timeout = self._selector, self._search.timeout
 
         def plain() -> Result | None:
@@ -180,7 +223,9 @@ class _Run:
         pool = ThreadPoolExecutor(self._loader.capacity)
         try:
             untuned = pool.submit(plain)
-            first = best = pool.submit(bench, selector.first_guess, self._loader, references, timeout)
+            first = best = pool.submit(
+                bench, selector.first_guess, self._loader, references, timeout
+            )
             if tuned.configs != selector.first_guess.configs:
                 best = pool.submit(bench, tuned, self._loader, references, timeout)
             return untuned.result(), first.result(), best.result()
@@ -193,22 +238,38 @@ class _Run:
     def _check_limits(self, result: Result) -> None:
         """The choice went by estimates that are meant to be over. This is what was measured."""
         limits, report = self._selector.limits, result.report
-        for kind, size, limit in (("RAM", report.ram_bytes, limits.max_ram), ("flash", report.flash_bytes, limits.max_flash)):
+        for kind, size, limit in (
+            ("RAM", report.ram_bytes, limits.max_ram),
+            ("flash", report.flash_bytes, limits.max_flash),
+        ):
             if limit and size > limit:
                 raise DoesNotFitError(
-                    f"With this compiler the library needs {size:,} bytes of {kind}, and the limit is {limit:,}.",
-                    f"Give a limit {size - limit:,} bytes lower to get a smaller build, or raise it.",
+                    f"With this compiler the library needs {size:,} bytes of {kind}, and the"
+                    f" limit is {limit:,}.",
+                    f"Give a limit {size - limit:,} bytes lower to get a smaller build, or raise"
+                    " it.",
                 )
 
     def _emulated_twins(self, tuned: Build) -> list[Record]:
         """After a hardware run, the winners on the emulator, to show how far off it is."""
         board, twins = self._selector.board, list[Record]()
-        if self._option.runner.conditions.timing == "cycles" and board.emulator and self._selector.tasks:
+        if (
+            self._option.runner.conditions.timing == "cycles"
+            and board.emulator
+            and self._selector.tasks
+        ):
             toolchain = {"toolchain": self._loader.template.options.toolchain}
-            trials = [LocalBuilder().build(task, tuned.configs[task.nodes[0]]) for task in self._selector.tasks]
+            trials = [
+                LocalBuilder().build(task, tuned.configs[task.nodes[0]])
+                for task in self._selector.tasks
+            ]
             try:
-                with Device(board, "baremetal", hardware=False, options=toolchain).loader() as emulator:
+                with Device(
+                    board, "baremetal", hardware=False, options=toolchain
+                ).loader() as emulator:
                     LocalRunner(emulator).run(trials, twins.append)
             except MicrotuneError as error:
-                self._notes.append(f"The emulator could not be compared with the board: {error.problem}")
+                self._notes.append(
+                    f"The emulator could not be compared with the board: {error.problem}"
+                )
         return twins

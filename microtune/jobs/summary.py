@@ -18,7 +18,9 @@ def board_memory(board: Board) -> BoardMemory:
     return BoardMemory(ram_bytes=board.ram_bytes, flash_bytes=board.flash_bytes)
 
 
-def common_fields(name: str, board: Board, result: Result, references: References, notes: Sequence[str] = ()) -> dict[str, Any]:
+def common_fields(
+    name: str, board: Board, result: Result, references: References, notes: Sequence[str] = ()
+) -> dict[str, Any]:
     """What a run's report and a profile share. There is a result only once it has been verified."""
     conditions = result.conditions
     return {
@@ -29,7 +31,11 @@ def common_fields(name: str, board: Board, result: Result, references: Reference
         "conditions": conditions,
         "timing": conditions.summary,
         "limits": EMULATOR_LIMITS if conditions.timing == "modelled cycles" else None,
-        "verification": Verification(references=references.names, inputs=len(references.cases), checked_logits=result.checked_logits),
+        "verification": Verification(
+            references=references.names,
+            inputs=len(references.cases),
+            checked_logits=result.checked_logits,
+        ),
         "board_memory": board_memory(board),
         "notes": [*references.notes, *notes],
     }
@@ -63,10 +69,16 @@ class BestTimes:
 
 def emulator_error(records: Sequence[Record]) -> EmulatorError | None:
     def times(timing: str) -> dict[Any, int]:
-        return {(r.task, config_of(r)): r.cycles for r in records if r.cycles and r.conditions.timing == timing}
+        return {
+            (r.task, config_of(r)): r.cycles
+            for r in records
+            if r.cycles and r.conditions.timing == timing
+        }
 
     real, modelled = times("cycles"), times("modelled cycles")
     errors = [modelled[key] / real[key] - 1 for key in real if key in modelled]
     if not errors:
         return None
-    return EmulatorError(candidates=len(errors), mean=statistics.fmean(errors), largest=max(errors, key=abs))
+    return EmulatorError(
+        candidates=len(errors), mean=statistics.fmean(errors), largest=max(errors, key=abs)
+    )

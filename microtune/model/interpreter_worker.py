@@ -1,4 +1,4 @@
-"""The process behind `Interpreter`: answers each pickled request with outputs or an error's text."""
+"""The process behind `Interpreter`: answers each pickled request with outputs or an error."""
 
 import os
 import pickle

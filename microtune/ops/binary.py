@@ -82,7 +82,11 @@ def _binary(
 
     def compute(node: Node, code: ComputeBuilder) -> te.Tensor:
         (left, right), output = node.inputs, node.output
-        is_alike = right.dtype == left.dtype or (kind, left.dtype, right.dtype) == ("PRELU", "int16", "int8")
+        is_alike = right.dtype == left.dtype or (kind, left.dtype, right.dtype) == (
+            "PRELU",
+            "int16",
+            "int8",
+        )
         require(is_alike and output.dtype == left.dtype, "its tensors differ in type")
         shape = np.broadcast_shapes(left.shape, right.shape)
         flat = (left.size,) if left.shape == right.shape else None
@@ -111,7 +115,9 @@ OPERATORS = (
     _binary("ADD", _WITH_INT32, lambda x, y: x + y, _add, np.add),
     _binary("SUB", _WITH_INT32, lambda x, y: x - y, _add, np.subtract),
     _binary("MUL", _WITH_INT32, lambda x, y: x * y, _multiply, np.multiply),
-    replace(_binary("DIV", ("int8", "float32"), lambda x, y: x / y, _divide), oracle_flaw=_overshifts),
+    replace(
+        _binary("DIV", ("int8", "float32"), lambda x, y: x / y, _divide), oracle_flaw=_overshifts
+    ),
     _binary("MINIMUM", _WITH_INT32, tirx.min, fold=np.minimum),
     _binary("MAXIMUM", _WITH_INT32, tirx.max, fold=np.maximum),
     _binary("SQUARED_DIFFERENCE", _WITH_INT32, lambda x, y: (x - y) * (x - y), _squared_difference),

@@ -37,7 +37,7 @@ def epilogue(
     node: Node, code: ComputeBuilder, bias: Tensor | None, factors: np.ndarray | None
 ) -> Epilogue:
     """From a sum and its channel to the stored output. Float layers have no `factors`."""
-    biases = bias and code.read(bias, (bias.size,))
+    biases = code.read(bias, (bias.size,)) if bias else None
     if factors is not None:
         pairs = np.array([quantize_multiplier(factor) for factor in factors], np.int32)
         require(pairs[:, 1].max() <= 30, "its scales are too far apart")
@@ -76,12 +76,16 @@ def _checked(node: Node) -> Convolution:
     conv = Convolution.of(node)
     depth = conv.rows.taps * conv.columns.taps * conv.group_depth
     if node.kind == "FULLY_CONNECTED":
-        require(node.options.get("weights_format", "DEFAULT") == "DEFAULT", "its weights are shuffled")
+        require(
+            node.options.get("weights_format", "DEFAULT") == "DEFAULT", "its weights are shuffled"
+        )
         require(data.size == conv.columns.input * depth, "its weights do not fit its input")
     else:
         check_window(node, conv.rows, conv.columns)
     divides = conv.in_channels % conv.groups == 0 and conv.out_channels % conv.groups == 0
-    require(divides and filters.size == conv.out_channels * depth, "its weights do not fit its shapes")
+    require(
+        divides and filters.size == conv.out_channels * depth, "its weights do not fit its shapes"
+    )
     is_float = data.dtype == "float32"
     require(is_float == (node.output.dtype == "float32"), "it mixes float and integer activations")
     _check_bias(node.optional(2), data, conv.out_channels)
@@ -103,7 +107,9 @@ def _convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
         window, k = taps(rows, columns, y, x), te.reduce_axis((0, depth), "k")
         first = channel // (conv.out_channels // conv.groups) * depth
         value = data[n, window.row, window.column, first + k]
-        weight = filters(0, *window.axes, channel) if is_depthwise else filters(channel, *window.axes, k)
+        weight = (
+            filters(0, *window.axes, channel) if is_depthwise else filters(channel, *window.axes, k)
+        )
         product = _product(value, weight, zero_points, conv.accumulator)
         return te.sum(window.or_else(product, cast(0, conv.accumulator)), axis=[*window.axes, k])
 
@@ -122,7 +128,10 @@ def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
     channels, height, width, depth = weights.shape
     _check_bias(bias, source, channels)
     (batch, *sizes, in_channels), (out_batch, *out_sizes, out_channels) = source.shape, output.shape
-    require((batch, depth, channels) == (out_batch, in_channels, out_channels), "its weights do not fit its shapes")
+    require(
+        (batch, depth, channels) == (out_batch, in_channels, out_channels),
+        "its weights do not fit its shapes",
+    )
     strides = node.options["stride_h"], node.options["stride_w"]
     require(min(strides) > 0 and len(sizes) == len(out_sizes) == 2, "its window is invalid")
     data, filters = code.read(source), code.read(weights)
@@ -137,7 +146,9 @@ def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
         is_same = node.options["padding"] == "SAME"
         forward = Axis(size, -(-size // stride), count, stride)
         offset = position + (forward.after // 2 if is_same else 0) - tap
-        return offset // stride, tirx.all(offset >= 0, offset % stride == 0, offset < sizes[axis] * stride)
+        return offset // stride, tirx.all(
+            offset >= 0, offset % stride == 0, offset < sizes[axis] * stride
+        )
 
     def total(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
         axes = [te.reduce_axis((0, size), "k") for size in (height, width, depth)]
@@ -175,7 +186,9 @@ def _batch_matmul(node: Node, code: ComputeBuilder) -> te.Tensor:
         k = te.reduce_axis((0, depth), "k")
         x = element(first, [*batch, *((k, row) if node.options.get("adj_x") else (row, k))])
         y = element(second, [*batch, *((column, k) if node.options.get("adj_y") else (k, column))])
-        return te.sum(_product(x, y, (left.zero_point, right.zero_point), _accumulator(left)), axis=k)
+        return te.sum(
+            _product(x, y, (left.zero_point, right.zero_point), _accumulator(left)), axis=k
+        )
 
     totals = code.reduction(shape, total)
     return code.compute(shape, lambda *index: finish(totals(*index), 0))
@@ -190,7 +203,9 @@ def as_dense(node: Node) -> Node:
     if not weights.is_constant or weights.size != depth * columns or data.dtype == "int16":
         return node
     matrix = np.asarray(weights.data).reshape(weights.shape[-2:])
-    rows = constant(weights.name, matrix if node.options.get("adj_y") else matrix.T, weights.quantization)
+    rows = constant(
+        weights.name, matrix if node.options.get("adj_y") else matrix.T, weights.quantization
+    )
     return replace(node, kind="FULLY_CONNECTED", operands=(data, rows), options={})
 
 

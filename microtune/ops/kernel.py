@@ -62,7 +62,9 @@ class ComputeBuilder:
     def constant(self, values: np.ndarray, name: str = "table") -> te.Tensor:
         return self._add(te.placeholder(values.shape or (1,), str(values.dtype), name), values)
 
-    def compute(self, shape: Sequence[int], element: Callable[..., Expr], name: str = "output") -> te.Tensor:
+    def compute(
+        self, shape: Sequence[int], element: Callable[..., Expr], name: str = "output"
+    ) -> te.Tensor:
         """A tensor whose `element` takes one index for each dimension of `shape`."""
         if not shape:
             return te.compute((1,), lambda _: element(), name)

@@ -38,8 +38,12 @@ def sliced_ranges(node: Node) -> list[range]:
     shape = node.inputs[0].shape
     begin, *others = (integers(tensor, "bounds") for tensor in node.inputs[1:])
     if node.kind == "SLICE":
-        ends = [size if n < 0 else b + n for b, n, size in zip(begin, others[0], shape, strict=True)]
-        is_inside = all(0 <= b < end <= size for b, end, size in zip(begin, ends, shape, strict=True))
+        ends = [
+            size if n < 0 else b + n for b, n, size in zip(begin, others[0], shape, strict=True)
+        ]
+        is_inside = all(
+            0 <= b < end <= size for b, end, size in zip(begin, ends, shape, strict=True)
+        )
         require(is_inside, "its bounds are outside its input")
         return list(map(range, begin, ends))
 
@@ -53,9 +57,13 @@ def sliced_ranges(node: Node) -> list[range]:
             ranges += map(range, shape[len(ranges) : len(shape) - later])
         elif not flag("new_axis", i):
             end += start if node.options.get("offset") else 0
-            bounds = slice(None if flag("begin", i) else start, None if flag("end", i) else end, step)
+            bounds = slice(
+                None if flag("begin", i) else start, None if flag("end", i) else end, step
+            )
             whole = range(shape[len(ranges)])
-            ranges.append(whole[bounds.start : None : step][:1] if flag("shrink_axis", i) else whole[bounds])
+            ranges.append(
+                whole[bounds.start : None : step][:1] if flag("shrink_axis", i) else whole[bounds]
+            )
     return ranges + [range(size) for size in shape[len(ranges) :]]
 
 
@@ -81,12 +89,17 @@ def _copy_blocks(node: Node, axis: int) -> Kernel:
     fits = sum(part.size for part in parts) == whole.size and not any(p.size % outer for p in parts)
     require(fits, "its parts do not make up the whole")
     code = LoopBuilder()
-    joined, blocks = code.tensor(whole), [(code.tensor(p), p.size // outer) for p in parts if p.size]
+    joined, blocks = (
+        code.tensor(whole),
+        [(code.tensor(p), p.size // outer) for p in parts if p.size],
+    )
     starts = itertools.accumulate((length for _, length in blocks), initial=0)
     with code.loop(outer) as i:
         for (part, length), start in zip(blocks, starts, strict=False):
             ends = joined.at(i * (whole.size // outer) + start), part.at(i * length)
-            code.call("mt_copy", *ends[:: 1 if is_joining else -1], length * whole.nbytes // whole.size)
+            code.call(
+                "mt_copy", *ends[:: 1 if is_joining else -1], length * whole.nbytes // whole.size
+            )
     return code.finish()
 
 
@@ -94,7 +107,9 @@ def _join_or_split(node: Node, code: ComputeBuilder) -> Kernel:
     activation = node.options.get("fused_activation_function", "NONE")
     require(activation == "NONE", "it cannot have a fused activation")
     if node.kind in ("SPLIT", "SPLIT_V"):
-        return _copy_blocks(node, integers(node.inputs[0 if node.kind == "SPLIT" else 2], "axis")[0])
+        return _copy_blocks(
+            node, integers(node.inputs[0 if node.kind == "SPLIT" else 2], "axis")[0]
+        )
     return _copy_blocks(node, node.options["axis"])
 
 
@@ -119,7 +134,9 @@ def _pad(node: Node, code: ComputeBuilder) -> te.Tensor:
     if node.kind != "MIRROR_PAD":
         value = node.optional(2)
         filler = code.read(value, (1,))[0] if value else node.output.zero_point
-        return code.compute(shape, lambda *i: _padded(data, i, paddings, cast(filler, source.dtype)))
+        return code.compute(
+            shape, lambda *i: _padded(data, i, paddings, cast(filler, source.dtype))
+        )
 
     edge = int(node.options["mode"] == "SYMMETRIC")
     require(np.all(np.max(paddings, 1) < np.add(source.shape, edge)), "its padding is too wide")
@@ -139,7 +156,12 @@ def _gather_shapes(node: Node) -> tuple[tuple[int, int, int, int], int]:
     fits = 0 <= batch_dims <= axis and source.shape[:batch_dims] == indices.shape[:batch_dims]
     require(fits and indices.dtype in ("int32", "int64"), "its indices do not fit its input")
     batch, outer = math.prod(source.shape[:batch_dims]), math.prod(source.shape[batch_dims:axis])
-    return (batch, outer, source.shape[axis], math.prod(source.shape[axis + 1 :])), indices.size // batch
+    return (
+        batch,
+        outer,
+        source.shape[axis],
+        math.prod(source.shape[axis + 1 :]),
+    ), indices.size // batch
 
 
 def _gather(node: Node, code: ComputeBuilder) -> te.Tensor:
@@ -163,7 +185,9 @@ def _blocks(node: Node) -> tuple[list[int], list[list[int]], list[int]]:
     """The block, the margins and the input's shape, with a 1-D case made 2-D."""
     block, shape = integers(node.inputs[1], "block shape"), list(node.inputs[0].shape)
     margins = known(node.inputs[2], "padding").reshape(-1, 2).tolist()
-    is_valid = min(block) > 0 and np.min(margins) >= 0 and len(shape) - 2 == len(block) == len(margins)
+    is_valid = (
+        min(block) > 0 and np.min(margins) >= 0 and len(shape) - 2 == len(block) == len(margins)
+    )
     require(is_valid and len(block) <= 2, "its block shape or padding is invalid")
     if len(block) == 1:
         return [*block, 1], [*margins, [0, 0]], [*shape[:2], 1, shape[2]]
@@ -177,7 +201,9 @@ def _space_to_batch(node: Node, code: ComputeBuilder) -> te.Tensor:
     filler, paddings = cast(node.output.zero_point, node.output.dtype), [[0, 0], *margins, [0, 0]]
     return code.compute(
         (high, wide, batch, rows // high, columns // wide, depth),
-        lambda i, j, n, y, x, c: _padded(data, (n, y * high + i, x * wide + j, c), paddings, filler),
+        lambda i, j, n, y, x, c: _padded(
+            data, (n, y * high + i, x * wide + j, c), paddings, filler
+        ),
     )
 
 
@@ -202,12 +228,20 @@ def _batch_to_space(node: Node, code: ComputeBuilder) -> te.Tensor:
 
 def _exchange_depth(node: Node, code: ComputeBuilder) -> te.Tensor:
     """DEPTH_TO_SPACE and its inverse both swap a block's rows with the columns of blocks."""
-    block, deep = node.options["block_size"], node.inputs[0] if node.kind == "DEPTH_TO_SPACE" else node.output
+    block, deep = (
+        node.options["block_size"],
+        node.inputs[0] if node.kind == "DEPTH_TO_SPACE" else node.output,
+    )
     batch, rows, columns, depth = deep.shape
-    require(block > 0 and depth % block**2 == 0 and deep.size == node.inputs[0].size, "its block size does not fit")
+    require(
+        block > 0 and depth % block**2 == 0 and deep.size == node.inputs[0].size,
+        "its block size does not fit",
+    )
     first, second = (columns, block) if node.kind == "DEPTH_TO_SPACE" else (block, columns)
     data = code.read(node.inputs[0], (batch * rows, first, second, depth // block))
-    return code.compute((batch * rows, second, first, depth // block), lambda y, j, i, c: data[y, i, j, c])
+    return code.compute(
+        (batch * rows, second, first, depth // block), lambda y, j, i, c: data[y, i, j, c]
+    )
 
 
 def _fill(node: Node, code: ComputeBuilder) -> te.Tensor:

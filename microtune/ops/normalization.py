@@ -31,7 +31,9 @@ class _Rows:
         self.data = code.read(node.inputs[0], self.shape)
         self._code = code
 
-    def reduce(self, reducer: Callable[..., Expr], term: Callable[[Expr, Expr], Expr], name: str) -> te.Tensor:
+    def reduce(
+        self, reducer: Callable[..., Expr], term: Callable[[Expr, Expr], Expr], name: str
+    ) -> te.Tensor:
         k = te.reduce_axis((0, self.shape[1]), "k")
         return self.each(lambda row: reducer(term(row, k), axis=k), name)
 
@@ -60,7 +62,9 @@ class _Exponentials:
         values = np.append(tables.exp_of_negative(inputs, 5), 0).astype(np.int32)
         table, self.drop = code.constant(values), rows.drops("int32")
         self.at = lambda row, k: table[tirx.min(self.drop(row, k), self.radius + 1)]
-        self.totals = rows.reduce(te.sum, lambda row, k: int_call("mt_shift_rounding", self.at(row, k), 12), "total")
+        self.totals = rows.reduce(
+            te.sum, lambda row, k: int_call("mt_shift_rounding", self.at(row, k), 12), "total"
+        )
 
 
 def _softmax_int8(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
@@ -102,9 +106,13 @@ def _softmax_int16(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
 def _softmax(node: Node, code: ComputeBuilder) -> te.Tensor:
     rows = _Rows(node, code)
     if is_quantized(node.inputs[0]):
-        return (_softmax_int8 if node.inputs[0].dtype == "int8" else _softmax_int16)(node, code, rows)
+        return (_softmax_int8 if node.inputs[0].dtype == "int8" else _softmax_int16)(
+            node, code, rows
+        )
     drop, beta = rows.drops("float32"), real(-node.options["beta"])
-    exps = code.compute(rows.shape, lambda row, k: float_call("mt_expf", drop(row, k) * beta), "exps")
+    exps = code.compute(
+        rows.shape, lambda row, k: float_call("mt_expf", drop(row, k) * beta), "exps"
+    )
     totals = rows.reduce(te.sum, lambda row, k: exps[row, k], "total")
     return code.compute(rows.shape, lambda row, k: exps[row, k] / totals[row])
 
@@ -126,7 +134,9 @@ def _log_softmax(node: Node, code: ComputeBuilder) -> te.Tensor:
         lowest = scaled(logs[row] + -(2**31), 2 ** (31 - exps.shift) / exps.multiplier)
         difference = int_call("mt_rescale", -drop, exps.multiplier, exps.shift) - logs[row]
         value = _clamped(int_call("mt_shift_rounding", difference, 22) + 127, "int8")
-        return tirx.if_then_else(tirx.all(drop <= exps.radius, -drop > lowest), value, cast(-128, "int8"))
+        return tirx.if_then_else(
+            tirx.all(drop <= exps.radius, -drop > lowest), value, cast(-128, "int8")
+        )
 
     return code.compute(rows.shape, result)
 
@@ -141,9 +151,13 @@ def _l2_normalization(node: Node, code: ComputeBuilder) -> te.Tensor:
     if is_quantized(source):
         return code.compute(
             rows.shape,
-            lambda row, k: _clamped(int_call("mt_divide_by_root", value(row, k), squares[row], 7), "int8"),
+            lambda row, k: _clamped(
+                int_call("mt_divide_by_root", value(row, k), squares[row], 7), "int8"
+            ),
         )
-    norms = rows.each(lambda row: tirx.max(float_call("mt_sqrtf", squares[row]), real(1e-6)), "norms")
+    norms = rows.each(
+        lambda row: tirx.max(float_call("mt_sqrtf", squares[row]), real(1e-6)), "norms"
+    )
     return code.compute(rows.shape, lambda row, k: value(row, k) / norms[row])
 
 

@@ -82,4 +82,8 @@ class Operator:
 def in_place(node: Node) -> dict[Tensor, int]:
     """The `overlaps` of a kernel that reads each element before it writes that of the output."""
     size = node.output.size, node.output.nbytes
-    return {tensor: 0 for tensor in node.inputs if (tensor.size, tensor.nbytes) == size and not tensor.is_constant}
+    return {
+        tensor: 0
+        for tensor in node.inputs
+        if (tensor.size, tensor.nbytes) == size and not tensor.is_constant
+    }

@@ -63,7 +63,9 @@ def _pool(node: Node, code: ComputeBuilder) -> te.Tensor:
     totals = code.reduction(shape, total)
     return code.compute(
         shape,
-        lambda n, y, x, c: pooled(node, totals[n, y, x, c], taps_inside(rows, y) * taps_inside(columns, x)),
+        lambda n, y, x, c: pooled(
+            node, totals[n, y, x, c], taps_inside(rows, y) * taps_inside(columns, x)
+        ),
     )
 
 
@@ -81,7 +83,10 @@ class _Reduction:
         """An element that goes into the output at `index`, and the axes that it runs over."""
         reduced = {axis: te.reduce_axis((0, self.source.shape[axis]), "k") for axis in self.axes}
         kept = iter(index)
-        full = [reduced[axis] if axis in reduced else next(kept) for axis in range(len(self.source.shape))]
+        full = [
+            reduced[axis] if axis in reduced else next(kept)
+            for axis in range(len(self.source.shape))
+        ]
         return self._data(*full or [0]), list(reduced.values()) or [te.reduce_axis((0, 1), "k")]
 
     def element(self, reducer: Callable[..., Expr], dtype: str) -> Callable[..., Expr]:
@@ -102,7 +107,9 @@ def summed(node: Node, total: Expr, count: int) -> Expr:
     if node.kind == "MEAN":
         bits = min(count.bit_length() - 1, 31 + shift)
         multiplier, shift = (multiplier << bits) // count, shift - bits
-    return stored(int_call("mt_rescale", total - source.zero_point * count, multiplier, shift), output)
+    return stored(
+        int_call("mt_rescale", total - source.zero_point * count, multiplier, shift), output
+    )
 
 
 def _sum(node: Node, code: ComputeBuilder) -> te.Tensor:

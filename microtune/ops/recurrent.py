@@ -69,7 +69,9 @@ def _expand_lstm(node: Node) -> list[Node]:
         # The step is an operand, so that all the steps share one kernel.
         inputs = (nodes[0].output, gates, cell, constant("step", np.array([step], np.int32)))
         nodes.append(replace(recurrent, outputs=(gates,)))
-        nodes.append(replace(node, kind="LSTM_STEP", operands=inputs, outputs=(node.output, hidden, cell)))
+        nodes.append(
+            replace(node, kind="LSTM_STEP", operands=inputs, outputs=(node.output, hidden, cell))
+        )
     return nodes
 
 
@@ -78,7 +80,9 @@ def _float_cell(node: Node, gates: list[Expr], cell: Expr) -> tuple[Expr, Expr]:
     admit, forget, _, emit = (float_call("mt_logisticf", gate) for gate in gates)
     activation = fused_activation(node)
     require(activation in ("TANH", "NONE"), f"the activation {activation} is not supported")
-    cell = forget * cell + admit * (float_call("mt_tanhf", gates[2]) if activation == "TANH" else gates[2])
+    cell = forget * cell + admit * (
+        float_call("mt_tanhf", gates[2]) if activation == "TANH" else gates[2]
+    )
     if (limit := node.options["cell_clip"]) > 0:
         cell = float_call("mt_clampf", cell, real(-limit), real(limit))
     return cell, emit
@@ -91,10 +95,13 @@ def _integer_cell(node: Node, gates: list[Expr], cell: Expr, table: Expr) -> tup
     require(fused_activation(node) == "TANH", "a quantised cell's activation must be TANH")
     helpers = ("mt_logistic16", "mt_logistic16", "mt_tanh16", "mt_logistic16")
     admit, forget, update, emit = (
-        int_call(helper, narrow(gate) * 3, table) for helper, gate in zip(helpers, gates, strict=True)
+        int_call(helper, narrow(gate) * 3, table)
+        for helper, gate in zip(helpers, gates, strict=True)
     )
     scale = node.outputs[2].scale
-    cell = narrow(narrow(scaled(forget * cell, _UNIT)) + narrow(scaled(admit * update, _UNIT**2 / scale)))
+    cell = narrow(
+        narrow(scaled(forget * cell, _UNIT)) + narrow(scaled(admit * update, _UNIT**2 / scale))
+    )
     if node.options["cell_clip"] > 0:
         limit = int(min(node.options["cell_clip"] / scale, 32767))
         cell = int_call("mt_clamp", cell, -limit, limit)
@@ -107,7 +114,10 @@ def _lstm_step(node: Node, builder: ComputeBuilder) -> Kernel:
     steps, is_float = all_gates.shape[0] // batch, output.dtype == "float32"
     fits = hidden.size == cell.size == batch * units and output.size == steps * hidden.size
     require(fits and node.inputs[1].shape[1] == 4 * units, "its state does not fit its weights")
-    require((hidden.dtype, cell.dtype) == (output.dtype, all_gates.dtype), "its state has the wrong type")
+    require(
+        (hidden.dtype, cell.dtype) == (output.dtype, all_gates.dtype),
+        "its state has the wrong type",
+    )
     code, dtype = LoopBuilder(), "float32" if is_float else "int32"
     fed, fed_back, cells, step = map(code.tensor, node.inputs)
     outputs, hiddens = code.tensor(output), code.tensor(hidden)
@@ -115,7 +125,8 @@ def _lstm_step(node: Node, builder: ComputeBuilder) -> Kernel:
     with code.loop(batch, "n") as n, code.loop(units) as i:
         row = step[0] * batch + n if node.options["time_major"] else n * steps + step[0]
         gates = [
-            cast(fed[(4 * row + g) * units + i], dtype) + cast(fed_back[(4 * n + g) * units + i], dtype)
+            cast(fed[(4 * row + g) * units + i], dtype)
+            + cast(fed_back[(4 * n + g) * units + i], dtype)
             for g in range(4)
         ]
         state = cast(cells[n * units + i], dtype)
@@ -126,7 +137,9 @@ def _lstm_step(node: Node, builder: ComputeBuilder) -> Kernel:
             new_state, emit = _integer_cell(node, gates, state, table)
             shift = 12 + round_half_away(math.log2(cell.scale))
             wide = state * (3 << shift) if shift >= 0 else (state * 3 + (1 << -shift - 1)) >> -shift
-            result = stored(scaled(emit * int_call("mt_tanh16", wide, table), _UNIT**2 / hidden.scale), hidden)
+            result = stored(
+                scaled(emit * int_call("mt_tanh16", wide, table), _UNIT**2 / hidden.scale), hidden
+            )
         code.store(cells, n * units + i, new_state)
         code.store(hiddens, n * units + i, result)  # Reads the state that was just stored.
         code.store(outputs, row * units + i, hiddens[n * units + i])
@@ -155,7 +168,9 @@ def _svdf_remember(node: Node, builder: ComputeBuilder) -> Kernel:
     with code.loop(features.size) as i:
         with code.loop(memory - 1, "age") as age:
             code.store(history, i * memory + age, history[i * memory + age + 1])
-        value = newest[i] if state.dtype == "float32" else cast(newest[i], "int32") + state.zero_point
+        value = (
+            newest[i] if state.dtype == "float32" else cast(newest[i], "int32") + state.zero_point
+        )
         code.store(history, (i + 1) * memory - 1, value)
     return code.finish()
 
@@ -168,14 +183,16 @@ def _svdf_filter(node: Node, code: ComputeBuilder) -> te.Tensor:
     require(fits and times.dtype == state.dtype, "its rank, bias or types do not fit its weights")
     shape, dtype = (state.size // times.size, units), "float32" if is_float else "int32"
     history, weights = code.read(state, (*shape, depth)), code.read(times, (units, depth))
-    biases, k = bias and code.read(bias, (units,)), te.reduce_axis((0, depth), "k")
+    biases, k = code.read(bias, (units,)) if bias else None, te.reduce_axis((0, depth), "k")
 
     def total(n: Expr, unit: Expr) -> Expr:
         value = history[n, unit, k] if is_float else centred(history[n, unit, k], state)
         return te.sum(value * cast(weights[unit, k], dtype), axis=k)
 
     def result(n: Expr, unit: Expr) -> Expr:
-        value = totals[n, unit] + (cast(biases[unit], dtype) if biases is not None else tirx.const(0, dtype))
+        value = totals[n, unit] + (
+            cast(biases[unit], dtype) if biases is not None else tirx.const(0, dtype)
+        )
         if is_float:
             return stored(value, output, fused_activation(node))
         # TFLite Micro applies no activation to a quantised SVDF.
@@ -190,5 +207,11 @@ OPERATORS = (
     Operator("LSTM_STEP", ("int16", "float32"), _lstm_step, is_internal=True),
     Operator("SVDF", ("int8", "float32"), expand=_expand_svdf),
     Operator("SVDF_REMEMBER", ACTIVATION_TYPES, _svdf_remember, is_internal=True),
-    Operator("SVDF_FILTER", ACTIVATION_TYPES, _svdf_filter, macs=lambda node: node.inputs[0].size, is_internal=True),
+    Operator(
+        "SVDF_FILTER",
+        ACTIVATION_TYPES,
+        _svdf_filter,
+        macs=lambda node: node.inputs[0].size,
+        is_internal=True,
+    ),
 )

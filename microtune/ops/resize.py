@@ -12,7 +12,10 @@ from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
 def _steps(node: Node, axis: int) -> tuple[int, int]:
     """So many inputs span so many outputs."""
     source, output = node.inputs[0].shape, node.output.shape
-    require(len(source) == len(output) == 4 and source[::3] == output[::3], "it can resize only rows and columns")
+    require(
+        len(source) == len(output) == 4 and source[::3] == output[::3],
+        "it can resize only rows and columns",
+    )
     ends = int(node.options.get("align_corners", False) and output[axis] > 1)
     return source[axis] - ends, output[axis] - ends
 

@@ -21,13 +21,15 @@ from microtune.ops.expressions import (
     stored,
 )
 from microtune.ops.kernel import ComputeBuilder, Expr
-from microtune.ops.operator import ACTIVATION_TYPES, ALL_TYPES, Operator, require
+from microtune.ops.operator import ALL_TYPES, Operator, require
 
 # From a stored input to the stored output.
 Rule = Callable[[Node, ComputeBuilder, Expr], Expr]
 
 
-def _elementwise(kind: str, fold: Callable[..., np.ndarray] | None = None, **rules: Rule) -> Operator:
+def _elementwise(
+    kind: str, fold: Callable[..., np.ndarray] | None = None, **rules: Rule
+) -> Operator:
     """`rules` has one for each type of input."""
 
     def compute(node: Node, code: ComputeBuilder) -> te.Tensor:
@@ -87,7 +89,9 @@ def _leaky_relu(node: Node, x: Expr) -> Expr:
 
 def _absolute(node: Node, x: Expr) -> Expr:
     magnitude = tirx.max(x, -x)
-    return magnitude if node.inputs[0].scale == node.output.scale else scaled(magnitude, _ratio(node))
+    return (
+        magnitude if node.inputs[0].scale == node.output.scale else scaled(magnitude, _ratio(node))
+    )
 
 
 def _reciprocal_root(node: Node, x: Expr) -> Expr:
@@ -117,12 +121,16 @@ def _sigmoid16(helper: str, exact_scales: tuple[float, ...]) -> Rule:
 
 def _quantize(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
     require(node.output.scale > 0, "its output has no scale")
-    return stored(int_call("mt_round", float_call("mt_quotient", x, real(node.output.scale))), node.output)
+    return stored(
+        int_call("mt_round", float_call("mt_quotient", x, real(node.output.scale))), node.output
+    )
 
 
 def _dequantize(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
     source = node.inputs[0]
-    require(source.quantization and len(source.quantization.scales) == 1, "its input needs one scale")
+    require(
+        source.quantization and len(source.quantization.scales) == 1, "its input needs one scale"
+    )
     return cast(centred(x, source), "float32") * real(source.scale)
 
 
@@ -137,7 +145,11 @@ def _fold_dequantize(node: Node, values: np.ndarray) -> np.ndarray:
 
 def _cast(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
     require(node.output.dtype in ALL_TYPES, f"its output cannot be {node.output.dtype}")
-    return x != cast(0, node.inputs[0].dtype) if node.output.dtype == "bool" else cast(x, node.output.dtype)
+    return (
+        x != cast(0, node.inputs[0].dtype)
+        if node.output.dtype == "bool"
+        else cast(x, node.output.dtype)
+    )
 
 
 def _clamped(low: float, high: float) -> Rule:
@@ -149,6 +161,7 @@ def _integers(rule: Rule) -> dict[str, Rule]:
 
 
 _requantize = _quantized(lambda node, x: scaled(x, _ratio(node)))
+
 
 def _look_up(node: Node, code: ComputeBuilder) -> te.Tensor:
     source, table = node.inputs
@@ -168,7 +181,9 @@ OPERATORS = (
         float32=_plain(lambda x: real(1) / float_call("mt_sqrtf", x)),
     ),
     _elementwise("EXP", float32=_helper("mt_expf")),
-    _elementwise("RELU", **_integers(_quantized(_relu)), float32=_plain(lambda x: tirx.max(x, real(0)))),
+    _elementwise(
+        "RELU", **_integers(_quantized(_relu)), float32=_plain(lambda x: tirx.max(x, real(0)))
+    ),
     _elementwise("RELU6", **_integers(_relu6), float32=_clamped(0, 6)),
     _elementwise(
         "LEAKY_RELU",
@@ -183,7 +198,9 @@ OPERATORS = (
     _elementwise(
         "HARD_SWISH",
         int8=_lookup(tables.hard_swish_int8),
-        float32=_plain(lambda x: x * float_call("mt_clampf", x + real(3), real(0), real(6)) / real(6)),
+        float32=_plain(
+            lambda x: x * float_call("mt_clampf", x + real(3), real(0), real(6)) / real(6)
+        ),
     ),
     _elementwise(
         "LOGISTIC",
@@ -198,7 +215,11 @@ OPERATORS = (
         float32=_helper("mt_tanhf"),
     ),
     _elementwise(
-        "QUANTIZE", **_integers(_requantize), float32=_quantize, uint8=_requantize, int32=_requantize
+        "QUANTIZE",
+        **_integers(_requantize),
+        float32=_quantize,
+        uint8=_requantize,
+        int32=_requantize,
     ),
     _elementwise("DEQUANTIZE", _fold_dequantize, **_integers(_dequantize), uint8=_dequantize),
     _elementwise("CAST", lambda node, values: values, **dict.fromkeys(ALL_TYPES, _cast)),

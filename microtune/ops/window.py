@@ -40,6 +40,8 @@ def check_window(node: Node, rows: Axis, columns: Axis) -> None:
     for axis in (rows, columns):
         is_valid = min(axis.taps, axis.stride, axis.dilation) > 0 and axis.span < 2**24
         require(is_valid and axis.stride < 2**24, "its window is invalid")
-        covered = {"SAME": axis.input, "VALID": axis.input - axis.span + 1}.get(node.options["padding"])
+        covered = {"SAME": axis.input, "VALID": axis.input - axis.span + 1}.get(
+            node.options["padding"]
+        )
         fits = covered is None or axis.output == -(-covered // axis.stride)
         require(fits, f"its window does not give an output of shape {output.shape}")

@@ -21,7 +21,8 @@ class BaremetalTemplate(MicrocontrollerTemplate[Options]):
         flash, ram = board.flash_bytes or stm32l4.FLASH_BYTES, board.ram_bytes or stm32l4.RAM_BYTES
         if board.chip != "stm32l4r5" or flash > stm32l4.FLASH_BYTES or ram > stm32l4.RAM_BYTES:
             raise BoardError(
-                f"The baremetal template is for the STM32L4R5, with at most 2 MiB of flash and 640 KiB of RAM, and {board.name} is not one.",
+                "The baremetal template is for the STM32L4R5, with at most 2 MiB of flash and"
+                f" 640 KiB of RAM, and {board.name} is not one.",
                 "Use --template zephyr, or correct the profile.",
             )
         hertz = board.clock_hz or stm32l4.FASTEST_HZ

@@ -35,7 +35,12 @@ class Conditions(BaseModel):
         return {
             "cycles": f"measured on a real {self.board}, with its cycle counter",
             "modelled cycles": f"emulated {self.board}: modelled cycles, not measured on silicon",
-            "instructions": f"emulated {self.board}: instructions counted as one cycle each, not real time",
+            "instructions": (
+                f"emulated {self.board}: instructions counted as one cycle each, not real time"
+            ),
             "wall": f"wall time on {self.processor or self.board}",
-            "meaningless": f"emulated {self.board} under qemu-user: outputs are checked, but the times are meaningless",
+            "meaningless": (
+                f"emulated {self.board} under qemu-user: outputs are checked, but the times are"
+                " meaningless"
+            ),
         }[self.timing]

@@ -26,7 +26,9 @@ class CrtTemplate(Template[CrtOptions]):
 
     @property
     def toolchain(self) -> Toolchain:
-        return find_toolchain(replace(self.board.cpu, linux_target=self.options.linux_target), self.options.toolchain)
+        return find_toolchain(
+            replace(self.board.cpu, linux_target=self.options.linux_target), self.options.toolchain
+        )
 
     def checks(self) -> dict[str, Callable[[], object]]:
         return super().checks() | {"device": self._device}
@@ -67,7 +69,9 @@ class CrtTemplate(Template[CrtOptions]):
 
     def _device(self) -> str:
         if self.board.cpu.family == "cortex-m":
-            raise InputError(f"The crt template cannot run on {self.board.name}.", "Leave out --template.")
+            raise InputError(
+                f"The crt template cannot run on {self.board.name}.", "Leave out --template."
+            )
         if self._is_native:
             return "this computer"
         if self.options.hardware:

@@ -42,17 +42,25 @@ class _Manifest(BaseModel):
 
 def get_microtvm_template_projects(platform: str) -> str:
     """The folder of a built-in template: `crt`, `baremetal` or `zephyr`."""
-    folders = {path.parent.name: path.parent for path in data_folder("project_templates").glob("*/template.py")}
+    folders = {
+        path.parent.name: path.parent
+        for path in data_folder("project_templates").glob("*/template.py")
+    }
     if platform not in folders:
         raise InputError(f"There is no template {platform!r}. {suggestion(platform, folders)}")
     return str(folders[platform])
 
 
-def open_template(folder: AnyPath, options: Mapping[str, Any] | None, stack_bytes: int = 0) -> Template[Any]:
+def open_template(
+    folder: AnyPath, options: Mapping[str, Any] | None, stack_bytes: int = 0
+) -> Template[Any]:
     """Run a template's or a project's `template.py`, and check the options against it."""
     script = Path(folder, "template.py").resolve()
     if not script.is_file():
-        raise InputError(f"{folder} is not a template: it has no template.py.", "Start from a copy of a built-in one.")
+        raise InputError(
+            f"{folder} is not a template: it has no template.py.",
+            "Start from a copy of a built-in one.",
+        )
     with _LOADING:
         defined = runpy.run_path(str(script), run_name="microtune_template").values()
     kinds = [kind for kind in defined if getattr(kind, "__module__", "") == "microtune_template"]
@@ -60,9 +68,13 @@ def open_template(folder: AnyPath, options: Mapping[str, Any] | None, stack_byte
     if len(kinds) != 1:
         raise InputError(f"{script} must define one subclass of Template, not {len(kinds)}.")
     try:
-        return kinds[0](script.parent, kinds[0].options_type.model_validate(dict(options or {})), stack_bytes)
+        return kinds[0](
+            script.parent, kinds[0].options_type.model_validate(dict(options or {})), stack_bytes
+        )
     except ValidationError as error:
-        raise InputError(f"The options for the {kinds[0].name} template are invalid:\n{explain(error)}") from None
+        raise InputError(
+            f"The options for the {kinds[0].name} template are invalid:\n{explain(error)}"
+        ) from None
 
 
 class GeneratedProject:
@@ -78,7 +90,10 @@ class GeneratedProject:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] != FORMAT:
-                raise InputError(f"{project_dir} has format {stored['format']}, not {FORMAT}.", "Upgrade microtune.")
+                raise InputError(
+                    f"{project_dir} has format {stored['format']}, not {FORMAT}.",
+                    "Upgrade microtune.",
+                )
             manifest = _Manifest.model_validate(stored)
         except (OSError, KeyError, TypeError, json.JSONDecodeError, ValidationError):
             raise InputError(
@@ -114,11 +129,14 @@ class GeneratedProject:
         board, manifest = self.template.board, self._manifest
         if module.cpu != board.cpu:
             raise InputError(
-                f"The module was built for {module.cpu.name}, and {board.name} has {board.cpu.name}.",
+                f"The module was built for {module.cpu.name}, and {board.name} has"
+                f" {board.cpu.name}.",
                 "Give the same board to the build and to the project.",
             )
         manifest.programs = module.programs
-        manifest.stack_bytes = self.template.stack_bytes = -(-(module.stack_bytes + _RUNTIME_STACK_BYTES) // 256) * 256
+        manifest.stack_bytes = self.template.stack_bytes = (
+            -(-(module.stack_bytes + _RUNTIME_STACK_BYTES) // 256) * 256
+        )
         manifest.build_id = int(digest(self.template.name, *module.files.values())[:8], 16)
         identity = (
             '#include "mt_platform.h"\n\n'
@@ -133,7 +151,10 @@ class GeneratedProject:
         manifest.files = tuple(files)
         self.template.generate()
         # Whether to touch hardware is asked each time, so a project never remembers it.
-        write_atomically(self.folder / MANIFEST, manifest.model_dump_json(indent=1, exclude={"options": {"hardware"}}))
+        write_atomically(
+            self.folder / MANIFEST,
+            manifest.model_dump_json(indent=1, exclude={"options": {"hardware"}}),
+        )
 
     def build(self) -> None:
         self.template.generate()
@@ -153,7 +174,10 @@ class GeneratedProject:
 
     def _require_image(self) -> None:
         if not self.template.image.exists():
-            raise BuildError(f"{self.folder} has not been built.", "Run `microtune project build` on it, or call build().")
+            raise BuildError(
+                f"{self.folder} has not been built.",
+                "Run `microtune project build` on it, or call build().",
+            )
 
 
 def generate_project(
@@ -188,7 +212,9 @@ def _unpack(archive: Path, folder: Path) -> None:
         with tarfile.open(archive) as tar:
             for member in tar:
                 target = (folder / member.name).resolve()
-                if not target.is_relative_to(folder.resolve()) or not (member.isfile() or member.isdir()):
+                if not target.is_relative_to(folder.resolve()) or not (
+                    member.isfile() or member.isdir()
+                ):
                     raise tarfile.TarError(f"{member.name} is a link, or lies outside the project")
                 if contents := tar.extractfile(member):
                     write_atomically(target, contents.read())

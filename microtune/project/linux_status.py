@@ -28,4 +28,6 @@ def processor_status(read: Reader = read_local) -> ProcessorStatus:
     firmware = ("soc/soc:firmware", "soc@107c000000/soc@107c000000:firmware")
     flags = "".join(read(f"/sys/devices/platform/{folder}/get_throttled") for folder in firmware)
     found = re.search(r"(?:0x)?([0-9a-f]+)", flags)
-    return ProcessorStatus(governor or None, bool(found and int(found[1], 16) & _THROTTLED_NOW_OR_SINCE_BOOT))
+    return ProcessorStatus(
+        governor or None, bool(found and int(found[1], 16) & _THROTTLED_NOW_OR_SINCE_BOOT)
+    )

@@ -36,7 +36,9 @@ class Connection:
 
     def time(self, program: int, step: int | None, number: int, timeout: float) -> Timing:
         timing = self.session.run(program, step, number, timeout)
-        return replace(timing, ticks=timing.ticks * self.tick_scale, seconds=timing.seconds * self.tick_scale)
+        return replace(
+            timing, ticks=timing.ticks * self.tick_scale, seconds=timing.seconds * self.tick_scale
+        )
 
 
 class AutoTvmModuleLoader:
@@ -58,8 +60,12 @@ class AutoTvmModuleLoader:
     ) -> None:
         self._template_folder = template_project_dir
         options = dict(project_options or {})
-        self._device_options = [options | {"serial_number": number} for number in serial_numbers(options)] or [options]
-        self._templates = [open_template(template_project_dir, each) for each in self._device_options]
+        self._device_options = [
+            options | {"serial_number": number} for number in serial_numbers(options)
+        ] or [options]
+        self._templates = [
+            open_template(template_project_dir, each) for each in self._device_options
+        ]
         self.template: Template[Any] = self._templates[0]
         self.board = self.template.board
         self.flashes = 0
@@ -103,9 +109,12 @@ class AutoTvmModuleLoader:
 
     def check(self) -> None:
         """Raise one error that lists all that is missing."""
-        problems = list({str(found): found for each in self._templates for found in each.problems()}.values())
+        problems = list(
+            {str(found): found for each in self._templates for found in each.problems()}.values()
+        )
         # No tool is worth installing for something that cannot be done at all.
-        problems = [problem for problem in problems if isinstance(problem, InputError)][:1] or problems
+        if hopeless := [problem for problem in problems if isinstance(problem, InputError)]:
+            raise hopeless[0]
         if len(problems) > 1:
             listed = "\n".join("- " + str(problem).replace("\n", "\n  ") for problem in problems)
             raise MicrotuneError(f"{len(problems)} things are missing:\n{listed}")
@@ -117,7 +126,10 @@ class AutoTvmModuleLoader:
         with self.project_for(module) as project:
             with self._quiet.building():
                 project.build()
-            with self._quiet.timing(project.template.timing == "wall"), self._connect(project) as connection:
+            with (
+                self._quiet.timing(project.template.timing == "wall"),
+                self._connect(project) as connection,
+            ):
                 yield connection
 
     @contextmanager
@@ -133,7 +145,9 @@ class AutoTvmModuleLoader:
                 self._projects[slot].replace_model(module)
             else:
                 folder = self._project_dir or self._folder / str(slot)
-                self._projects[slot] = generate_project(self._template_folder, module, folder, options)
+                self._projects[slot] = generate_project(
+                    self._template_folder, module, folder, options
+                )
             yield self._projects[slot]
         finally:
             free.put(slot)
@@ -162,20 +176,29 @@ class AutoTvmModuleLoader:
         if template.timing == "wall":
             self._warn_of_throttling(processor_status())
 
-    def _connection(self, project: GeneratedProject, session: Session, known: Conditions, tick_scale: float) -> Connection:
+    def _connection(
+        self, project: GeneratedProject, session: Session, known: Conditions, tick_scale: float
+    ) -> Connection:
         greeting, expected = session.greeting, self.board.clock_hz
         if expected and greeting.clock_hz and abs(greeting.clock_hz / expected - 1) > 0.001:
             raise DeviceError(
-                f"The board runs at {greeting.clock_hz / 1e6:g} MHz, and its profile says {expected / 1e6:g} MHz.",
+                f"The board runs at {greeting.clock_hz / 1e6:g} MHz, and its profile says"
+                f" {expected / 1e6:g} MHz.",
                 "Make the profile's `clock` and the PLL settings in its Zephyr overlay agree.",
             )
-        reported = {name: getattr(greeting, name) for name in ("clock_hz", "wait_states", "prefetch", "flash_banks")}
+        reported = {
+            name: getattr(greeting, name)
+            for name in ("clock_hz", "wait_states", "prefetch", "flash_banks")
+        }
         return Connection(session, known.model_copy(update=reported), project, tick_scale)
 
     def _warn_of_throttling(self, status: ProcessorStatus) -> None:
         if status.is_throttled and not self._has_warned:
             self._has_warned = True
-            _log.warning("The Pi has been throttled, so its times are unreliable. Check its supply and cooling.")
+            _log.warning(
+                "The Pi has been throttled, so its times are unreliable. Check its supply and"
+                " cooling."
+            )
 
 
 def serial_numbers(options: Mapping[str, Any]) -> list[str]:

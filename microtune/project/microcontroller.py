@@ -55,7 +55,10 @@ class MicrocontrollerTemplate(Template[OptionsT]):
 
     def checks(self) -> dict[str, Callable[[], object]]:
         if self.options.hardware:
-            return super().checks() | {"board": self._try_port, "flasher": lambda: self.flasher.find()}
+            return super().checks() | {
+                "board": self._try_port,
+                "flasher": lambda: self.flasher.find(),
+            }
         return super().checks() | {"emulator": self.find_emulator}
 
     @property
@@ -73,7 +76,9 @@ class MicrocontrollerTemplate(Template[OptionsT]):
     def flash(self) -> None:
         if self.options.hardware:
             if not self._has_flashed:
-                _log.warning("Replacing the firmware of the %s on %s.", self.board.name, self.attachment)
+                _log.warning(
+                    "Replacing the firmware of the %s on %s.", self.board.name, self.attachment
+                )
             self._has_flashed = True
             self._run_flasher(self.flash_command)
 
@@ -91,7 +96,13 @@ class MicrocontrollerTemplate(Template[OptionsT]):
         lock = lock_board(self.attachment)
         try:
             command = command_for(self.attachment.serial_number)
-            run_tool(command, cwd=self.build_folder, environment=self.environment, timeout=_FLASH_SECONDS, error=FlashError)
+            run_tool(
+                command,
+                cwd=self.build_folder,
+                environment=self.environment,
+                timeout=_FLASH_SECONDS,
+                error=FlashError,
+            )
         finally:
             lock.release()
 

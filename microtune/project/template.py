@@ -52,7 +52,7 @@ class Template(ABC, Generic[OptionsT]):
                 found.append(problem)
         return found
 
-    def generate(self) -> None:  # noqa: B027 (optional)
+    def generate(self) -> None:
         """Write the files that depend on the board, options or stack. Called before each build."""
 
     @property
@@ -63,7 +63,7 @@ class Template(ABC, Generic[OptionsT]):
     @abstractmethod
     def build(self) -> None: ...
 
-    def flash(self) -> None:  # noqa: B027 (optional)
+    def flash(self) -> None:
         """Put the image on the board. A process or an emulator needs nothing."""
 
     @abstractmethod
@@ -93,14 +93,22 @@ class Template(ABC, Generic[OptionsT]):
         """The compiler's name and version."""
         return self.toolchain.description
 
-    def build_image(self, sources: Sequence[Path], linker_script: Path | None = None, flags: Sequence[str] = ()) -> None:
+    def build_image(
+        self, sources: Sequence[Path], linker_script: Path | None = None, flags: Sequence[str] = ()
+    ) -> None:
         """Link the template's `sources` with the runtime and the model, into `image`."""
         toolchain, folder = self.toolchain, self.build_folder
-        flags = [*flags, "-I../runtime", *(f"-D{word.removeprefix('-D')}" for word in self.options.compile_definitions)]
+        flags = [
+            *flags,
+            "-I../runtime",
+            *(f"-D{word.removeprefix('-D')}" for word in self.options.compile_definitions),
+        ]
         steady = [*sources, *sorted(self.folder.glob("runtime/*.c")), MEMORY_FUNCTIONS]
         headers = [*self.folder.glob("*.h"), *self.folder.glob("runtime/*.h")]
         objects = compile_objects(toolchain, steady, folder, flags, cache=True, headers=headers)
-        objects += compile_objects(toolchain, sorted(self.folder.glob("model/*.[cS]")), folder, flags)
+        objects += compile_objects(
+            toolchain, sorted(self.folder.glob("model/*.[cS]")), folder, flags
+        )
         try:
             toolchain.link(objects, self.image, linker_script)
         except BuildError as error:

@@ -46,11 +46,18 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
     @property
     def settings(self) -> Zephyr:
         if not self.board.zephyr:
-            raise BoardError(f"The profile of {self.board.name} has no `zephyr` section.", "Use another --template.")
+            raise BoardError(
+                f"The profile of {self.board.name} has no `zephyr` section.",
+                "Use another --template.",
+            )
         return self.board.zephyr
 
     def checks(self) -> dict[str, Callable[[], object]]:
-        tools = {"compiler": _find_compiler, "cmake": lambda: _find("cmake"), "ninja": lambda: _find("ninja")}
+        tools = {
+            "compiler": _find_compiler,
+            "cmake": lambda: _find("cmake"),
+            "ninja": lambda: _find("ninja"),
+        }
         return super().checks() | tools | {"zephyr": lambda: find_zephyr(self.options.zephyr_base)}
 
     def generate(self) -> None:
@@ -68,19 +75,30 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
         needed = self.stack_bytes + _KERNEL_STACK_BYTES
         stack = self.options.config_main_stack_size or max(4096, 1 << (needed - 1).bit_length())
         lines = [f"CONFIG_MAIN_STACK_SIZE={stack}"]
-        lines += ["CONFIG_FPU=y"] if "fpu" in self.board.cpu.features and not self.board.qemu else []
-        lines += ["CONFIG_MICROTUNE_DEMO=y"] if self.options.project_type == "aot_standalone_demo" else []
+        lines += (
+            ["CONFIG_FPU=y"] if "fpu" in self.board.cpu.features and not self.board.qemu else []
+        )
+        lines += (
+            ["CONFIG_MICROTUNE_DEMO=y"]
+            if self.options.project_type == "aot_standalone_demo"
+            else []
+        )
         return [*lines, *self.settings.config]
 
     def _overlay(self) -> list[str]:
         lines, uart = self.settings.overlay.splitlines(), self.settings.uart
         if uart:
-            lines += [f"/ {{ chosen {{ microtune,uart = &{uart}; }}; }};", f'&{uart} {{ status = "okay"; }};']
+            lines += [
+                f"/ {{ chosen {{ microtune,uart = &{uart}; }}; }};",
+                f'&{uart} {{ status = "okay"; }};',
+            ]
         return lines
 
     def _definitions(self) -> str:
         """A header, so that CMake never has to quote the user's text."""
-        pairs = (word.removeprefix("-D").partition("=") for word in self.options.compile_definitions)
+        pairs = (
+            word.removeprefix("-D").partition("=") for word in self.options.compile_definitions
+        )
         lines = [f"#define {name} {value if equals else 1}" for name, equals, value in pairs]
         return "\n".join([f"#define MT_BAUD {self.options.baud_rate}", *lines, ""])
 
@@ -93,11 +111,22 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
         environment = {"ZEPHYR_BASE": str(find_zephyr(self.options.zephyr_base))}
         if not _has_sdk() and (gcc := shutil.which("arm-none-eabi-gcc")):
             prefix = Path(gcc).resolve().parents[1]
-            environment |= {"ZEPHYR_TOOLCHAIN_VARIANT": "gnuarmemb", "GNUARMEMB_TOOLCHAIN_PATH": str(prefix)}
+            environment |= {
+                "ZEPHYR_TOOLCHAIN_VARIANT": "gnuarmemb",
+                "GNUARMEMB_TOOLCHAIN_PATH": str(prefix),
+            }
         return environment
 
     def build_command(self) -> Command:
-        command = [*self._west, "build", "--board", self.settings.board, "--build-dir", str(self.build_folder), str(self.folder)]
+        command = [
+            *self._west,
+            "build",
+            "--board",
+            self.settings.board,
+            "--build-dir",
+            str(self.build_folder),
+            str(self.folder),
+        ]
         # Any CMake argument makes west configure again, and the cache keeps this one.
         if self.settings.board_root and not (self.build_folder / "build.ninja").exists():
             command += ["--", f"-DBOARD_ROOT={Path(self.settings.board_root).as_posix()}"]
@@ -121,7 +150,15 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
 
     def flash_command(self, serial_number: str | None) -> Command:
         selection = self.flasher.west_selection(serial_number) if serial_number else []
-        return [*self._west, "flash", "--build-dir", str(self.build_folder), "--runner", self.flasher.name, *selection]
+        return [
+            *self._west,
+            "flash",
+            "--build-dir",
+            str(self.build_folder),
+            "--runner",
+            self.flasher.name,
+            *selection,
+        ]
 
     def find_emulator(self) -> str | Path:
         if self.board.qemu:
@@ -146,12 +183,17 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
     def _west(self) -> list[str]:
         given = self.options.west_cmd
         words = [word.strip('"') for word in shlex.split(given or "", posix=os.name != "nt")]
-        return [*(words or [sys.executable, "-m", "west"]), *(["--verbose"] if self.options.verbose else [])]
+        return [
+            *(words or [sys.executable, "-m", "west"]),
+            *(["--verbose"] if self.options.verbose else []),
+        ]
 
 
 def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
     """Replace the part of a file between two marks, and keep what the user wrote around it."""
-    start, end = (comment.format(f"{mark} of what microtune generates") + "\n" for mark in ("Start", "End"))
+    start, end = (
+        comment.format(f"{mark} of what microtune generates") + "\n" for mark in ("Start", "End")
+    )
     text = path.read_text("utf-8") if path.exists() else ""
     before, after = text.partition(start)[0], text.partition(end)[2]
     write_atomically(path, before + start + "".join(f"{line}\n" for line in lines) + end + after)
@@ -159,19 +201,29 @@ def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
 
 def _has_sdk() -> bool:
     """Whether Zephyr will find a toolchain by itself."""
-    is_chosen = os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or os.environ.get("ZEPHYR_SDK_INSTALL_DIR")
+    is_chosen = os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or os.environ.get(
+        "ZEPHYR_SDK_INSTALL_DIR"
+    )
     folders = (Path.home(), Path.home() / ".local", Path("/opt"), Path("/usr/local"))
     is_registered = (Path.home() / ".cmake" / "packages" / "Zephyr-sdk").exists()
-    return bool(is_chosen) or is_registered or any(any(folder.glob("zephyr-sdk-*")) for folder in folders)
+    return (
+        bool(is_chosen)
+        or is_registered
+        or any(any(folder.glob("zephyr-sdk-*")) for folder in folders)
+    )
 
 
 def _find_compiler() -> str:
     if found := "the Zephyr SDK" if _has_sdk() else shutil.which("arm-none-eabi-gcc"):
         return found
-    raise BuildError("Zephyr has no compiler.", "Run `west sdk install`, or put arm-none-eabi-gcc on PATH.")
+    raise BuildError(
+        "Zephyr has no compiler.", "Run `west sdk install`, or put arm-none-eabi-gcc on PATH."
+    )
 
 
 def _find(program: str) -> str:
     if found := shutil.which(program):
         return found
-    raise BuildError(f"Zephyr needs {program}, which is not on PATH.", f"Run `pip install {program}`.")
+    raise BuildError(
+        f"Zephyr needs {program}, which is not on PATH.", f"Run `pip install {program}`."
+    )

@@ -40,5 +40,7 @@ def find_zephyr(given: Path | None = None) -> Path:
     if len(version) != 2:
         raise BuildError(f"{tree} is not a Zephyr tree.", remedy)
     if version < _OLDEST:
-        raise BuildError(f"{tree} is Zephyr {version[0]}.{version[1]}, and 4.0 or later is needed.", remedy)
+        raise BuildError(
+            f"{tree} is Zephyr {version[0]}.{version[1]}, and 4.0 or later is needed.", remedy
+        )
     return tree

@@ -25,7 +25,9 @@ def parse_address(text: str) -> Address:
     """A HOST:PORT to connect to."""
     host, _, port = text.strip().rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise InputError(f"{text!r} is not a HOST:PORT.", f"Give one such as {LOOPBACK}:{TRACKER_PORT}.")
+        raise InputError(
+            f"{text!r} is not a HOST:PORT.", f"Give one such as {LOOPBACK}:{TRACKER_PORT}."
+        )
     host = host.strip("[]")
     # "Every interface" is somewhere to listen, and Windows refuses to connect to it. And
     # `localhost` may resolve to IPv6 first, where the tracker is not listening.

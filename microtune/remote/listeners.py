@@ -30,16 +30,24 @@ _session = threading.local()
 
 def start_tracker(address: Address) -> None:
     warn_if_exposed(address.host)
-    _listen(address, lambda: tracker.PopenTrackerServerState(*address, address.port + 1, silent=True))
+    _listen(
+        address, lambda: tracker.PopenTrackerServerState(*address, address.port + 1, silent=True)
+    )
 
 
-def start_server(board: ServedBoard, host: str, port: int | None, tracker_address: Address, key: str) -> Address:
+def start_server(
+    board: ServedBoard, host: str, port: int | None, tracker_address: Address, key: str
+) -> Address:
     """Without a port, it takes the first free one."""
     if not key or key != "".join(key.split()) or ":" in key:
         raise InputError(f"{key!r} cannot be a key.", "Leave out spaces and colons.")
     warn_if_exposed(host)
     server._serving, base.connect_with_retry = _serve_session, _connect_patiently
-    for name, method in ((messages.DESCRIBE, "describe"), (messages.LOAD, "load"), (messages.ANSWER, "answer")):
+    for name, method in (
+        (messages.DESCRIBE, "describe"),
+        (messages.LOAD, "load"),
+        (messages.ANSWER, "answer"),
+    ):
         tvm_ffi.register_global_func(name, _for_this_session(method), override=True)
     ports = range(port, port + 1) if port else _SERVER_PORTS
     for number in ports:
@@ -47,7 +55,12 @@ def start_server(board: ServedBoard, host: str, port: int | None, tracker_addres
             continue
         _boards[number], address = board, Address(host, number)
         try:
-            _listen(address, lambda at=address: server.PopenRPCServerState(*at, at.port + 1, tracker_addr=tuple(tracker_address), key=key, silent=True))
+            _listen(
+                address,
+                lambda at=address: server.PopenRPCServerState(
+                    *at, at.port + 1, tracker_addr=tuple(tracker_address), key=key, silent=True
+                ),
+            )
             return address
         except DeviceError:
             del _boards[number]
@@ -70,7 +83,9 @@ def _listen(address: Address, start: Callable[..., object]) -> None:
     threading.Thread(target=work, daemon=True).start()
     if error := outcome.get():
         reason = getattr(error, "strerror", None) or "the port is already in use"
-        raise DeviceError(f"Cannot listen on {address}: {reason}.", "Choose another port, or check --host.")
+        raise DeviceError(
+            f"Cannot listen on {address}: {reason}.", "Choose another port, or check --host."
+        )
 
 
 def _for_this_session(method: str) -> Callable[..., Any]:
@@ -83,7 +98,9 @@ def _serve_session(link: socket.socket, client: Any, *_: Any) -> None:
     try:
         _ffi_api.ServerLoop(link.fileno())
     except Exception as error:  # Whatever a client does, the board stays on offer.
-        _log.warning("The session with %s ended badly: %s", client[0], str(error).strip().splitlines()[-1:])
+        _log.warning(
+            "The session with %s ended badly: %s", client[0], str(error).strip().splitlines()[-1:]
+        )
     finally:
         _session.board.release()
         link.detach()  # TVM has closed it.

@@ -26,10 +26,21 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
     reconnections = 5
 
     def __init__(
-        self, template_project_dir: AnyPath, project_options: Mapping[str, Any], tracker: str, key: str, hardware: bool = False
+        self,
+        template_project_dir: AnyPath,
+        project_options: Mapping[str, Any],
+        tracker: str,
+        key: str,
+        hardware: bool = False,
     ) -> None:
-        super().__init__(template_project_dir, {**project_options, "hardware": False, "serial_number": None})
-        self._tracker, self._key, self._wants_hardware = Tracker(parse_address(tracker)), key, hardware
+        super().__init__(
+            template_project_dir, {**project_options, "hardware": False, "serial_number": None}
+        )
+        self._tracker, self._key, self._wants_hardware = (
+            Tracker(parse_address(tracker)),
+            key,
+            hardware,
+        )
         self._offer: messages.Offer | None = None  # None for stock servers.
         self._devices = 0
 
@@ -74,19 +85,28 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
 
     def _offer_of(self, remote: RemoteSession) -> messages.Offer | None:
         try:
-            offer = messages.Offer.model_validate_json(remote.call(lambda session: str(session.get_function(messages.DESCRIBE)())))
+            offer = messages.Offer.model_validate_json(
+                remote.call(lambda session: str(session.get_function(messages.DESCRIBE)()))
+            )
         except RemoteCallError:
             return None
         theirs = offer.conditions
         if offer.version != messages.VERSION:
-            raise DeviceError(f"The server at {remote.address} runs another version of microtune.", "Upgrade the older one.")
+            raise DeviceError(
+                f"The server at {remote.address} runs another version of microtune.",
+                "Upgrade the older one.",
+            )
         if theirs.cpu != self.board.cpu.name:
             raise InputError(
-                f"Wrong architecture: {self.board.name} has {self.board.cpu.name}, and the key {self._key!r} has a {theirs.board}, with {theirs.cpu}.",
+                f"Wrong architecture: {self.board.name} has {self.board.cpu.name}, and the key"
+                f" {self._key!r} has a {theirs.board}, with {theirs.cpu}.",
                 "Check --board and --key.",
             )
         if self._wants_hardware and theirs.measured_on == "emulator":
-            raise DeviceError(f"Hardware was asked for, and the {theirs.board} at {remote.address} is emulated.", "Serve it with --hardware.")
+            raise DeviceError(
+                f"Hardware was asked for, and the {theirs.board} at {remote.address} is emulated.",
+                "Serve it with --hardware.",
+            )
         return offer
 
     def _can_build_for(self, offer: messages.Offer | None) -> bool:
@@ -97,7 +117,9 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
         is_alike = ours == (offer.template, offer.baud, offer.conditions.board)
         return is_alike and not self.template.has_slow_builds and self.board.cpu.family != "host"
 
-    def _on_stock(self, remote: RemoteSession, project: GeneratedProject, image: bytes) -> Iterator[Connection]:
+    def _on_stock(
+        self, remote: RemoteSession, project: GeneratedProject, image: bytes
+    ) -> Iterator[Connection]:
         server = StockServer(remote, self.board)
         server.upload("firmware", image)
         server.transport.reset()
@@ -115,17 +137,29 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
             self._warn_of_throttling(processor_status(server.read_file))
             yield self._connection(project, session, conditions, 1.0)
 
-    def _on_served(self, remote: RemoteSession, project: GeneratedProject, module: Module, image: bytes) -> Iterator[Connection]:
+    def _on_served(
+        self, remote: RemoteSession, project: GeneratedProject, module: Module, image: bytes
+    ) -> Iterator[Connection]:
         self._offer_of(remote)  # Each device under the key has to be the right kind.
-        upload = messages.Upload(files=dict(module.files), stack_bytes=module.stack_bytes).model_dump_json()
-        reply = remote.call(lambda session: str(session.get_function(messages.LOAD)(upload, image)), 1200.0)
+        upload = messages.Upload(
+            files=dict(module.files), stack_bytes=module.stack_bytes
+        ).model_dump_json()
+        reply = remote.call(
+            lambda session: str(session.get_function(messages.LOAD)(upload, image)), 1200.0
+        )
         loaded = messages.LoadReply.model_validate_json(reply).outcome
         if isinstance(loaded, messages.Failure):
             kind = getattr(errors, loaded.kind, DeviceError)
             raise kind(f"On the server at {remote.address}: {loaded.problem}", loaded.remedy)
-        transport = RemoteTransport(remote, remote.call(lambda session: session.get_function(messages.ANSWER)), loaded.timeouts)
+        transport = RemoteTransport(
+            remote,
+            remote.call(lambda session: session.get_function(messages.ANSWER)),
+            loaded.timeouts,
+        )
         transport.build_id = loaded.build_id
-        conditions = loaded.conditions.model_copy(update={"compiler": project.template.compiler} if image else {})
+        conditions = loaded.conditions.model_copy(
+            update={"compiler": project.template.compiler} if image else {}
+        )
         self.flashes += 1
         self._warn_of_throttling(ProcessorStatus(None, loaded.is_throttled))
         with Session(transport, interrupted=self._interrupted) as session:

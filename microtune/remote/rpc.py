@@ -1,6 +1,7 @@
 """An RPC session in which no call can block for ever, and the byte channel that runs over it."""
 
 import queue
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -38,7 +39,9 @@ class RemoteSession:
     def __init__(self, lease: Lease) -> None:
         self.address = lease.address
         self._is_lost = False
-        self._session = self._within(_ANSWER_SECONDS, rpc.connect, *lease.address, lease.match_key, _SESSION_SECONDS)
+        self._session = self._within(
+            _ANSWER_SECONDS, rpc.connect, *lease.address, lease.match_key, _SESSION_SECONDS
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -67,11 +70,20 @@ class RemoteSession:
                 result, failure = outcome.get(timeout=seconds)
             except queue.Empty:
                 self._is_lost = True
-        if failure is not None and ("RPC call" in failure or "Cannot found remote" in failure) and "Timeout" not in failure:
-            raise RemoteCallError(f"The device at {self.address} reported: {failure.strip().splitlines()[-1]}")
+        if (
+            failure is not None
+            and re.search("RPC call|has no function", failure)
+            and "Timeout" not in failure
+        ):
+            raise RemoteCallError(
+                f"The device at {self.address} reported: {failure.strip().splitlines()[-1]}"
+            )
         self._is_lost |= failure is not None
         if self._is_lost:
-            raise DeviceLostError(f"The device at {self.address} was lost, or timed out.", "Check its server and the network.")
+            raise DeviceLostError(
+                f"The device at {self.address} was lost, or timed out.",
+                "Check its server and the network.",
+            )
         return result  # type: ignore[return-value]
 
 
@@ -85,7 +97,9 @@ class RemoteTransport(Transport):
     def timeouts(self) -> Timeouts:
         return self._timeouts
 
-    def request(self, command: bytes, number: int = 0, data: bytes = b"", seconds: float = _ANSWER_SECONDS) -> bytes:
+    def request(
+        self, command: bytes, number: int = 0, data: bytes = b"", seconds: float = _ANSWER_SECONDS
+    ) -> bytes:
         message = command + struct.pack("<I", number) + data
         reply = self._session.call(lambda _: bytes(self._function(message)), seconds)
         if reply[:1] == STOPPED:
@@ -108,6 +122,8 @@ class RemoteTransport(Transport):
     def read(self, n: int, timeout_sec: float) -> bytes:
         if not self._unread:
             unsent, self._unsent = self._unsent, b""
-            self._unread = self.request(EXCHANGE, int(1000 * timeout_sec), unsent, timeout_sec + _ANSWER_SECONDS)
+            self._unread = self.request(
+                EXCHANGE, int(1000 * timeout_sec), unsent, timeout_sec + _ANSWER_SECONDS
+            )
         data, self._unread = self._unread[:n], self._unread[n:]
         return data

@@ -35,7 +35,9 @@ class ServedBoard:
             outcome = self._load(messages.Upload.model_validate_json(str(upload)), bytes(image))
         except MicrotuneError as error:
             self.release()
-            kind = next(kind.__name__ for kind in type(error).__mro__ if hasattr(errors, kind.__name__))
+            kind = next(
+                kind.__name__ for kind in type(error).__mro__ if hasattr(errors, kind.__name__)
+            )
             outcome = messages.Failure(kind=kind, problem=error.problem, remedy=error.remedy)
         return messages.LoadReply(outcome=outcome).model_dump_json()
 

@@ -16,7 +16,13 @@ from microtune.toolchain.native import build_shared_library
 _ELF_MACHINES = {3: "32-bit x86", 40: "32-bit Arm", 62: "x86_64", 183: "aarch64", 243: "RISC-V"}
 # Compiler flags, by the names that Linux gives the CPU's features.
 _FEATURE_FLAGS = {
-    "x86_64": {"avx2": "-mavx2", "fma": "-mfma", "avx512vl": "-mavx512vl", "avx512_vnni": "-mavx512vnni", "avx_vnni": "-mavxvnni"},
+    "x86_64": {
+        "avx2": "-mavx2",
+        "fma": "-mfma",
+        "avx512vl": "-mavx512vl",
+        "avx512_vnni": "-mavx512vnni",
+        "avx_vnni": "-mavxvnni",
+    },
     "aarch64": {"asimddp": "-march=armv8.2-a+dotprod"},
 }
 
@@ -25,7 +31,9 @@ _FEATURE_FLAGS = {
 def _launcher(architecture: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="mt") as folder:
         cpu = replace(HOST, linux_target=(architecture,))
-        return build_shared_library([Path(__file__).with_name("launcher.c")], Path(folder), cpu).read_bytes()
+        return build_shared_library(
+            [Path(__file__).with_name("launcher.c")], Path(folder), cpu
+        ).read_bytes()
 
 
 class StockServer:
@@ -33,14 +41,16 @@ class StockServer:
         self._session = session
         if "crt" not in board.templates:
             raise InputError(
-                f"The device at {session.address} is a stock TVM server, which cannot flash a {board.name}.",
+                f"The device at {session.address} is a stock TVM server, which cannot flash a"
+                f" {board.name}.",
                 f"Run `microtune serve --board {board.name}` where the board is.",
             )
         self.architecture = self._architecture()
         wanted = list(_FEATURE_FLAGS) if board.cpu.family == "host" else ["aarch64"]
         if self.architecture not in wanted:
             raise InputError(
-                f"Wrong architecture: {board.name} needs Linux on {' or '.join(wanted)}, and the device at {session.address} is {self.architecture}.",
+                f"Wrong architecture: {board.name} needs Linux on {' or '.join(wanted)}, and the"
+                f" device at {session.address} is {self.architecture}.",
                 "Check --board and --key. A Raspberry Pi needs a 64-bit OS.",
             )
         self.upload("launcher.so", _launcher(self.architecture))
@@ -48,18 +58,27 @@ class StockServer:
         self.transport = RemoteTransport(session, answer, Timeouts(start=30.0))
         self.cpu_facts = self.read_file("/proc/cpuinfo")
         if "dotprod" in board.cpu.features and "asimddp" not in self.cpu_facts:
-            raise InputError(f"{board.name} needs the dot product instructions, which the device at {session.address} lacks.", "Try --board rpi4.")
+            raise InputError(
+                f"{board.name} needs the dot product instructions, which the device at"
+                f" {session.address} lacks.",
+                "Try --board rpi4.",
+            )
 
     @property
     def linux_target(self) -> tuple[str, ...]:
         features = set(re.findall(r"\w+", self.cpu_facts))
-        return (self.architecture, *(flag for name, flag in _FEATURE_FLAGS[self.architecture].items() if name in features))
+        return (
+            self.architecture,
+            *(flag for name, flag in _FEATURE_FLAGS[self.architecture].items() if name in features),
+        )
 
     def upload(self, name: str, data: bytes) -> None:
         self._session.call(lambda remote: remote.upload(bytearray(data), name), 300.0)
 
     def read_file(self, path: str) -> str:
-        return self.transport.request(READ_FILE, data=path.encode() + b"\0").decode("utf-8", "replace")
+        return self.transport.request(READ_FILE, data=path.encode() + b"\0").decode(
+            "utf-8", "replace"
+        )
 
     def _architecture(self) -> str:
         """From the header of a small program that every Linux has: the server itself will not say."""

@@ -46,7 +46,10 @@ class Tracker:
             summary: dict[str, Any] = base.recvjson(link)[1]
         totals = Counter(server["key"].removeprefix("server:") for server in summary["server_info"])
         queues = {key: summary["queue_info"].get(key, {}) for key in sorted(totals)}
-        return [Pool(key, totals[key], queue.get("free", 0), queue.get("pending", 0)) for key, queue in queues.items()]
+        return [
+            Pool(key, totals[key], queue.get("free", 0), queue.get("pending", 0))
+            for key, queue in queues.items()
+        ]
 
     def await_devices(self, key: str) -> int:
         """How many devices have the key, once any has."""

@@ -22,7 +22,9 @@ def lined_up(builds: Sequence[BuildReport | None]) -> list[Row]:
         merged = set(indices).union(*(groups.get(index, ()) for index in indices))
         groups |= dict.fromkeys(merged, merged)
 
-    members: dict[int, list[list[OperatorTime]]] = {min(group): [[] for _ in builds] for group in groups.values()}
+    members: dict[int, list[list[OperatorTime]]] = {
+        min(group): [[] for _ in builds] for group in groups.values()
+    }
     for column, build in enumerate(builds):
         for operator in build.operators if build else ():
             members[min(groups[(operator.indices or [-1])[0]])][column].append(operator)
@@ -30,7 +32,10 @@ def lined_up(builds: Sequence[BuildReport | None]) -> list[Row]:
     rows = []
     for _, columns in sorted(members.items()):
         named = next(operators for operators in reversed(columns) if operators)[-1]
-        times = [sum(operator.time_us for operator in operators) if operators else None for operators in columns]
+        times = [
+            sum(operator.time_us for operator in operators) if operators else None
+            for operators in columns
+        ]
         rows.append(Row(named.name, times, named.spread, named.schedule))
     return rows
 

@@ -12,5 +12,7 @@ def table(*headings: str, text_columns: int = 1) -> Table:
     result = Table(box=_RULED, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     for number, heading in enumerate(headings):
         is_text = number < text_columns
-        result.add_column(heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+        result.add_column(
+            heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text
+        )
     return result

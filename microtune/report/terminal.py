@@ -18,11 +18,20 @@ def _memory(ram: int, flash: int, board: BoardMemory) -> str:
     def share(used: int, room: int | None) -> str:
         return f" ({used / room:.0%} of the board's)" if room else ""
 
-    return f"RAM {ram:,} bytes{share(ram, board.ram_bytes)}, flash {flash:,} bytes{share(flash, board.flash_bytes)}."
+    return (
+        f"RAM {ram:,} bytes{share(ram, board.ram_bytes)}, flash {flash:,}"
+        f" bytes{share(flash, board.flash_bytes)}."
+    )
 
 
 def _total(build: BuildReport) -> str:
-    counted = f"{build.cycles:,} cycles" if build.cycles else f"{build.instructions:,} instructions" if build.instructions else ""
+    counted = (
+        f"{build.cycles:,} cycles"
+        if build.cycles
+        else f"{build.instructions:,} instructions"
+        if build.instructions
+        else ""
+    )
     return duration(build.time_us) + (f" ({counted})" if counted else "")
 
 
@@ -36,27 +45,61 @@ def _closing(result: Report | Profile, build: BuildReport) -> Iterator[str]:
 
 def run_summary(report: Report, folder: Path) -> Iterator[RenderableType]:
     builds, tuned = list(report.builds.values()), report.tuned
-    times = table("Operator", "Untuned", "First guess", "Tuned", "Speed-up", *["Spread"] * (tuned.spread is not None))
+    times = table(
+        "Operator",
+        "Untuned",
+        "First guess",
+        "Tuned",
+        "Speed-up",
+        *["Spread"] * (tuned.spread is not None),
+    )
     for row in lined_up(builds):
-        times.add_row(row.name, *map(duration, row.times_us), speed_up(row.times_us[0], row.times_us[2]), *_spread(row.spread))
+        times.add_row(
+            row.name,
+            *map(duration, row.times_us),
+            speed_up(row.times_us[0], row.times_us[2]),
+            *_spread(row.spread),
+        )
     totals = [build.time_us if build else None for build in builds]
     times.add_section()
-    times.add_row("Whole model", *map(duration, totals), speed_up(totals[0], totals[2]), *_spread(tuned.spread), style="bold")
+    times.add_row(
+        "Whole model",
+        *map(duration, totals),
+        speed_up(totals[0], totals[2]),
+        *_spread(tuned.spread),
+        style="bold",
+    )
     yield times
     over_untuned = f"{speed_up(totals[0], totals[2])} untuned, and " if report.untuned else ""
-    yield f"\nTuned: {_total(tuned)}, {over_untuned}{speed_up(totals[1], totals[2])} the first guess."
+    yield (
+        f"\nTuned: {_total(tuned)}, {over_untuned}{speed_up(totals[1], totals[2])} the first guess."
+    )
     yield from _closing(report, tuned)
     if error := report.emulator_error:
-        yield f"The emulator was {error.mean:+.1%} from the board on average, and {error.largest:+.1%} at worst."
-    yield f"\nReport:  {folder / 'report.html'}\nLog:     {folder / 'tuning.jsonl'}\nLibrary: {folder / 'library'}"
-    yield f"Next: add the library to your firmware and call {report.name}_run(). Its README shows how."
+        yield (
+            f"The emulator was {error.mean:+.1%} from the board on average, and"
+            f" {error.largest:+.1%} at worst."
+        )
+    yield (
+        f"\nReport:  {folder / 'report.html'}\nLog:     {folder / 'tuning.jsonl'}\n"
+        f"Library: {folder / 'library'}"
+    )
+    yield (
+        f"Next: add the library to your firmware and call {report.name}_run(). Its README shows"
+        " how."
+    )
 
 
 def profile_summary(profile: Profile) -> Iterator[RenderableType]:
     times = table("Operator", "Time", "Share", *["Spread"] * (profile.spread is not None))
     whole = sum(operator.time_us for operator in profile.operators) or 1
     for operator in profile.operators:
-        times.add_row(operator.name, duration(operator.time_us), f"{operator.time_us / whole:.1%}", *_spread(operator.spread))
+        times.add_row(
+            operator.name,
+            duration(operator.time_us),
+            f"{operator.time_us / whole:.1%}",
+            *_spread(operator.spread),
+        )
     yield times
     yield f"\n{profile.build.replace('_', ' ').capitalize()}: {_total(profile)}."
     yield from _closing(profile, profile)
@@ -65,14 +108,26 @@ def profile_summary(profile: Profile) -> Iterator[RenderableType]:
 def inspection_summary(found: Inspection) -> Iterator[RenderableType]:
     for side, tensors in (("Input", found.inputs), ("Output", found.outputs)):
         for number, tensor in enumerate(tensors):
-            scale = f", scale {tensor.scale:.6g}, zero point {tensor.zero_point}" if tensor.scale else ""
+            scale = (
+                f", scale {tensor.scale:.6g}, zero point {tensor.zero_point}"
+                if tensor.scale
+                else ""
+            )
             yield f"{side} {number}: {tensor.name}, {tensor.dtype} {tensor.shape}{scale}"
     operators = table("Operator", "Output", "MACs", "Supported", "Tunable", text_columns=2)
     for entry in found.operators:
-        shape, answers = "x".join(map(str, entry.output_shape)), ("yes" if flag else "no" for flag in (entry.supported, entry.tunable))
-        operators.add_row(f"{entry.index} {entry.kind}", shape, f"{entry.macs:,}" if entry.macs else "", *answers)
+        shape, answers = (
+            "x".join(map(str, entry.output_shape)),
+            ("yes" if flag else "no" for flag in (entry.supported, entry.tunable)),
+        )
+        operators.add_row(
+            f"{entry.index} {entry.kind}", shape, f"{entry.macs:,}" if entry.macs else "", *answers
+        )
     operators.add_section()
     operators.add_row("Whole model", "", f"{found.macs:,}", style="bold")
     yield from ("", operators, "")
     if found.ram_bytes is not None and found.flash_bytes is not None:
-        yield f"On {found.board}, estimated: {_memory(found.ram_bytes, found.flash_bytes, found.board_memory)}"
+        yield (
+            f"On {found.board}, estimated:"
+            f" {_memory(found.ram_bytes, found.flash_bytes, found.board_memory)}"
+        )

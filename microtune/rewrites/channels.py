@@ -47,7 +47,9 @@ def _joined(node: Node) -> tuple[Tensor, ...]:
     conv = int8_layer(node)
     if (conv and conv.is_depthwise) or keeps_channels(node) or node.kind == "LOOKUP":
         return source, output
-    if node.kind in ("ADD", "SUB", "MUL") and all(tensor.shape == output.shape for tensor in node.inputs):
+    if node.kind in ("ADD", "SUB", "MUL") and all(
+        tensor.shape == output.shape for tensor in node.inputs
+    ):
         return (*node.inputs, output)
     if node.kind == "MEAN" and source.shape[-1:] == output.shape[-1:]:
         axes = {axis_of(source, axis) for axis in integers(node.inputs[1], "axes")}
@@ -63,7 +65,9 @@ def _bundles(graph: Graph, layers: dict[Node, Convolution]) -> dict[Tensor, np.n
         joined = () if node in layers else _joined(node)
         for tensor in (*node.inputs, *node.outputs):
             bundles.setdefault(tensor, [tensor])
-            is_flexible = tensor in joined or (node in layers and tensor in (node.inputs[0], node.output))
+            is_flexible = tensor in joined or (
+                node in layers and tensor in (node.inputs[0], node.output)
+            )
             if not is_flexible or tensor.data is not None:
                 pinned.add(tensor)
         for tensor in joined[1:]:
@@ -72,13 +76,15 @@ def _bundles(graph: Graph, layers: dict[Node, Convolution]) -> dict[Tensor, np.n
                 larger += smaller
                 bundles |= dict.fromkeys(smaller, larger)
 
-    masks = {}
+    masks: dict[Tensor, np.ndarray] = {}
     for bundle in {id(bundle): bundle for bundle in bundles.values()}.values():
         masks |= dict.fromkeys(bundle, np.full(bundle[0].shape[-1:], not pinned.isdisjoint(bundle)))
     return masks
 
 
-def _require_inputs(conv: Convolution, needed: dict[Tensor, np.ndarray], intervals: Intervals) -> bool:
+def _require_inputs(
+    conv: Convolution, needed: dict[Tensor, np.ndarray], intervals: Intervals
+) -> bool:
     """Mark the input channels that the needed outputs depend on. Returns whether any were new."""
     low, high = intervals.as_seen_by(conv)
     wanted = conv.weights[needed[conv.output]].any((0, 1, 2)) & (low != high)
@@ -88,7 +94,9 @@ def _require_inputs(conv: Convolution, needed: dict[Tensor, np.ndarray], interva
     return is_new
 
 
-def _narrowed_layer(conv: Convolution, inputs: np.ndarray, outputs: np.ndarray, intervals: Intervals) -> Node:
+def _narrowed_layer(
+    conv: Convolution, inputs: np.ndarray, outputs: np.ndarray, intervals: Intervals
+) -> Node:
     node, filters, bias = conv.node, conv.node.inputs[1], conv.bias.astype(np.int64)
     weights, axis = conv.weights[outputs], 0
     if conv.groups == 1:
@@ -102,5 +110,11 @@ def _narrowed_layer(conv: Convolution, inputs: np.ndarray, outputs: np.ndarray, 
     assert filters.quantization
     scales = np.broadcast_to(filters.quantization.scales, outputs.shape)[outputs]
     quantization = Quantization(tuple(scales), (0,) * len(scales), axis)
-    operands = conv.input, constant(filters.name, weights, quantization), constant("bias", bias[outputs].astype(np.int32))
-    return replace(node, operands=operands, options={**node.options, "factors": tuple(conv.factors[outputs])})
+    operands = (
+        conv.input,
+        constant(filters.name, weights, quantization),
+        constant("bias", bias[outputs].astype(np.int32)),
+    )
+    return replace(
+        node, operands=operands, options={**node.options, "factors": tuple(conv.factors[outputs])}
+    )

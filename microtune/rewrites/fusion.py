@@ -22,7 +22,9 @@ def fuse_pairs(graph: Graph, rule: Rule) -> Graph:
     for node in graph.nodes:
         link = node.inputs[0]
         first = producers.get(link)
-        is_private = len(readers[link]) == 1 and node.inputs.count(link) == 1 and link not in graph.outputs
+        is_private = (
+            len(readers[link]) == 1 and node.inputs.count(link) == 1 and link not in graph.outputs
+        )
         # The fused node runs in the second one's place, and state may have changed by then.
         can_wait = first and not any(tensor.is_state for tensor in (*first.inputs, *first.outputs))
         if first and is_private and can_wait and (fused := rule(first, node)):
@@ -50,7 +52,11 @@ def free_transposes(graph: Graph) -> Graph:
         if node.kind != "TRANSPOSE" or not node.output.shape:
             return node
         moved = [axis for axis in _permutation(node) if node.inputs[0].shape[axis] > 1]
-        return replace(node, kind="RESHAPE", operands=node.operands[:1]) if moved == sorted(moved) else node
+        return (
+            replace(node, kind="RESHAPE", operands=node.operands[:1])
+            if moved == sorted(moved)
+            else node
+        )
 
     return replace(graph, nodes=tuple(map(simplest, graph.nodes)))
 
@@ -62,17 +68,27 @@ def fold_padding(pad: Node, node: Node) -> Node | None:
     if any(batch + channels) or pad.inputs[0].quantization != pad.output.quantization:
         return None
     conv = Convolution.of(node)
-    options = {**node.options, "padding": (conv.rows.before + rows[0], conv.columns.before + columns[0])}
+    options = {
+        **node.options,
+        "padding": (conv.rows.before + rows[0], conv.columns.before + columns[0]),
+    }
     return replace(node, operands=(pad.inputs[0], *node.operands[1:]), options=options)
 
 
 def fold_affine(node: Node, second: Node) -> Node | None:
     """A float constant for each channel that is added to a layer's output, or multiplies it."""
     conv = Convolution.matching(node, "float32")
-    if not conv or second.kind not in ("ADD", "MUL") or conv.activation != "NONE" or not second.inputs[1].is_constant:
+    if (
+        not conv
+        or second.kind not in ("ADD", "MUL")
+        or conv.activation != "NONE"
+        or not second.inputs[1].is_constant
+    ):
         return None
     values = np.asarray(second.inputs[1].data)
-    is_by_channel = values.shape[-1:] == conv.output.shape[-1:] == (values.size,) == (conv.out_channels,)
+    is_by_channel = (
+        values.shape[-1:] == conv.output.shape[-1:] == (values.size,) == (conv.out_channels,)
+    )
     if not is_by_channel or second.output.shape != conv.output.shape:
         return None
     data, filters, values = *node.inputs[:2], values.reshape(-1)
@@ -80,16 +96,27 @@ def fold_affine(node: Node, second: Node) -> Node | None:
     if second.kind == "MUL":
         is_last = node.kind == "DEPTHWISE_CONV_2D"
         factors = values if is_last else values.reshape(-1, *[1] * (len(filters.shape) - 1))
-        operands = data, constant(filters.name, filters.data * factors), constant("bias", conv.bias * values)
+        operands = (
+            data,
+            constant(filters.name, filters.data * factors),
+            constant("bias", conv.bias * values),
+        )
     options = {**node.options, "fused_activation_function": fused_activation(second)}
     return replace(node, operands=operands, outputs=second.outputs, options=options)
 
 
 def fold_activation(node: Node, activation: Node) -> Node | None:
-    is_clamp = activation.kind in ("RELU", "RELU6") and activation.output.quantization == node.output.quantization
+    is_clamp = (
+        activation.kind in ("RELU", "RELU6")
+        and activation.output.quantization == node.output.quantization
+    )
     if not is_clamp or node.kind not in _TAKE_ACTIVATIONS or fused_activation(node) != "NONE":
         return None
-    return replace(node, outputs=activation.outputs, options={**node.options, "fused_activation_function": activation.kind})
+    return replace(
+        node,
+        outputs=activation.outputs,
+        options={**node.options, "fused_activation_function": activation.kind},
+    )
 
 
 def read_state_in_place(graph: Graph) -> Graph:
@@ -101,7 +128,9 @@ def read_state_in_place(graph: Graph) -> Graph:
         if node.kind == "READ_VARIABLE" and node.output not in graph.outputs:
             state, copy = node.inputs[0], node.output
             is_alike = (state.shape, state.quantization) == (copy.shape, copy.quantization)
-            if is_alike and all(position[reader] < next_write.get(state, len(position)) for reader in readers[copy]):
+            if is_alike and all(
+                position[reader] < next_write.get(state, len(position)) for reader in readers[copy]
+            ):
                 replacements[copy] = state
         next_write |= {tensor: position[node] for tensor in node.outputs if tensor.is_state}
     kept = (node for node in graph.nodes if node.output not in replacements)

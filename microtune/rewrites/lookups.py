@@ -20,16 +20,33 @@ def tabulate(graph: Graph) -> Graph:
         origins = {sources.get(tensor, tensor) for tensor in node.inputs if not tensor.is_constant}
         if len(origins) == 1:
             sources[node.output] = origins.pop()
-            covered[node.output] = set(node.indices).union(*(covered.get(tensor, ()) for tensor in node.inputs))
+            covered[node.output] = set(node.indices).union(
+                *(covered.get(tensor, ()) for tensor in node.inputs)
+            )
     if not sources:
         return graph
 
     nodes = [node for node in graph.nodes if node.output in sources]
-    small = {tensor: replace(tensor, shape=_ALL_INPUTS.shape) for pair in sources.items() for tensor in pair}
-    small |= {t: replace(t, shape=(1,), data=np.reshape(t.data, 1)) for node in nodes for t in node.inputs if t.data is not None}
+    small = {
+        tensor: replace(tensor, shape=_ALL_INPUTS.shape)
+        for pair in sources.items()
+        for tensor in pair
+    }
+    small |= {
+        t: replace(t, shape=(1,), data=np.reshape(t.data, 1))
+        for node in nodes
+        for t in node.inputs
+        if t.data is not None
+    }
     inputs = tuple(small[source] for source in dict.fromkeys(sources.values()))
-    probe = Graph(inputs, tuple(small[result] for result in sources), tuple(node.substitute(small) for node in nodes))
-    tables = dict(zip(sources, reference_outputs(probe, [[_ALL_INPUTS] * len(inputs)])[0], strict=True))
+    probe = Graph(
+        inputs,
+        tuple(small[result] for result in sources),
+        tuple(node.substitute(small) for node in nodes),
+    )
+    tables = dict(
+        zip(sources, reference_outputs(probe, [[_ALL_INPUTS] * len(inputs)])[0], strict=True)
+    )
 
     def looked_up(node: Node) -> Node:
         if node.output not in sources:
@@ -42,9 +59,15 @@ def tabulate(graph: Graph) -> Graph:
 
 def _is_elementwise_int8(node: Node) -> bool:
     output = node.output
-    if not OPERATORS[node.kind].is_elementwise or output.dtype != "int8" or output.size < _SMALLEST_WORTHWHILE:
+    if (
+        not OPERATORS[node.kind].is_elementwise
+        or output.dtype != "int8"
+        or output.size < _SMALLEST_WORTHWHILE
+    ):
         return False
     return all(
-        tensor.dtype == "int8" and not tensor.is_state and tensor.size == (1 if tensor.is_constant else output.size)
+        tensor.dtype == "int8"
+        and not tensor.is_state
+        and tensor.size == (1 if tensor.is_constant else output.size)
         for tensor in node.inputs
     )

@@ -11,7 +11,12 @@ from microtune.rewrites.lookups import tabulate
 
 def rewrite(graph: Graph) -> Graph:
     graph = replace(graph, nodes=tuple(map(as_dense, graph.nodes)))
-    for rule in (fusion.merge_transposes, fusion.fold_padding, fusion.fold_affine, fusion.fold_activation):
+    for rule in (
+        fusion.merge_transposes,
+        fusion.fold_padding,
+        fusion.fold_affine,
+        fusion.fold_activation,
+    ):
         graph = fusion.fuse_pairs(graph, rule)
     for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
         graph = step(graph)

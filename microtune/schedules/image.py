@@ -20,7 +20,9 @@ class Image:
     @classmethod
     def of(cls, conv: Convolution, transposed: bool = False) -> "Image":
         batch, rows, columns = conv.batch, conv.rows, conv.columns
-        if all(axis.taps == 1 and axis.stride == 1 and not axis.is_padded for axis in (rows, columns)):
+        if all(
+            axis.taps == 1 and axis.stride == 1 and not axis.is_padded for axis in (rows, columns)
+        ):
             pixels = batch * rows.output * columns.output  # Then they are all one row.
             batch, rows, columns = 1, Axis(), Axis(pixels, pixels)
         inputs = columns.input * conv.in_channels, conv.in_channels
@@ -54,7 +56,9 @@ def piece_sizes(total: int, multiple: int, targets: tuple[int, ...]) -> list[int
     """
 
     def best_near(target: int) -> int:
-        sizes = range(-(-target // 2 // multiple) * multiple or multiple, target + multiple, multiple)
+        sizes = range(
+            -(-target // 2 // multiple) * multiple or multiple, target + multiple, multiple
+        )
         return min(sizes, key=lambda size: (-(-total // size) * size, -size))
 
     return sorted({size for size in map(best_near, targets) if size < total} | {total})

@@ -82,7 +82,9 @@ class Patches:
 
         Runs are padded to a `multiple`. `channel_order` is that in which the copy leaves them.
         """
-        weights = self.conv.weights if channel_order is None else self.conv.weights[..., channel_order]
+        weights = (
+            self.conv.weights if channel_order is None else self.conv.weights[..., channel_order]
+        )
         by_column = weights if self.image.is_transposed else weights.transpose(0, 2, 1, 3)
         columns = by_column.reshape(*by_column.shape[:2], -1)
         columns = np.pad(columns, ((0, 0), (0, 0), (0, self.column_size - columns.shape[2])))
@@ -94,7 +96,9 @@ class Patches:
         return tirx.min(block * self.width, self.image.columns.output - self.width)
 
     @contextmanager
-    def fill(self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr) -> Iterator[Expr]:
+    def fill(
+        self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
+    ) -> Iterator[Expr]:
         """Repeat the body with each filling of the buffer, giving it the first output's index.
 
         `copy(source, target, columns, source_step)` moves a group's channels for each column, and
@@ -104,7 +108,9 @@ class Patches:
         rows, columns = image.rows, image.columns
         row_step, column_step = image.input_steps
         if rows.is_padded or columns.is_padded:
-            padding = code.constant(np.full(depth, self.conv.input.zero_point, self.conv.input.dtype), "padding")
+            padding = code.constant(
+                np.full(depth, self.conv.input.zero_point, self.conv.input.dtype), "padding"
+            )
 
         with code.loop(image.batch, "n") as n, code.loop(self.blocks, "block") as block:
             first = self.first_pixel(block)
@@ -118,14 +124,25 @@ class Patches:
                 with code.loop(rows.taps, "ky") as tap:
                     row = y * rows.stride + tap * rows.dilation - rows.before
                     is_inside = tirx.all(row >= 0, row < rows.input)
-                    source = n * image.input_size + row * row_step + (start + low) * column_step + group * depth
+                    source = (
+                        n * image.input_size
+                        + row * row_step
+                        + (start + low) * column_step
+                        + group * depth
+                    )
                     target = buffer.at(low * self.column_size + tap * depth)
                     with code.when(tirx.all(is_inside, high > low)):
-                        code.call(copy, data.at(source), target, high - low, column_step * self._skip)
+                        code.call(
+                            copy, data.at(source), target, high - low, column_step * self._skip
+                        )
                     if rows.is_padded:
                         with code.when(tirx.any(row < 0, row >= rows.input)):
                             code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
-                yield n * image.output_size + y * image.output_steps[0] + first * image.output_steps[1]
+                yield (
+                    n * image.output_size
+                    + y * image.output_steps[0]
+                    + first * image.output_steps[1]
+                )
 
     @cached_property
     def overlap_gap(self) -> int | None:
@@ -138,7 +155,13 @@ class Patches:
         row = np.maximum(y * image.rows.stride - image.rows.before, 0)
         column = np.maximum(first * image.columns.stride - image.columns.before, 0)
         reads = n * image.input_size + row * image.input_steps[0] + column * image.input_steps[1]
-        last = n * image.output_size + y * image.output_steps[0] + (first + self.width - 1) * image.output_steps[1]
-        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * (conv.input.nbytes // conv.input.size)
+        last = (
+            n * image.output_size
+            + y * image.output_steps[0]
+            + (first + self.width - 1) * image.output_steps[1]
+        )
+        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * (
+            conv.input.nbytes // conv.input.size
+        )
         written = (last[:-1] + conv.out_channels) * (conv.output.nbytes // conv.output.size)
         return int((written - read_later).max(initial=0))

@@ -32,7 +32,11 @@ def _sections(path: Path) -> Iterator[tuple[int, int]]:
         with path.open("rb") as file:
             for section in ELFFile(file).iter_sections():
                 is_unwinding = section.name.startswith((".ARM.exidx", ".eh_frame", ".note"))
-                if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS" and not is_unwinding:
+                if (
+                    section["sh_flags"] & SH_FLAGS.SHF_ALLOC
+                    and section["sh_type"] != "SHT_NOBITS"
+                    and not is_unwinding
+                ):
                     yield section["sh_size"], max(section["sh_addralign"], 1)
     elif data.startswith(b"\xcf\xfa\xed\xfe"):  # Mach-O: one segment holds them all.
         yield struct.unpack_from("<Q", data, 32 + 48)[0], 1

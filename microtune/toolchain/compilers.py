@@ -106,7 +106,7 @@ class Zig(Toolchain):
         elif self.system.os == "darwin":
             self._link_with_libraries([*objects, *(["-shared"] if shared else [])], output)
         else:
-            inputs: Command = [*objects, *(["-T", script] if script else [])]
+            inputs = [*objects, *(["-T", str(script)] if script else [])]
             kind = ["-shared", "-Bsymbolic"] if shared else ["-static"]
             command = [self.program, "ld.lld", "--gc-sections", *kind, *inputs, "-o", output.name]
             try:
@@ -153,6 +153,7 @@ def find_toolchain(cpu: Cpu, choice: str = "auto") -> Toolchain:
     if choice not in ("auto", "zig", "gcc", "cc"):
         raise InputError(f"There is no toolchain {choice!r}.", "Choose auto, zig, gcc or cc.")
     system = system_of(cpu)
+    name: str | None
     if system.os == "none":
         name = "arm-none-eabi-gcc"
     elif system != this_system():
@@ -164,7 +165,9 @@ def find_toolchain(cpu: Cpu, choice: str = "auto") -> Toolchain:
         return Gcc(cpu, found)
     if choice in ("gcc", "cc"):
         raise BuildError(
-            f"{name} is not on PATH." if name else f"Only the bundled compiler builds for {system}.",
+            f"{name} is not on PATH."
+            if name
+            else f"Only the bundled compiler builds for {system}.",
             "Install it, or use the bundled compiler with --toolchain zig.",
         )
     return Zig(cpu, _zig_program())

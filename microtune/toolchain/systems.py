@@ -46,7 +46,11 @@ def system_of(cpu: Cpu) -> System:
     return System("none", "thumb") if cpu.family == "cortex-m" else System("linux", "aarch64")
 
 
-_FLOAT_UNITS = {"cortex-m4f": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex-m33": "fpv5-sp-d16"}
+_FLOAT_UNITS = {
+    "cortex-m4f": "fpv4-sp-d16",
+    "cortex-m7": "fpv5-sp-d16",
+    "cortex-m33": "fpv5-sp-d16",
+}
 
 
 def cpu_flags(cpu: Cpu) -> tuple[str, ...]:

@@ -26,7 +26,8 @@ def progress_bar(total: int, prefix: str = "", si_prefix: str = "G") -> Callback
         is_last = len(speeds) == min(total, len(task.candidates))
         line = (
             f"{prefix} Current/Best: {speeds[-1]:7.2f}/{max(speeds):7.2f} {si_prefix}FLOPS"
-            f" | Progress: ({len(speeds)}/{total}) | {time.monotonic() - start:.2f} s{' Done.' * is_last}"
+            f" | Progress: ({len(speeds)}/{total}) | {time.monotonic() - start:.2f}"
+            f" s{' Done.' * is_last}"
         )
         print(line.strip(), end="\r" if sys.stdout.isatty() and not is_last else "\n", flush=True)
 

@@ -41,7 +41,11 @@ def _features(configs: Sequence[Config], estimates: Mapping[Config, Estimate]) -
     rows = []
     for config in configs:
         estimate = estimates[config]
-        row = {"cycles": math.log(estimate.cycles), "scratch": estimate.scratch_bytes, "flash": estimate.flash_bytes}
+        row = {
+            "cycles": math.log(estimate.cycles),
+            "scratch": estimate.scratch_bytes,
+            "flash": estimate.flash_bytes,
+        }
         for name, value in {"schedule": config.schedule, **config.knobs}.items():
             row |= {f"{name}={value}": 1} if isinstance(value, str) else {name: int(value)}
         rows.append(row)
@@ -55,7 +59,10 @@ class _KnobFeatures(ms.feature_extractor.PyFeatureExtractor):
         self.features = features
 
     def extract_from(self, context: Any, candidates: list[Any]) -> list[Any]:
-        return [tvm.runtime.tensor(self.features[_point_of(candidate)][None]) for candidate in candidates]
+        return [
+            tvm.runtime.tensor(self.features[_point_of(candidate)][None])
+            for candidate in candidates
+        ]
 
 
 @derived_object
@@ -73,7 +80,9 @@ class _CorrectedEstimate(ms.cost_model.PyCostModel):
 
     def update(self, context: Any, candidates: list[Any], results: list[Any]) -> None:
         errors = [
-            ms.runner.RunnerResult([float(result.run_secs[0]) / self.cycles[_point_of(candidate)]], None)
+            ms.runner.RunnerResult(
+                [float(result.run_secs[0]) / self.cycles[_point_of(candidate)]], None
+            )
             for candidate, result in zip(candidates, results, strict=True)
         ]
         self.model.update(context, candidates, errors)
@@ -93,10 +102,16 @@ class _TurnKnobs(ms.mutator.PyMutator):
         """Nothing here depends on the context."""
 
     def apply(self, trace: Any, _: Any) -> Any:
-        choice = next(instruction for instruction in trace.insts if instruction.kind.name == "SampleCategorical")
+        choice = next(
+            instruction
+            for instruction in trace.insts
+            if instruction.kind.name == "SampleCategorical"
+        )
         current = self.configs[int(trace.decisions[choice])]
         others = self.generator.sample(range(len(self.configs)), min(len(self.configs), 24))
-        nearest = min(others, key=lambda point: differences(current, self.configs[point]) or math.inf)
+        nearest = min(
+            others, key=lambda point: differences(current, self.configs[point]) or math.inf
+        )
         return trace.with_decision(choice, nearest, remove_postproc=True)
 
     def clone(self) -> "_TurnKnobs":
@@ -106,11 +121,18 @@ class _TurnKnobs(ms.mutator.PyMutator):
 class Evolution:
     """The search over some of a task's configs, which are ordered from the best estimate."""
 
-    def __init__(self, configs: Sequence[Config], estimates: Mapping[Config, Estimate], seed: int) -> None:
-        self._configs, self._points = configs, {config: point for point, config in enumerate(configs)}
+    def __init__(
+        self, configs: Sequence[Config], estimates: Mapping[Config, Estimate], seed: int
+    ) -> None:
+        self._configs, self._points = (
+            configs,
+            {config: point for point, config in enumerate(configs)},
+        )
         self._cycles = np.array([estimates[config].cycles for config in configs])
         data = te.placeholder((1,), "int8")
-        self._module = tvm.IRModule({"main": te.create_prim_func([data, te.compute((1,), lambda i: data[i])])})
+        self._module = tvm.IRModule(
+            {"main": te.create_prim_func([data, te.compute((1,), lambda i: data[i])])}
+        )
         self._model = _CorrectedEstimate(_features(configs, estimates), self._cycles, seed % 2**31)
         self._database = ms.database.MemoryDatabase()
         self._generator = random.Random(seed)
@@ -122,10 +144,16 @@ class Evolution:
             self._module,
             target="c",
             space_generator=ms.space_generator.ScheduleFn(
-                self._sample, sch_rules=[], postprocs=[], mutator_probs={_TurnKnobs(self._configs, self._generator): 1.0}
+                self._sample,
+                sch_rules=[],
+                postprocs=[],
+                mutator_probs={_TurnKnobs(self._configs, self._generator): 1.0},
             ),
             search_strategy=ms.search_strategy.EvolutionarySearch(
-                population_size=_POPULATION, init_min_unmeasured=_POPULATION // 2, genetic_num_iters=3, eps_greedy=0.15
+                population_size=_POPULATION,
+                init_min_unmeasured=_POPULATION // 2,
+                genetic_num_iters=3,
+                eps_greedy=0.15,
             ),
             rand_state=self._generator.randrange(1, 2**31),
             num_threads=1,  # With more, a seed does not repeat.
@@ -134,14 +162,21 @@ class Evolution:
             return []
         # A new context does not know what has been measured, so ask for enough to leave some over.
         wanted = count + len(self._learnt)
-        context.pre_tuning(wanted, wanted, context.generate_design_space(), self._database, self._model)
-        proposed = [self._configs[_point_of(candidate)] for candidate in context.generate_measure_candidates() or []]
+        context.pre_tuning(
+            wanted, wanted, context.generate_design_space(), self._database, self._model
+        )
+        proposed = [
+            self._configs[_point_of(candidate)]
+            for candidate in context.generate_measure_candidates() or []
+        ]
         context.post_tuning()
         return [config for config in proposed if config not in seconds][:count]
 
     def _sample(self, schedule: s_tir.Schedule, point: int | None = None) -> None:
         odds = 1 / (np.arange(len(self._configs)) + 8.0)
-        choice = schedule.sample_categorical(list(range(len(odds))), (odds / odds.sum()).tolist(), decision=point)
+        choice = schedule.sample_categorical(
+            list(range(len(odds))), (odds / odds.sum()).tolist(), decision=point
+        )
         schedule.annotate(schedule.get_sblock("root"), _POINT, choice)
 
     def _learn(self, context: Any, seconds: Mapping[Config, float | None]) -> bool:
@@ -154,9 +189,13 @@ class Evolution:
                 self._learnt.add(config)
                 schedule = s_tir.Schedule(context.mod)
                 self._sample(schedule, self._points[config])
-                results.append(ms.runner.RunnerResult([time or _FAILURE_PENALTY * max(times)], None))
+                results.append(
+                    ms.runner.RunnerResult([time or _FAILURE_PENALTY * max(times)], None)
+                )
                 candidates.append(ms.MeasureCandidate(schedule, []))
-                self._database.commit_tuning_record(ms.database.TuningRecord(schedule.trace, workload, results[-1].run_secs))
+                self._database.commit_tuning_record(
+                    ms.database.TuningRecord(schedule.trace, workload, results[-1].run_secs)
+                )
         if candidates:
             self._model.update(context, candidates, results)
         return bool(self._learnt)

@@ -24,7 +24,9 @@ def trust(conditions: Conditions) -> int:
 class History:
     """`board` and `conditions` settle ties between records that are trusted equally."""
 
-    def __init__(self, records: Iterable[Record], board: str = "", conditions: Conditions | None = None) -> None:
+    def __init__(
+        self, records: Iterable[Record], board: str = "", conditions: Conditions | None = None
+    ) -> None:
         self._board, self._conditions = board, conditions
         self._by_task: dict[tuple[str, str], list[Record]] = defaultdict(list)
         for record in records:
@@ -41,13 +43,22 @@ class History:
 
         def preference(number: int) -> tuple[int, ...]:
             conditions = passed[number].conditions
-            return trust(conditions), conditions == self._conditions, conditions.board == self._board, number
+            return (
+                trust(conditions),
+                conditions == self._conditions,
+                conditions.board == self._board,
+                number,
+            )
 
         if not passed:
             return []
         chosen = passed[max(range(len(passed)), key=preference)].conditions
         failed = self.failures(task, chosen)
-        return [record for record in passed if record.conditions == chosen and config_of(record) not in failed]
+        return [
+            record
+            for record in passed
+            if record.conditions == chosen and config_of(record) not in failed
+        ]
 
     def failures(self, task: Task, conditions: Conditions | None = None) -> set[Config]:
         failed = (record for record in self.records(task) if record.error)
@@ -55,7 +66,9 @@ class History:
 
     def stale_records(self, tasks: list[Task]) -> int:
         """How many records of these tasks have a schedule or knobs that no longer exist."""
-        return sum(len(self._by_task.get((t.cpu.name, t.id), [])) - len(self.records(t)) for t in tasks)
+        return sum(
+            len(self._by_task.get((t.cpu.name, t.id), [])) - len(self.records(t)) for t in tasks
+        )
 
     def hints(self, task: Task, count: int) -> list[Config]:
         """Where to start: what was fastest for this task, or else for the most similar one."""
@@ -66,7 +79,9 @@ class History:
         ]
         nearest = min(similar, key=lambda records: _distance(records[0], task), default=[])
         passed = (record for record in nearest if record.error is None and trust(record.conditions))
-        best = sorted(passed, key=lambda record: (-trust(record.conditions), record.seconds))[:count]
+        best = sorted(passed, key=lambda record: (-trust(record.conditions), record.seconds))[
+            :count
+        ]
         return [closest(config_of(record), task.candidates) for record in best]
 
 
@@ -83,6 +98,8 @@ def differences(first: Config, second: Config) -> int:
 def _distance(record: Record, task: Task) -> float:
     theirs = [shape for _, shape in (*record.workload.inputs, record.workload.output)]
     ours = [shape for _, shape in (*task.workload["inputs"], task.workload["output"])]
-    sizes = (pair for shapes in zip(theirs, ours, strict=False) for pair in zip(*shapes, strict=False))
+    sizes = (
+        pair for shapes in zip(theirs, ours, strict=False) for pair in zip(*shapes, strict=False)
+    )
     apart = sum(abs(math.log(max(first, 1) / max(second, 1))) for first, second in sizes)
     return apart + (record.workload.options != task.workload["options"]) + (record.task != task.id)

@@ -35,7 +35,8 @@ class _Memory:
     def complaint(self, needed: int, board: Board, qualifier: str) -> str | None:
         if self.board_bytes and needed + self.reserved > self.board_bytes:
             return (
-                f"It needs {qualifier}{needed + self.reserved:,} bytes of {self.kind}, with its buffers and"
+                f"It needs {qualifier}{needed + self.reserved:,} bytes of {self.kind}, with its"
+                " buffers and"
                 f" the least of firmware, and {board.name} has {self.board_bytes:,}."
             )
         if self.limit and needed > self.limit:
@@ -65,12 +66,16 @@ class Room:
         """Refuse at once a model that no choice of kernels could fit on the board."""
         constants = {tensor for node in graph.nodes for tensor in node.inputs if tensor.is_constant}
         weights = sum(tensor.nbytes for tensor in constants if len(tensor.shape) > 1)
-        if weights > (self.board.flash_bytes or math.inf) or least_ram > (self.board.ram_bytes or math.inf):
+        if weights > (self.board.flash_bytes or math.inf) or least_ram > (
+            self.board.ram_bytes or math.inf
+        ):
             raise self._refusal(least_ram, weights, "at least ")
 
     def refusal(self, least_ram: Library, least_flash: Library) -> DoesNotFitError:
         ram, flash = _ram_of(least_ram), least_flash.flash_bytes
-        if ram <= self.ram_bytes and flash <= self.flash_bytes:  # Either limit can be met, but not both.
+        if (
+            ram <= self.ram_bytes and flash <= self.flash_bytes
+        ):  # Either limit can be met, but not both.
             flash = least_ram.flash_bytes
         return self._refusal(ram, flash, "")
 
@@ -80,7 +85,8 @@ class Room:
         has_limit = self.limits.max_ram or self.limits.max_flash
         error = DoesNotFitError(
             " ".join(["The model does not fit.", *filter(None, complaints)]),
-            f"{'Raise the limit, or use' if has_limit else 'Use'} a larger board or a smaller model.",
+            f"{'Raise the limit, or use' if has_limit else 'Use'} a larger board or a smaller"
+            " model.",
         )
         error.ram_bytes, error.flash_bytes = ram, flash
         return error

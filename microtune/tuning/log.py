@@ -69,7 +69,10 @@ def read_log(path: str | os.PathLike[str]) -> Log:
     try:
         text = decode_text(Path(path).read_bytes())
     except OSError as error:
-        raise LogError(f"Cannot read the log {path}: {error.strerror}.", "`microtune run` writes one, as tuning.jsonl.") from None
+        raise LogError(
+            f"Cannot read the log {path}: {error.strerror}.",
+            "`microtune run` writes one, as tuning.jsonl.",
+        ) from None
     log = Log()
     for line in filter(None, (line.strip("\ufeff \t\0") for line in re.split(r"[\r\n]", text))):
         try:
@@ -84,12 +87,17 @@ def read_log(path: str | os.PathLike[str]) -> Log:
 def _not_a_log(path: str | os.PathLike[str], lines: list[str]) -> LogError:
     if any('"config"' in line and '"tvm_version"' in line for line in lines[:20]):
         return LogError(
-            f"{path} is an AutoTVM log. Its records are for AutoTVM's schedules, which TVM has deleted.",
+            f"{path} is an AutoTVM log. Its records are for AutoTVM's schedules, which TVM has"
+            " deleted.",
             "Tune the model again with `microtune run`.",
         )
     if re.match(r'{\s*"format":\s*([2-9]|\d\d)', lines[0]):
-        return LogError(f"{path} was written by a later microtune.", "Upgrade microtune to read it.")
-    return LogError(f"{path} is not a tuning log.", "Give the tuning.jsonl that `microtune run` wrote.")
+        return LogError(
+            f"{path} was written by a later microtune.", "Upgrade microtune to read it."
+        )
+    return LogError(
+        f"{path} is not a tuning log.", "Give the tuning.jsonl that `microtune run` wrote."
+    )
 
 
 def _is_torn(line: bytes) -> bool:

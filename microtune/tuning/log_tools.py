@@ -33,7 +33,10 @@ def _grouped(records: Iterable[Record]) -> list[list[Record]]:
 def summarise(records: Iterable[Record]) -> dict[Conditions, list[TaskSummary]]:
     summaries = defaultdict(list)
     for group in _grouped(records):
-        first, times = group[0], [1e6 * record.seconds for record in group if record.seconds is not None]
+        first, times = (
+            group[0],
+            [1e6 * record.seconds for record in group if record.seconds is not None],
+        )
         summary = TaskSummary(
             task=first.task,
             name=workload_name(first.workload.model_dump()),
@@ -56,17 +59,26 @@ def best_lines(path: Path) -> list[str]:
     """For each task and conditions, the fastest record, and those that are slower but smaller."""
 
     def is_beaten(record: Record, rivals: list[Record]) -> bool:
-        return any(other.scratch_bytes <= record.scratch_bytes and other.flash_bytes <= record.flash_bytes for other in rivals)
+        return any(
+            other.scratch_bytes <= record.scratch_bytes and other.flash_bytes <= record.flash_bytes
+            for other in rivals
+        )
 
     log, kept = read_log(path), list[Record]()
     for group in _grouped(log.records):
-        passed = sorted((record for record in group if not record.error), key=lambda record: record.seconds or 0)
-        kept += [record for rank, record in enumerate(passed) if not is_beaten(record, passed[:rank])]
+        passed = sorted(
+            (record for record in group if not record.error), key=lambda record: record.seconds or 0
+        )
+        kept += [
+            record for rank, record in enumerate(passed) if not is_beaten(record, passed[:rank])
+        ]
     return [record.line().rstrip() for record in kept] + log.other_lines
 
 
 def write_lines(path: Path, lines: list[str]) -> None:
     """An existing log may be replaced only by one that has all its lines."""
     if path.exists() and not set(merged_lines([path])) <= set(lines):
-        raise InputError(f"{path} exists, and has records that would be lost.", "Choose another --out.")
+        raise InputError(
+            f"{path} exists, and has records that would be lost.", "Choose another --out."
+        )
     write_atomically(path, "".join(f"{line}\n" for line in lines))

@@ -12,7 +12,13 @@ import numpy as np
 from microtune.compiler.call import Call
 from microtune.compiler.harness import trial_module
 from microtune.compiler.module import Program
-from microtune.errors import BuildError, DeviceError, ProgramError, ProgramTimeoutError, VerificationError
+from microtune.errors import (
+    BuildError,
+    DeviceError,
+    ProgramError,
+    ProgramTimeoutError,
+    VerificationError,
+)
 from microtune.model.graph import Node, Tensor
 from microtune.project.conditions import Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
@@ -54,15 +60,23 @@ class LocalRunner:
     def conditions(self) -> Conditions:
         """Those of the device, which is asked once. That also shows that an image builds and boots."""
         if not self._conditions:
-            copy = Node("RESHAPE", (Tensor("input", (4,), "int8"),), (Tensor("output", (4,), "int8"),))
-            with self.module_loader(trial_module([Call.of(copy)], self.module_loader.board.cpu)) as connection:
+            copy = Node(
+                "RESHAPE", (Tensor("input", (4,), "int8"),), (Tensor("output", (4,), "int8"),)
+            )
+            with self.module_loader(
+                trial_module([Call.of(copy)], self.module_loader.board.cpu)
+            ) as connection:
                 self._conditions = connection.conditions
         return self._conditions
 
     def run(self, trials: Sequence[Trial], report: Report) -> None:
         """Report a record for each trial, from this thread and in order, as soon as there is one."""
         self.conditions  # noqa: B018 (a broken set-up must not be blamed on the candidates)
-        if new := [task for task in dict.fromkeys(trial.task for trial in trials) if task not in self._expected]:
+        if new := [
+            task
+            for task in dict.fromkeys(trial.task for trial in trials)
+            if task not in self._expected
+        ]:
             self._expected |= expected_outputs(new)
         stop = threading.Event()
         images = [_Image(batch, stop) for batch in self._batches(trials)]
@@ -76,7 +90,9 @@ class LocalRunner:
         except KeyboardInterrupt:
             self.module_loader.interrupt()
             # Ctrl-C also reaches compilers and devices, so a failure now is not the candidate's.
-            for record in (record for image in images for record in image.waiting() if not record.error):
+            for record in (
+                record for image in images for record in image.waiting() if not record.error
+            ):
                 report(record)
             raise
         finally:
@@ -125,12 +141,16 @@ class LocalRunner:
                 if losses > loader.reconnections:
                     raise
 
-    def _try(self, connection: Connection, number: int, program: Program, trial: Trial) -> Measured | str:
+    def _try(
+        self, connection: Connection, number: int, program: Program, trial: Trial
+    ) -> Measured | str:
         """A failure counts only on a fresh device, since a neighbour may have done the damage."""
         is_fresh = number == 0
         while True:
             try:
-                return run_trial(connection, number, program, self._expected[trial.task], self.repeats)
+                return run_trial(
+                    connection, number, program, self._expected[trial.task], self.repeats
+                )
             except ProgramTimeoutError as error:
                 return f"{error.problem} {error.remedy}"
             except (DeviceError, ProgramError, VerificationError) as error:

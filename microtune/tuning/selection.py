@@ -49,7 +49,9 @@ def untuned_build(graph: Graph, board: Board, limits: Limits, name: str) -> Buil
 class Selector:
     """One model on one board: its tasks, its first guess, and the best that a log allows."""
 
-    def __init__(self, graph: Graph, board: Board, limits: Limits | None = None, name: str = "model") -> None:
+    def __init__(
+        self, graph: Graph, board: Board, limits: Limits | None = None, name: str = "model"
+    ) -> None:
         self.imported, self.board, self.name = graph, board, name
         self.graph = rewrite(graph)
         self._lifetimes = Lifetimes(self.graph)
@@ -74,13 +76,18 @@ class Selector:
         guesses = _by_rule(task)
         guesses = [option for option in guesses if option.config not in failed] or guesses
         if not records:
-            return [_Option(o.config, o.cost * (1 if o.config == guess else 2), o.estimate) for o in guesses]
+            return [
+                _Option(o.config, o.cost * (1 if o.config == guess else 2), o.estimate)
+                for o in guesses
+            ]
         hertz = records[0].conditions.clock_hz or 1e9
         measured = []
         for record in records:
             config = config_of(record)
             doubt = 0 if config == guess else max(_LEAST_GAIN, record.spread or 0)
-            measured.append(_Option(config, (record.seconds or 0) * hertz * (1 + doubt), task.estimates[config]))
+            measured.append(
+                _Option(config, (record.seconds or 0) * hertz * (1 + doubt), task.estimates[config])
+            )
         # What was never measured is used only where no record fits.
         slowest = max(option.cost for option in measured)
         return measured + [_Option(o.config, 100 * slowest + o.cost, o.estimate) for o in guesses]
@@ -96,7 +103,9 @@ class Selector:
         task.candidates = list(dict.fromkeys([guess, *fitting]))
 
     def _tensor_bytes(self, overlap_gap: int | None) -> int:
-        return max(self._lifetimes.bytes_during(node, overlap_gap) for node in self._lifetimes.steps)
+        return max(
+            self._lifetimes.bytes_during(node, overlap_gap) for node in self._lifetimes.steps
+        )
 
     def _arena_with(self, node: Node, estimate: Estimate) -> int:
         return self._lifetimes.bytes_during(node, estimate.overlap_gap) + estimate.scratch_bytes
@@ -121,7 +130,9 @@ class Selector:
             if ram_excess <= 0 and flash_excess <= 0:
                 return build
             if ram_excess > 0:
-                used = max((self._arena_with(node, o.estimate) for node, o in chosen.items()), default=0)
+                used = max(
+                    (self._arena_with(node, o.estimate) for node, o in chosen.items()), default=0
+                )
                 arena = min(arena, used) - max(ram_excess, 32 * 2**attempt)
             if flash_excess > 0:
                 flash = _flash_of(chosen) - flash_excess * (1 + attempt)
@@ -135,15 +146,22 @@ class Selector:
             return least_flash
         raise self._room.refusal(least_ram.library, least_flash.library)
 
-    def _choose(self, options: dict[Task, list[_Option]], arena: float, flash: float) -> dict[Node, _Option]:
+    def _choose(
+        self, options: dict[Task, list[_Option]], arena: float, flash: float
+    ) -> dict[Node, _Option]:
         fronts = {}
         for node, task in self._task_of.items():
             sizes = [self._arena_with(node, option.estimate) for option in options[task]]
             most = max(arena, min(sizes))
-            fronts[node] = _front([o for o, size in zip(options[task], sizes, strict=True) if size <= most])
+            fronts[node] = _front(
+                [o for o, size in zip(options[task], sizes, strict=True) if size <= most]
+            )
 
         def at_price(price: float) -> dict[Node, _Option]:
-            return {node: min(front, key=lambda o: o.cost + price * o.estimate.flash_bytes) for node, front in fronts.items()}
+            return {
+                node: min(front, key=lambda o: o.cost + price * o.estimate.flash_bytes)
+                for node, front in fronts.items()
+            }
 
         if not self.limits.max_flash and self.board.cpu.family == "cortex-m":
             least = _flash_of({node: front[0] for node, front in fronts.items()})
@@ -160,7 +178,9 @@ class Selector:
 
 
 def _by_rule(task: Task) -> list[_Option]:
-    return [_Option(config, estimate.cycles, estimate) for config, estimate in task.estimates.items()]
+    return [
+        _Option(config, estimate.cycles, estimate) for config, estimate in task.estimates.items()
+    ]
 
 
 def _front(options: list[_Option]) -> list[_Option]:

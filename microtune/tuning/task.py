@@ -58,7 +58,9 @@ class Task:
         """The first of the layers, with buffers that belong to nothing else."""
         node = self.nodes[0]
         tensors = (tensor for tensor in (*node.inputs, *node.outputs) if not tensor.is_constant)
-        return node.substitute({tensor: replace(tensor, data=None, is_state=False) for tensor in tensors})
+        return node.substitute(
+            {tensor: replace(tensor, data=None, is_state=False) for tensor in tensors}
+        )
 
     def call(self, config: Config, node: Node) -> Call:
         family = type(self._families[config.schedule])(node, self.cpu)
@@ -80,7 +82,11 @@ def _workload(node: Node, families: list[Schedule]) -> dict[str, Any]:
         "kind": node.kind,
         "inputs": [[tensor.dtype, tensor.shape] for tensor in node.inputs[:2]],
         "output": [node.output.dtype, node.output.shape],
-        "options": {name: value for name, value in sorted(node.options.items()) if name.startswith(_GEOMETRY)},
+        "options": {
+            name: value
+            for name, value in sorted(node.options.items())
+            if name.startswith(_GEOMETRY)
+        },
         "facts": {name: value for family in families for name, value in family.facts().items()},
     }
     return json.loads(json.dumps(workload))  # As it will be when read back from a log.

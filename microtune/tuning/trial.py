@@ -75,17 +75,25 @@ def _variable_inputs(task: Task) -> list[Tensor]:
 
 def expected_outputs(tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
     """What the reference makes of the inputs that a trial generates on the device."""
-    inputs = [(number, tensor) for task in tasks for number, tensor in enumerate(_variable_inputs(task))]
+    inputs = [
+        (number, tensor) for task in tasks for number, tensor in enumerate(_variable_inputs(task))
+    ]
     nodes = tuple(task.trial_node for task in tasks)
-    graph = Graph(tuple(tensor for _, tensor in inputs), tuple(node.output for node in nodes), nodes)
+    graph = Graph(
+        tuple(tensor for _, tensor in inputs), tuple(node.output for node in nodes), nodes
+    )
     sample = [seeded_values(_seed(number), tensor.shape, tensor.dtype) for number, tensor in inputs]
     return dict(zip(tasks, reference_outputs(graph, [sample])[0], strict=True))
 
 
-def run_trial(connection: Connection, number: int, program: Program, expected: np.ndarray, repeats: Repeats) -> Measured:
+def run_trial(
+    connection: Connection, number: int, program: Program, expected: np.ndarray, repeats: Repeats
+) -> Measured:
     """Raises VerificationError or ProgramError if the candidate is at fault."""
     session, output = connection.session, program.outputs[0]
-    for position, buffer in enumerate(program.buffers):  # A neighbour's right answer must not linger.
+    for position, buffer in enumerate(
+        program.buffers
+    ):  # A neighbour's right answer must not linger.
         session.fill(number, position, _seed(position), buffer.dtype)
     untouched = session.checksum(number, 0, output)
     first = connection.time(number, None, 1, repeats.timeout)
@@ -100,13 +108,17 @@ def run_trial(connection: Connection, number: int, program: Program, expected: n
     return repeated(connection, number, None, first, repeats)
 
 
-def repeated(connection: Connection, program: int, step: int | None, first: Timing, repeats: Repeats) -> Measured:
+def repeated(
+    connection: Connection, program: int, step: int | None, first: Timing, repeats: Repeats
+) -> Measured:
     """A first timing as it is, or where times vary, the best of several more."""
     if connection.conditions.repeats_exactly:
         return Measured(first, None)
     warm = connection.time(program, step, 1, repeats.timeout)
     number = max(repeats.number, math.ceil(_SHORTEST_TIMING_SECONDS / max(warm.seconds, 1e-7)))
-    timings = [connection.time(program, step, number, repeats.timeout) for _ in range(repeats.repeat)]
+    timings = [
+        connection.time(program, step, number, repeats.timeout) for _ in range(repeats.repeat)
+    ]
     best = min(timings, key=lambda timing: timing.seconds)
     middle = statistics.median(timing.seconds for timing in timings)
     return Measured(best, round(middle / best.seconds - 1, 4) if best.seconds else 0.0)

@@ -38,24 +38,34 @@ class Tuner(ABC):
         passed = (config for config, record in self.records.items() if not record.error)
         return min(passed, key=lambda config: self.records[config].seconds or 0, default=None)
 
-    def tune(self, n_trial: int, measure_option: MeasureOption, callbacks: Iterable[Callback] = ()) -> None:
+    def tune(
+        self, n_trial: int, measure_option: MeasureOption, callbacks: Iterable[Callback] = ()
+    ) -> None:
         """Measure up to `n_trial` more candidates."""
         tune({self: len(self.records) + n_trial}, measure_option, callbacks)
 
     def resume(self, history: History, measure_option: MeasureOption) -> None:
         """Take over the trials made under the same conditions. Other records only suggest."""
         conditions = measure_option.runner.conditions
-        self.records |= {config_of(r): r for r in history.records(self.task) if r.conditions == conditions}
+        self.records |= {
+            config_of(r): r for r in history.records(self.task) if r.conditions == conditions
+        }
         self._hints = history.hints(self.task, _HINTS)
 
     def untried(self, configs: Iterable[Config] | None = None) -> list[Config]:
-        return [c for c in dict.fromkeys(self.task.candidates if configs is None else configs) if c not in self.records]
+        return [
+            c
+            for c in dict.fromkeys(self.task.candidates if configs is None else configs)
+            if c not in self.records
+        ]
 
     def next_batch(self, count: int, remaining: int) -> list[Config]:
         untried = self.untried()
         if len(untried) <= remaining:  # Nothing is left to search for.
             return untried
-        return self.untried([self.task.candidates[0], *self._hints, *self._propose(count), *untried])[:count]
+        return self.untried(
+            [self.task.candidates[0], *self._hints, *self._propose(count), *untried]
+        )[:count]
 
     @abstractmethod
     def _propose(self, count: int) -> Sequence[Config]:
@@ -75,12 +85,16 @@ class GATuner(Tuner):
             from microtune.tuning.evolution import Evolution  # It takes a second to import.
 
             self._evolution = Evolution(searched, self.task.estimates, self._seed)
-        return self._evolution.propose({config: record.seconds for config, record in self.records.items()}, count)
+        return self._evolution.propose(
+            {config: record.seconds for config, record in self.records.items()}, count
+        )
 
 
 class RandomTuner(Tuner):
     def _propose(self, count: int) -> Sequence[Config]:
-        return self.untried(random.Random(self._seed).sample(self.task.candidates, len(self.task.candidates)))
+        return self.untried(
+            random.Random(self._seed).sample(self.task.candidates, len(self.task.candidates))
+        )
 
 
 class GridSearchTuner(Tuner):
@@ -90,7 +104,11 @@ class GridSearchTuner(Tuner):
         return ()
 
 
-TUNERS: dict[str, type[Tuner]] = {"evolutionary": GATuner, "random": RandomTuner, "grid": GridSearchTuner}
+TUNERS: dict[str, type[Tuner]] = {
+    "evolutionary": GATuner,
+    "random": RandomTuner,
+    "grid": GridSearchTuner,
+}
 
 
 def _spread_out(configs: Sequence[Config], count: int) -> list[Config]:
@@ -108,7 +126,9 @@ def adaptive_budgets(tasks: Sequence[Task]) -> dict[Task, int]:
     return {task: min(8 + round(240 * cycles[task] / sum(cycles.values())), 96) for task in tasks}
 
 
-def tune(budgets: Mapping[Tuner, int], measure_option: MeasureOption, callbacks: Iterable[Callback] = ()) -> None:
+def tune(
+    budgets: Mapping[Tuner, int], measure_option: MeasureOption, callbacks: Iterable[Callback] = ()
+) -> None:
     """Bring each tuner to that many records. A round takes from them all, so that images are full."""
     by_task, callbacks = {tuner.task.id: tuner for tuner in budgets}, list(callbacks)
 
@@ -129,6 +149,8 @@ def tune(budgets: Mapping[Tuner, int], measure_option: MeasureOption, callbacks:
             measure_option.runner.run(trials, report)
         records = [record for tuner in budgets for record in tuner.records.values()]
         if records and all(record.error for record in records):
-            raise TuningError(f"All {len(records)} trials failed. The first error was: {records[0].error}")
+            raise TuningError(
+                f"All {len(records)} trials failed. The first error was: {records[0].error}"
+            )
         if not trials:
             return

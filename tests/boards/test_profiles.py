@@ -12,7 +12,9 @@ from tests.support.cli import command, microtune, microtune_json, refusal
 THREE_LINES = "extends: nucleo_l4r5zi\nname: my_board\nflash: 128K\n"
 
 
-@pytest.mark.parametrize("text", ["640 KiB", "640K", "640kb", "0xA0000", 655360, "655,360", "0.625 MiB"])
+@pytest.mark.parametrize(
+    "text", ["640 KiB", "640K", "640kb", "0xA0000", 655360, "655,360", "0.625 MiB"]
+)
 def test_sizes(text):
     assert parse_size(text) == 655360
 
@@ -54,11 +56,21 @@ def test_names_in_any_case_and_aliases():
     assert load_board("RPi").name == "rpi4"
 
 
-@pytest.mark.parametrize(("name", "source_hz", "last"), [("nucleo_l4r5zi", 16e6, "div-r"), ("nucleo_f746zg", 8e6, "div-p")])
+@pytest.mark.parametrize(
+    ("name", "source_hz", "last"),
+    [("nucleo_l4r5zi", 16e6, "div-r"), ("nucleo_f746zg", 8e6, "div-p")],
+)
 def test_an_overlays_pll_gives_the_profiles_clock(name, source_hz, last):
     board = load_board(name)
-    values = {key: int(value) for key, value in re.findall(r"([\w-]+) = <(?:DT_FREQ_M\()?(\d+)\)?>", board.zephyr.overlay)}
-    assert source_hz / values["div-m"] * values["mul-n"] / values[last] == board.clock_hz == values["clock-frequency"] * 1e6
+    values = {
+        key: int(value)
+        for key, value in re.findall(r"([\w-]+) = <(?:DT_FREQ_M\()?(\d+)\)?>", board.zephyr.overlay)
+    }
+    assert (
+        source_hz / values["div-m"] * values["mul-n"] / values[last]
+        == board.clock_hz
+        == values["clock-frequency"] * 1e6
+    )
 
 
 @pytest.mark.parametrize("megahertz", range(8, 121, 2))
@@ -68,7 +80,9 @@ def test_the_bare_metal_pll(megahertz):
 
 
 def test_boards_says_how_far_each_is_verified():
-    assert {entry["name"]: entry["verified"] for entry in microtune_json("boards")} == {b.name: b.verified for b in list_boards()}
+    assert {entry["name"]: entry["verified"] for entry in microtune_json("boards")} == {
+        b.name: b.verified for b in list_boards()
+    }
     assert "emulated only" in microtune("boards").stdout
 
 
@@ -79,6 +93,8 @@ def test_quick_commands_do_not_import_tvm(words):
 
 
 def test_a_board_with_no_emulator_needs_hardware_and_still_exports(model_file, tmp_path):
-    assert "needs hardware" in refusal("run", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "run")
+    assert "needs hardware" in refusal(
+        "run", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "run"
+    )
     microtune("export", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "library")
     assert (tmp_path / "library" / "small_routines.S").exists()

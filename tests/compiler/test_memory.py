@@ -18,7 +18,12 @@ from tests.support import layers
 from tests.support.devices import NUCLEO
 from tests.support.models import Chain
 
-spans = st.tuples(st.integers(1, 20), st.integers(0, 9), st.integers(0, 4), st.sampled_from([None, SAME_ADDRESS, 0, 16, 800]))
+spans = st.tuples(
+    st.integers(1, 20),
+    st.integers(0, 9),
+    st.integers(0, 4),
+    st.sampled_from([None, SAME_ADDRESS, 0, 16, 800]),
+)
 
 
 @given(st.lists(spans, max_size=25))
@@ -31,7 +36,11 @@ def test_blocks_overlap_only_as_their_kernels_allow(described):
 
     def may_cover(output, source):
         gap = output.overwrites.get(source)
-        return gap is not None and (output.offset == source.offset if gap == SAME_ADDRESS else output.offset <= source.offset - gap)
+        return gap is not None and (
+            output.offset == source.offset
+            if gap == SAME_ADDRESS
+            else output.offset <= source.offset - gap
+        )
 
     for one, other in itertools.combinations(blocks, 2):
         meet = one.first <= other.last and other.first <= one.last
@@ -54,7 +63,12 @@ def test_outputs_that_are_inputs_constants_or_repeats_get_copies():
     fixed = layers.constant([5, 6], "float32")
     graph = dataclasses.replace(chain.graph(), outputs=(chain.last, chain.input, fixed, chain.last))
     (outputs,) = reference_outputs(load_model(graph), [[np.arange(4)]])
-    assert [output.ravel().tolist() for output in outputs] == [[0, -1, -2, -3], [0, 1, 2, 3], [5, 6], [0, -1, -2, -3]]
+    assert [output.ravel().tolist() for output in outputs] == [
+        [0, -1, -2, -3],
+        [0, 1, 2, 3],
+        [5, 6],
+        [0, -1, -2, -3],
+    ]
 
 
 def test_a_reshape_costs_neither_memory_nor_a_kernel():

@@ -14,13 +14,22 @@ from microtune.device.link import Kind
 from tests.support import needs
 from tests.support.cli import command
 
-frames = st.builds(Frame, st.integers(0, 255), st.integers(0, 255), st.binary(max_size=300) | st.just(b"\x7d\x5e\x7e\x7d\x5d"))
+frames = st.builds(
+    Frame,
+    st.integers(0, 255),
+    st.integers(0, 255),
+    st.binary(max_size=300) | st.just(b"\x7d\x5e\x7e\x7d\x5d"),
+)
 
 
 @given(st.lists(frames), st.binary(), st.integers(1, 50))
 def test_frames_survive_any_splitting_and_any_noise_before_them(sent, noise, piece):
     stream, decoder = noise + b"".join(frame.encode() for frame in sent), Decoder()
-    received = [frame for at in range(0, len(stream), piece) for frame in decoder.feed(stream[at : at + piece])]
+    received = [
+        frame
+        for at in range(0, len(stream), piece)
+        for frame in decoder.feed(stream[at : at + piece])
+    ]
     assert [frame for frame in received if frame] == sent
 
 
@@ -28,7 +37,9 @@ def test_frames_survive_any_splitting_and_any_noise_before_them(sent, noise, pie
 def test_damage_costs_one_frame_and_invents_none(first, second, position, replacement):
     data = first.encode()
     at = position % len(data)
-    received = list(filter(None, Decoder().feed(data[:at] + replacement + data[at + 1 :] + second.encode())))
+    received = list(
+        filter(None, Decoder().feed(data[:at] + replacement + data[at + 1 :] + second.encode()))
+    )
     assert received in ([second], [first, second])
 
 
@@ -54,7 +65,13 @@ def test_the_c_runtime_under_sanitizers(tmp_path):
     sources = (*runtime.glob("*.c"), Path(__file__).with_name("sanitized_platform.c"))
     command(needs.tool("gcc"), *flags, *sources, "-o", tmp_path / "runtime")
     stream = _hostile_stream(random.Random(0)) + Frame(7, Kind.HELLO).encode()
-    result = subprocess.run([tmp_path / "runtime"], input=stream, capture_output=True, timeout=120, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    result = subprocess.run(
+        [tmp_path / "runtime"],
+        input=stream,
+        capture_output=True,
+        timeout=120,
+        env={"ASAN_OPTIONS": "detect_leaks=0"},
+    )
     assert (result.returncode, result.stderr) == (0, b"")
     replies = Decoder().feed(result.stdout)
     assert {reply.kind for reply in replies} >= {Kind.DONE, Kind.DAMAGED, Kind.REFUSED}

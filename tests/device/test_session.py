@@ -24,7 +24,10 @@ SIZE = 4000
 def connections():
     with loader_for(NUCLEO) as nucleo, loader_for("host") as host:
         bodies = ("output[0]++;", "crash", "trap", "hang", "stack")
-        with nucleo(programs(nucleo.board.cpu, *bodies, size=SIZE)) as first, host(programs(host.board.cpu, *bodies, size=SIZE)) as second:
+        with (
+            nucleo(programs(nucleo.board.cpu, *bodies, size=SIZE)) as first,
+            host(programs(host.board.cpu, *bodies, size=SIZE)) as second,
+        ):
             yield {NUCLEO: first, "host": second}
 
 
@@ -46,7 +49,9 @@ def test_the_device_makes_the_same_inputs_as_the_host(session, dtype):
     assert session.checksum(COUNT, 0) == zlib.crc32(expected)
 
 
-@pytest.mark.parametrize(("error", "matches"), [(0, True), (1e-6, True), (1e-3, False), (1e9, False), (np.nan, False)])
+@pytest.mark.parametrize(
+    ("error", "matches"), [(0, True), (1e-6, True), (1e-3, False), (1e9, False), (np.nan, False)]
+)
 def test_a_digest_forgives_rounding_and_sees_one_wrong_float(session, error, matches):
     expected = seeded_values(5, (SIZE // 4,), "float32")
     actual = expected * np.float32(1 + 2e-7)
@@ -55,14 +60,28 @@ def test_a_digest_forgives_rounding_and_sees_one_wrong_float(session, error, mat
     assert session.holds_floats(COUNT, 0, expected) == matches
 
 
-@pytest.mark.parametrize(("program", "error", "message"), [(CRASH, ProgramFaultError, "crashed"), (TRAP, ProgramFaultError, "crashed"), (HANG, ProgramTimeoutError, "(?s)timed out.*--timeout")])
+@pytest.mark.parametrize(
+    ("program", "error", "message"),
+    [
+        (CRASH, ProgramFaultError, "crashed"),
+        (TRAP, ProgramFaultError, "crashed"),
+        (HANG, ProgramTimeoutError, "(?s)timed out.*--timeout"),
+    ],
+)
 def test_the_session_goes_on_after_a_program_fails(session, program, error, message):
     with pytest.raises(error, match=message):
         session.run(program, timeout=0.5 if program == HANG else 30)
     assert session.run(COUNT).ticks > 0
 
 
-@pytest.mark.parametrize(("program", "message"), [(CRASH, r"pc 0x080.*bad address \(0x30000000\)"), (TRAP, "undefined instruction"), (STACK, "overflowed its stack")])
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (CRASH, r"pc 0x080.*bad address \(0x30000000\)"),
+        (TRAP, "undefined instruction"),
+        (STACK, "overflowed its stack"),
+    ],
+)
 def test_the_firmwares_fault_handler_names_the_cause(connections, program, message):
     with pytest.raises(ProgramFaultError, match=message):
         connections[NUCLEO].session.run(program)
@@ -96,13 +115,23 @@ def _make_noisy(monkeypatch, rate, faults=("drop", "corrupt")):
 
     def damage(byte):
         count[0] += 1
-        return {"drop": [], "corrupt": [byte ^ rng.randrange(1, 256)], "repeat": [byte, byte]}[rng.choice(faults)]
+        return {"drop": [], "corrupt": [byte ^ rng.randrange(1, 256)], "repeat": [byte, byte]}[
+            rng.choice(faults)
+        ]
 
     def noisy(data):
-        return bytes(each for byte in data for each in (damage(byte) if rng.random() < rate else [byte]))
+        return bytes(
+            each for byte in data for each in (damage(byte) if rng.random() < rate else [byte])
+        )
 
-    monkeypatch.setattr(EmulatorTransport, "read", lambda self, n, seconds: noisy(read(self, rng.choice([7, n]), seconds)))
-    monkeypatch.setattr(EmulatorTransport, "write", lambda self, data, seconds: write(self, noisy(data), seconds))
+    monkeypatch.setattr(
+        EmulatorTransport,
+        "read",
+        lambda self, n, seconds: noisy(read(self, rng.choice([7, n]), seconds)),
+    )
+    monkeypatch.setattr(
+        EmulatorTransport, "write", lambda self, data, seconds: write(self, noisy(data), seconds)
+    )
     return count
 
 
@@ -134,8 +163,14 @@ def test_noise_does_not_change_a_tuning_run(model_file, tmp_path, monkeypatch):
 
 def test_a_banner_and_the_last_images_frames_are_skipped(project):
     transport = project.transport()
-    stale = [Frame(1, Kind.DONE, bytes(36)), Frame(1, Kind.DONE, b"timing"), Frame(0, Kind.FAULT, bytes(16))]
-    transport._received = b"*** Booting Zephyr OS ***\r\n" + b"".join(frame.encode() for frame in stale)
+    stale = [
+        Frame(1, Kind.DONE, bytes(36)),
+        Frame(1, Kind.DONE, b"timing"),
+        Frame(0, Kind.FAULT, bytes(16)),
+    ]
+    transport._received = b"*** Booting Zephyr OS ***\r\n" + b"".join(
+        frame.encode() for frame in stale
+    )
     with Session(transport) as session:
         assert session.greeting.build_id == transport.build_id
 
@@ -143,5 +178,8 @@ def test_a_banner_and_the_last_images_frames_are_skipped(project):
 def test_other_firmware_is_refused(project):
     transport = project.transport()
     transport.build_id += 1
-    with pytest.raises(DeviceError, match="other firmware"), Session(transport, timeout_override=Timeouts(start=0.5)):
+    with (
+        pytest.raises(DeviceError, match="other firmware"),
+        Session(transport, timeout_override=Timeouts(start=0.5)),
+    ):
         pass

@@ -11,7 +11,9 @@ from tests.support.devices import NUCLEO
 from tests.support.models import small_network
 
 
-@pytest.mark.parametrize(("dtype", "build"), [("int8", ()), ("int8", ("--untuned",)), ("float32", ())])
+@pytest.mark.parametrize(
+    ("dtype", "build"), [("int8", ()), ("int8", ("--untuned",)), ("float32", ())]
+)
 def test_cycles_and_sizes_are_the_meters(tmp_path, dtype, build):
     meter, model = needs.shared("meter/m4meter.py"), tmp_path / "net.tflite"
     needs.tool("arm-none-eabi-gcc")
@@ -23,13 +25,17 @@ def test_cycles_and_sizes_are_the_meters(tmp_path, dtype, build):
     theirs = json.loads(command(sys.executable, "-B", meter, tmp_path / "library", *options).stdout)
     assert ours["cycles"] == pytest.approx(theirs["cycles"], rel=0.02)
     assert ours["flash_bytes"] == pytest.approx(theirs["flash_bytes"], rel=0.05)
-    assert ours["ram_bytes"] == pytest.approx(theirs["static_ram_bytes"] + theirs["stack_bytes"], abs=32)
+    assert ours["ram_bytes"] == pytest.approx(
+        theirs["static_ram_bytes"] + theirs["stack_bytes"], abs=32
+    )
 
 
 @pytest.mark.slow
 def test_the_bare_metal_image_runs_a_model_in_renode(model_file):
     needs.tool("renode")
-    profile = microtune_json("profile", model_file, "--board", NUCLEO, "--project-option", "emulator=renode")
+    profile = microtune_json(
+        "profile", model_file, "--board", NUCLEO, "--project-option", "emulator=renode"
+    )
     assert profile["verified"] and profile["verification"]["checked_logits"]
     assert (profile["conditions"]["timing"], profile["cycles"]) == ("instructions", None)
     assert profile["instructions"] > 10_000

@@ -14,7 +14,9 @@ QUICK = Timeouts(start=3, reply=3)
 
 def _project(folder, body, file=None, right="", wrong="", **options):
     template = microtune.get_microtvm_template_projects("baremetal")
-    project = microtune.generate_project(template, programs(CORTEX_M4F, body), folder, {"board": NUCLEO, **options})
+    project = microtune.generate_project(
+        template, programs(CORTEX_M4F, body), folder, {"board": NUCLEO, **options}
+    )
     if file:
         source = (folder / file).read_text()
         assert right in source
@@ -42,14 +44,21 @@ def _project(folder, body, file=None, right="", wrong="", **options):
 )
 def test_a_mistake_in_the_set_up_silences_the_board(tmp_path, right, wrong, message):
     project = _project(tmp_path / "project", "wrong", "platform.c", right, wrong)
-    with pytest.raises(DeviceError, match=message), microtune.Session(project.transport(), timeout_override=QUICK):
+    with (
+        pytest.raises(DeviceError, match=message),
+        microtune.Session(project.transport(), timeout_override=QUICK),
+    ):
         pass
 
 
 @pytest.mark.parametrize(
     ("body", "edit", "message"),
     [
-        ("volatile float x = 2; output[0] = x * x;", ("startup.c", "SCB_CPACR |= FPU_ACCESS;", ""), "FPU off"),
+        (
+            "volatile float x = 2; output[0] = x * x;",
+            ("startup.c", "SCB_CPACR |= FPU_ACCESS;", ""),
+            "FPU off",
+        ),
         ('__asm__ volatile("ldrd r2, r3, [%0]" :: "r"(output + 1) : "r2", "r3");', (), "unaligned"),
         ("*(volatile int *)0x08000100 = 0;", (), "bad address"),
         ("((void (*)(void))0x10000001)();", (), "no code"),
@@ -61,9 +70,14 @@ def test_what_would_fault_on_the_chip_faults(tmp_path, body, edit, message):
             session.run()
 
 
-@pytest.mark.parametrize(("clock", "baud", "wait_states"), [("80 MHz", 921600, 3), ("120 MHz", 9600, 5)])
+@pytest.mark.parametrize(
+    ("clock", "baud", "wait_states"), [("80 MHz", 921600, 3), ("120 MHz", 9600, 5)]
+)
 def test_other_clocks_and_baud_rates(tmp_path, clock, baud, wait_states):
     (tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\nclock: {clock}\n")
     project = _project(tmp_path / "project", "wrong", board=tmp_path / "board.yaml", baud=baud)
     with microtune.Session(project.transport()) as session:
-        assert (f"{session.greeting.clock_hz / 1e6:g} MHz", session.greeting.wait_states) == (clock, wait_states)
+        assert (f"{session.greeting.clock_hz / 1e6:g} MHz", session.greeting.wait_states) == (
+            clock,
+            wait_states,
+        )

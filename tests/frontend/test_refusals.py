@@ -35,7 +35,14 @@ def _dense_with(data_type, weight_type):
 
 
 def _unsupported():
-    return Chain((1, 8), "float32").unary("SIN").unary("RELU").unary("CUSTOM(Mine)").unary("SIN").tflite()
+    return (
+        Chain((1, 8), "float32")
+        .unary("SIN")
+        .unary("RELU")
+        .unary("CUSTOM(Mine)")
+        .unary("SIN")
+        .tflite()
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +51,11 @@ def _unsupported():
         (lambda: b"", "is empty", "again"),
         (lambda: small_network()[:900], "truncated", "again"),
         (lambda: small_network()[:-40], "truncated", "again"),
-        (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS", "git lfs pull"),
+        (
+            lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+            "Git LFS",
+            "git lfs pull",
+        ),
         (lambda: "\n\n<!DOCTYPE html><html>".encode("utf-16"), "web page", "raw"),
         (lambda: b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras", "TFLiteConverter"),
         (lambda: _zip("config.json"), "Keras", "TFLiteConverter"),
@@ -62,7 +73,9 @@ def _unsupported():
 )
 def test_each_refusal_names_the_cause_and_the_way_out(tmp_path, contents, cause, way_out):
     (tmp_path / "model.tflite").write_bytes(contents())
-    message = refusal("run", tmp_path / "model.tflite", "--board", NUCLEO, "--out", tmp_path / "out")
+    message = refusal(
+        "run", tmp_path / "model.tflite", "--board", NUCLEO, "--out", tmp_path / "out"
+    )
     assert cause in message and way_out in message
     assert not (tmp_path / "out").exists()
 
@@ -88,14 +101,22 @@ def test_limits(tmp_path, monkeypatch):
 def test_inspect(model_file, tmp_path):
     found = microtune_json("inspect", model_file, "--board", NUCLEO)
     assert found["inputs"][0]["shape"] == [1, 10, 12, 3] and found["fits"]
-    assert [(op["kind"], op["macs"], op["tunable"]) for op in found["operators"][::7]] == [("CONV_2D", 120 * 8 * 27, True), ("SOFTMAX", 0, False)]
+    assert [(op["kind"], op["macs"], op["tunable"]) for op in found["operators"][::7]] == [
+        ("CONV_2D", 120 * 8 * 27, True),
+        ("SOFTMAX", 0, False),
+    ]
     measured = microtune_json("profile", model_file, "--board", NUCLEO)
     for size in ("ram_bytes", "flash_bytes"):
         assert measured[size] <= found[size] <= 2 * measured[size]
 
     (tmp_path / "odd.tflite").write_bytes(_unsupported())
     listing = microtune("inspect", tmp_path / "odd.tflite", "--board", NUCLEO, status=2).stdout
-    assert [line.split()[-2] for line in listing.splitlines() if line[:1].isdigit()] == ["no", "yes", "no", "no"]
+    assert [line.split()[-2] for line in listing.splitlines() if line[:1].isdigit()] == [
+        "no",
+        "yes",
+        "no",
+        "no",
+    ]
 
 
 def _every_operator():
@@ -110,7 +131,9 @@ def test_mutated_models_compile_or_are_refused(rounds):
     for _ in range(rounds):
         words = np.frombuffer(models[rng.integers(len(models))], np.uint8).copy()
         for at in rng.integers(2, len(words) // 4, rng.integers(1, 4)):
-            words[4 * at : 4 * at + 4].view(np.int32)[:] = rng.choice([0, 1, 2, 3, 7, -1, 99, 2**16, 2**31 - 1])
+            words[4 * at : 4 * at + 4].view(np.int32)[:] = rng.choice(
+                [0, 1, 2, 3, 7, -1, 99, 2**16, 2**31 - 1]
+            )
         try:
             graph = load_model(words.tobytes())
             if rng.random() < 0.3:

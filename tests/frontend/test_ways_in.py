@@ -20,17 +20,24 @@ MODEL = one_layer()
 
 
 def _listed(style):
-    return ",\r\n  ".join(", ".join(map(style, MODEL[at : at + 12])) for at in range(0, len(MODEL), 12))
+    return ",\r\n  ".join(
+        ", ".join(map(style, MODEL[at : at + 12])) for at in range(0, len(MODEL), 12)
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
 @pytest.mark.parametrize(
     "source",
     [
-        f"unsigned char model_tflite[] = {{\n  {_listed('0x{:02x}'.format)}\n}};\nunsigned int model_tflite_len = {len(MODEL)};",
-        f'// \u00a9 {{1, 2}}\n#include "model.h"\nalignas(16) const uint8_t g[{len(MODEL)}] ALIGN = {{{_listed("0X{:X}u".format)},}};',
-        f"int sizes[] = {{1,2,3,4,5,6,7,8,9}}; const int8_t m[] = {{ /* data */ {_listed(lambda b: str((b + 128) % 256 - 128))} }};",
-        'const char m[] =\n"' + "".join(f"\\x{byte:02x}" + '"\n"' * (at % 9 == 8) for at, byte in enumerate(MODEL)) + '";',
+        f"unsigned char model_tflite[] = {{\n  {_listed('0x{:02x}'.format)}\n}};\n"
+        f"unsigned int model_tflite_len = {len(MODEL)};",
+        f'// \u00a9 {{1, 2}}\n#include "model.h"\n'
+        f"alignas(16) const uint8_t g[{len(MODEL)}] ALIGN = {{{_listed('0X{:X}u'.format)},}};",
+        f"int sizes[] = {{1,2,3,4,5,6,7,8,9}}; const int8_t m[] = {{ /* data */"
+        f" {_listed(lambda b: str((b + 128) % 256 - 128))} }};",
+        'const char m[] =\n"'
+        + "".join(f"\\x{byte:02x}" + '"\n"' * (at % 9 == 8) for at, byte in enumerate(MODEL))
+        + '";',
     ],
     ids=["xxd", "model.cc", "signed decimal", "string"],
 )
@@ -54,14 +61,21 @@ def test_metadata_appended_to_a_tflite_file():
 def test_keras_shape_arithmetic_is_folded():
     chain, ints = Chain((1, 2, 3, 4)), layers.constant
     chain.add("SHAPE", [chain.input], Tensor("shape", (4,), "int32"), out_type="INT32")
-    chain.add("STRIDED_SLICE", [chain.last, ints([0]), ints([1]), ints([1])], Tensor("batch", (), "int32"), shrink_axis_mask=1)
+    chain.add(
+        "STRIDED_SLICE",
+        [chain.last, ints([0]), ints([1]), ints([1])],
+        Tensor("batch", (), "int32"),
+        shrink_axis_mask=1,
+    )
     chain.add("PACK", [chain.last, ints(24)], Tensor("sizes", (2,), "int32"), values_count=2)
     chain.add("RESHAPE", [chain.input, chain.last], layers.reshaped(chain.input, (1, 24)))
     assert [node.kind for node in load_model(chain.tflite()).nodes] == ["RESHAPE"]
 
 
 def _relax(make, **shapes):
-    variables = [relax.Var(name, relax.TensorType(shape, "float32")) for name, shape in shapes.items()]
+    variables = [
+        relax.Var(name, relax.TensorType(shape, "float32")) for name, shape in shapes.items()
+    ]
     builder = relax.BlockBuilder()
     with builder.function("main", variables):
         builder.emit_func_output(builder.emit(make(*variables)))
@@ -70,12 +84,22 @@ def _relax(make, **shapes):
 
 def test_a_relax_module_with_params():
     rng = np.random.default_rng(0)
-    data, weight = (rng.normal(size=shape).astype("float32") for shape in ((1, 3, 6, 7), (4, 3, 3, 2)))
-    module = _relax(lambda x, w: relax.op.nn.relu(relax.op.nn.conv2d(x, w, padding=1)), data=data.shape, weight=weight.shape)
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(data, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 2), (2, 3))
+    data, weight = (
+        rng.normal(size=shape).astype("float32") for shape in ((1, 3, 6, 7), (4, 3, 3, 2))
+    )
+    module = _relax(
+        lambda x, w: relax.op.nn.relu(relax.op.nn.conv2d(x, w, padding=1)),
+        data=data.shape,
+        weight=weight.shape,
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(data, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 2), (2, 3)
+    )
     graph = microtune.load_model(module, {"weight": weight})
     ((output,),) = reference_outputs(rewrite(graph), [[data]])
-    np.testing.assert_allclose(output, np.maximum(np.einsum("ncyxij,ocij->noyx", windows, weight), 0), atol=1e-5)
+    np.testing.assert_allclose(
+        output, np.maximum(np.einsum("ncyxij,ocij->noyx", windows, weight), 0), atol=1e-5
+    )
     assert [node.kind for node in rewrite(graph).nodes] == ["TRANSPOSE", "CONV_2D", "TRANSPOSE"]
 
 
@@ -85,19 +109,36 @@ def test_unsupported_relax_operators_are_all_listed():
 
 
 def _onnx(path, shape, steps):
-    """Each step is an operator, its other inputs (a name, a shape for weights, or an array), and its attributes."""
+    """A step is an operator, its other inputs (names, weights' shapes, arrays), and attributes."""
     onnx, rng = needs.package("onnx"), np.random.default_rng(0)
     nodes, weights = [], []
     for number, (kind, others, attributes) in enumerate(steps):
-        names = [other if isinstance(other, str) else f"w{number}_{i}" for i, other in enumerate(others)]
+        names = [
+            other if isinstance(other, str) else f"w{number}_{i}" for i, other in enumerate(others)
+        ]
         for name, other in zip(names, others, strict=True):
             if not isinstance(other, str):
-                values = rng.uniform(-0.4 * (len(other) > 1), 0.5, other).astype("float32") if isinstance(other, tuple) else other
+                values = (
+                    rng.uniform(-0.4 * (len(other) > 1), 0.5, other).astype("float32")
+                    if isinstance(other, tuple)
+                    else other
+                )
                 weights.append(onnx.numpy_helper.from_array(values, name))
-        nodes.append(onnx.helper.make_node(kind, [f"t{number}", *names], [f"t{number + 1}"], **attributes))
-    ends = (onnx.helper.make_tensor_value_info(name, 1, sizes) for name, sizes in (("t0", shape), (f"t{len(steps)}", None)))
+        nodes.append(
+            onnx.helper.make_node(kind, [f"t{number}", *names], [f"t{number + 1}"], **attributes)
+        )
+    ends = (
+        onnx.helper.make_tensor_value_info(name, 1, sizes)
+        for name, sizes in (("t0", shape), (f"t{len(steps)}", None))
+    )
     graph = onnx.helper.make_graph(nodes, "net", [next(ends)], [next(ends)], weights)
-    onnx.save(onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)]), str(path), "protobuf")
+    onnx.save(
+        onnx.helper.make_model(
+            graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)]
+        ),
+        str(path),
+        "protobuf",
+    )
     return path
 
 
@@ -134,7 +175,10 @@ _SIGNALS = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "steps", "board"), [(["batch", 3, 8, 10], _IMAGES, NUCLEO), ([1, 4, 21], _SIGNALS, "host")])
+@pytest.mark.parametrize(
+    ("shape", "steps", "board"),
+    [(["batch", 3, 8, 10], _IMAGES, NUCLEO), ([1, 4, 21], _SIGNALS, "host")],
+)
 def test_onnx_equals_onnx_runtime(tmp_path, shape, steps, board):
     needs.package("onnxruntime")
     profile = microtune_json("profile", _onnx(tmp_path / "net.bin", shape, steps), "--board", board)
@@ -143,7 +187,11 @@ def test_onnx_equals_onnx_runtime(tmp_path, shape, steps, board):
 
 def test_onnx_refusals(tmp_path):
     scale = np.array(0.1, "float32")
-    quantised = _onnx(tmp_path / "q.onnx", [1, 4], [("QuantizeLinear", [scale], {}), ("DequantizeLinear", [scale], {})])
+    quantised = _onnx(
+        tmp_path / "q.onnx",
+        [1, 4],
+        [("QuantizeLinear", [scale], {}), ("DequantizeLinear", [scale], {})],
+    )
     assert "quantised ONNX" in refusal("inspect", quantised, "--board", "host")
     whole = _onnx(tmp_path / "cut.onnx", [1, 3, 8, 10], _IMAGES)
     whole.write_bytes(whole.read_bytes()[:700])

@@ -61,18 +61,30 @@ def test_a_choice_among_boards_is_never_guessed(attached, serial_number, port, m
         find_board(BOARD, serial_number, port)
 
 
-@pytest.mark.parametrize(("value", "expected"), [("", False), ("0", False), ("False", False), (" no", False), ("1", True), ("yes", True)])
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("", False), ("0", False), ("False", False), (" no", False), ("1", True), ("yes", True)],
+)
 def test_the_variable_that_asks_for_hardware(monkeypatch, value, expected):
     monkeypatch.setenv("TVM_MICRO_USE_HW", value)
     assert hardware_is_requested() == expected
 
 
-def test_all_that_is_missing_is_reported_at_once_and_nothing_is_emulated(attached, model_file, tmp_path, monkeypatch):
+def test_all_that_is_missing_is_reported_at_once_and_nothing_is_emulated(
+    attached, model_file, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PATH", str(tmp_path))
     options = ("--board", NUCLEO, "--hardware", "--toolchain", "gcc", "--template", "baremetal")
     for words in (("run", model_file, "--out", tmp_path / "out"), ("doctor",)):
         message = refusal(*words, *options, status=1)
-        assert all(part in message for part in ("No nucleo_l4r5zi board is attached", "openocd or pyocd", "arm-none-eabi-gcc"))
+        assert all(
+            part in message
+            for part in (
+                "No nucleo_l4r5zi board is attached",
+                "openocd or pyocd",
+                "arm-none-eabi-gcc",
+            )
+        )
     assert not (tmp_path / "out").exists()
     assert "Ready" in microtune("doctor").stdout
 
@@ -83,13 +95,17 @@ def test_a_failed_flash_shows_the_tools_output(attached, tmp_path, monkeypatch):
     (tmp_path / "openocd").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     with loader_for(NUCLEO, hardware=True, port="loop://") as loader:
-        with pytest.raises(FlashError, match="init mode failed"), loader(programs(BOARD.cpu, "wrong")):
+        with (
+            pytest.raises(FlashError, match="init mode failed"),
+            loader(programs(BOARD.cpu, "wrong")),
+        ):
             pass
 
 
 def test_a_hung_tool_is_ended_with_its_children(tmp_path):
     script = (
-        "import subprocess, sys; child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)']);"
+        "import subprocess, sys; child = subprocess.Popen([sys.executable, '-c', 'import time;"
+        " time.sleep(99)']);"
         "open('child', 'w').write(str(child.pid)); child.wait()"
     )
     with pytest.raises(FlashError, match="timed out"):
@@ -115,7 +131,12 @@ def test_a_port_that_appears_late_under_a_new_name_is_found(attached):
     ("error", "message"),
     [
         (serial.SerialException(errno.EBUSY, "busy"), "is busy"),
-        (serial.SerialException("could not open port 'COM3': PermissionError(13, 'Access is denied.')"), "is busy"),
+        (
+            serial.SerialException(
+                "could not open port 'COM3': PermissionError(13, 'Access is denied.')"
+            ),
+            "is busy",
+        ),
         (serial.SerialException(errno.EACCES, "denied"), "(?s)denied.*dialout"),
     ],
 )

@@ -21,14 +21,25 @@ PYTEST = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "hil")
 def test_the_hardware_suite_passes(tmp_path):
     environment = {"TVM_MICRO_USE_HW": "1", "PATH": install_flasher(tmp_path)}
     with StandInBoard(tmp_path, "0669FF") as board:
-        options = ("--hil", "--template=baremetal", f"--port={board.port}", "--serial-number=0669FF")
+        options = (
+            "--hil",
+            "--template=baremetal",
+            f"--port={board.port}",
+            "--serial-number=0669FF",
+        )
         result = command(*PYTEST, *options, environment=environment, cwd=needs.CHECKOUT)
     assert "10 passed" in result.stdout
 
 
 def test_the_hardware_suite_needs_both_the_flag_and_the_variable():
     assert "TVM_MICRO_USE_HW is not set" in command(*PYTEST, "--hil", cwd=needs.CHECKOUT).stdout
-    unflagged = command(*PYTEST, "--collect-only", environment={"TVM_MICRO_USE_HW": "1"}, cwd=needs.CHECKOUT, status=5)
+    unflagged = command(
+        *PYTEST,
+        "--collect-only",
+        environment={"TVM_MICRO_USE_HW": "1"},
+        cwd=needs.CHECKOUT,
+        status=5,
+    )
     assert "10 deselected" in unflagged.stdout
 
 
@@ -43,7 +54,16 @@ def two_boards(tmp_path, monkeypatch):
 
 
 def _run(tmp_path):
-    return "run", tmp_path / "layer.tflite", "--board", NUCLEO, "--out", tmp_path / "out", "--template", "baremetal"
+    return (
+        "run",
+        tmp_path / "layer.tflite",
+        "--board",
+        NUCLEO,
+        "--out",
+        tmp_path / "out",
+        "--template",
+        "baremetal",
+    )
 
 
 def test_boards_share_a_run_and_each_candidate_can_be_flashed_alone(tmp_path, two_boards):
@@ -63,9 +83,21 @@ def test_emulated_records_only_suggest_and_hardware_decides(tmp_path, two_boards
     report = microtune_json(*_run(tmp_path), "--trials", 5)
     emulated, real = records(tmp_path / "out")[:8], records(tmp_path / "out")[8:]
 
-    assert (report["measured_on"], report["trials"]["measured"], report["trials"]["reused"]) == ("hardware", 5, 0)
-    assert min(emulated, key=lambda record: record["cycles"])["knobs"] in [record["knobs"] for record in real]
-    settings = {"measured_on": "hardware", "clock_hz": 120e6, "wait_states": 5, "prefetch": True, "flash_banks": 2}
+    assert (report["measured_on"], report["trials"]["measured"], report["trials"]["reused"]) == (
+        "hardware",
+        5,
+        0,
+    )
+    assert min(emulated, key=lambda record: record["cycles"])["knobs"] in [
+        record["knobs"] for record in real
+    ]
+    settings = {
+        "measured_on": "hardware",
+        "clock_hz": 120e6,
+        "wait_states": 5,
+        "prefetch": True,
+        "flash_banks": 2,
+    }
     assert settings.items() <= real[0]["conditions"].items()
     assert abs(report["emulator_error"]["largest"]) < 0.01
     assert two_boards[0].flashes == 0

@@ -15,8 +15,20 @@ from tests.support.tflite_builder import to_tflite
 # microtune moves elements of any type, but these are all that TFLite Micro can check.
 _ORACLE_TYPES = {
     **dict.fromkeys(
-        "ARG_MAX ARG_MIN BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND DEPTH_TO_SPACE SPACE_TO_DEPTH GATHER"
-        " MIRROR_PAD FILL ZEROS_LIKE REDUCE_MAX REDUCE_MIN".split(),
+        [
+            "ARG_MAX",
+            "ARG_MIN",
+            "BATCH_TO_SPACE_ND",
+            "SPACE_TO_BATCH_ND",
+            "DEPTH_TO_SPACE",
+            "SPACE_TO_DEPTH",
+            "GATHER",
+            "MIRROR_PAD",
+            "FILL",
+            "ZEROS_LIKE",
+            "REDUCE_MAX",
+            "REDUCE_MIN",
+        ],
         ("int8", "float32"),
     ),
     "DEQUANTIZE": ("int8", "int16", "uint8"),
@@ -26,7 +38,11 @@ _ORACLE_TYPES = {
 
 
 def _types(kind):
-    return [dtype for dtype in _ORACLE_TYPES.get(kind, ("int8", "int16", "float32")) if dtype in OPERATORS[kind].dtypes]
+    return [
+        dtype
+        for dtype in _ORACLE_TYPES.get(kind, ("int8", "int16", "float32"))
+        if dtype in OPERATORS[kind].dtypes
+    ]
 
 
 @pytest.mark.parametrize("kind", CASES)
@@ -49,7 +65,9 @@ def test_scales_are_combined_with_the_oracles_precision():
     graphs = [single(kind, (wide(),), wide(6)) for kind in ("RELU", "ABS", "QUANTIZE") * 3]
     graphs += [single(kind, (wide(), wide()), wide(9)) for kind in ("SUB", "MUL") * 3]
     graphs += [dense(rng, (200, 16), 100, dtype="int16", bias_dtype="int32") for _ in range(3)]
-    graphs += [single("QUANTIZE", (activations(rng, (20_000,), "float32"),), wide(1.1)) for _ in range(3)]
+    graphs += [
+        single("QUANTIZE", (activations(rng, (20_000,), "float32"),), wide(1.1)) for _ in range(3)
+    ]
     graph = load_model(to_tflite(side_by_side(graphs)))
     samples = random_samples(graph, 2)
     assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
@@ -64,5 +82,7 @@ def test_space_to_batch_pads_with_the_zero_point():
 
 
 def test_every_operator_that_runs_has_cases():
-    running = {kind for kind, op in OPERATORS.items() if (op.compute or op.expand) and not op.is_internal}
+    running = {
+        kind for kind, op in OPERATORS.items() if (op.compute or op.expand) and not op.is_internal
+    }
     assert running <= CASES.keys()

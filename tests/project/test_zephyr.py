@@ -48,14 +48,21 @@ def west(tmp_path, monkeypatch):
     (tmp_path / "zephyr" / "VERSION").write_text("VERSION_MAJOR = 4\nVERSION_MINOR = 3\n")
     (tmp_path / "west.py").write_text(
         "import json, pathlib, sys\n"
-        "print(json.dumps(sys.argv[1:]), file=open(pathlib.Path(__file__).with_name('calls'), 'a'))\n"
+        "print(json.dumps(sys.argv[1:]), file=open(pathlib.Path(__file__).with_name('calls'),"
+        " 'a'))\n"
         "build = pathlib.Path(sys.argv[sys.argv.index('--build-dir') + 1])\n"
         "(build / 'zephyr').mkdir(parents=True, exist_ok=True)\n"
         "(build / 'zephyr' / 'zephyr.elf').touch(), (build / 'build.ninja').touch()\n"
     )
     monkeypatch.setattr(Flasher, "find", lambda flasher: flasher.program)
-    options = {"zephyr_base": tmp_path / "zephyr", "west_cmd": f'"{sys.executable}" "{tmp_path / "west.py"}"', "hardware": True}
-    return options, lambda: [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
+    options = {
+        "zephyr_base": tmp_path / "zephyr",
+        "west_cmd": f'"{sys.executable}" "{tmp_path / "west.py"}"',
+        "hardware": True,
+    }
+    return options, lambda: [
+        json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()
+    ]
 
 
 def _generate(folder, board, **options):
@@ -73,7 +80,9 @@ def _generate(folder, board, **options):
 )
 def test_the_exact_west_commands(tmp_path, west, runner, selection):
     options, calls = west
-    project = _generate(tmp_path, NUCLEO, **options, flasher=runner, serial_number="066AFF", port="loop://")
+    project = _generate(
+        tmp_path, NUCLEO, **options, flasher=runner, serial_number="066AFF", port="loop://"
+    )
     project.build()
     project.flash()
     build = str(project.folder / "build")
@@ -93,7 +102,10 @@ def test_a_really_different_board(tmp_path, west, monkeypatch):
     project.build()
     project.flash()
     first, second, flash = calls()
-    assert first[2] == "acme_sensor/soc" and first[-2:] == ["--", f"-DBOARD_ROOT={(tmp_path / 'zephyr boards').resolve().as_posix()}"]
+    assert first[2] == "acme_sensor/soc" and first[-2:] == [
+        "--",
+        f"-DBOARD_ROOT={(tmp_path / 'zephyr boards').resolve().as_posix()}",
+    ]
     assert second == first[:-2] and flash[-4:] == ["--runner", "jlink", "--dev-id", "000801012345"]
     assert project.template.attachment.port == "COM9"
     overlay = (project.folder / "app.overlay").read_text()
@@ -106,12 +118,18 @@ def test_the_generated_project_keeps_the_users_lines(tmp_path):
     project = _generate(tmp_path, NUCLEO, compile_definitions=["A", "B=1;2"])
     configuration = project.folder / "prj.conf"
     assert "CONFIG_MAIN_STACK_SIZE=4096" in configuration.read_text()
-    assert all(text in (project.folder / "app.overlay").read_text() for text in ("DT_FREQ_M(120)", "DT_SIZE_K(640)"))
+    assert all(
+        text in (project.folder / "app.overlay").read_text()
+        for text in ("DT_FREQ_M(120)", "DT_SIZE_K(640)")
+    )
     assert "#define A 1\n#define B 1;2\n" in (project.folder / "definitions.h").read_text()
     configuration.write_text(configuration.read_text() + "CONFIG_MINE=y\n")
     project.options |= {"config_main_stack_size": 9000}
     project.template.generate()
-    assert re.findall(r"STACK_SIZE=\d+|MINE", configuration.read_text()) == ["STACK_SIZE=9000", "MINE"]
+    assert re.findall(r"STACK_SIZE=\d+|MINE", configuration.read_text()) == [
+        "STACK_SIZE=9000",
+        "MINE",
+    ]
 
 
 def test_an_old_zephyr_is_refused_by_version(tmp_path, monkeypatch):
@@ -126,21 +144,47 @@ def test_zephyr_is_the_default_only_on_hardware_with_a_workspace(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     assert microtune.Device(NUCLEO, hardware=True).template_folder.endswith("baremetal")
     monkeypatch.setenv("ZEPHYR_BASE", str(tmp_path))
-    assert microtune.Device(NUCLEO, hardware=True).template_folder == TEMPLATE != microtune.Device(NUCLEO).template_folder
+    assert (
+        microtune.Device(NUCLEO, hardware=True).template_folder
+        == TEMPLATE
+        != microtune.Device(NUCLEO).template_folder
+    )
 
 
 def test_the_manifest_pins_a_release():
-    (zephyr,) = yaml.safe_load((data_folder("zephyr_app") / "west.yml").read_text())["manifest"]["projects"]
+    (zephyr,) = yaml.safe_load((data_folder("zephyr_app") / "west.yml").read_text())["manifest"][
+        "projects"
+    ]
     assert re.fullmatch(r"v4\.\d+\.\d+", zephyr["revision"]) and zephyr["import"]["name-allowlist"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("board", "emulator"), [(NUCLEO, "renode"), ("mps2_an386", "qemu-system-arm")])
+@pytest.mark.parametrize(
+    ("board", "emulator"), [(NUCLEO, "renode"), ("mps2_an386", "qemu-system-arm")]
+)
 def test_tuning_through_real_west(model_file, tmp_path, board, emulator):
     zephyr_tree(), needs.tool(emulator)
-    report = microtune_json("run", model_file, "--board", board, "--template", "zephyr", "--trials", 3, "--out", tmp_path)
-    assert report["verified"] and report["trials"]["failed"] == 0 and "instructions" in report["timing"]
-    assert report["tuned"]["cycles"] is None and 20_000 < report["tuned"]["instructions"] < report["untuned"]["instructions"] / 2
+    report = microtune_json(
+        "run",
+        model_file,
+        "--board",
+        board,
+        "--template",
+        "zephyr",
+        "--trials",
+        3,
+        "--out",
+        tmp_path,
+    )
+    assert (
+        report["verified"]
+        and report["trials"]["failed"] == 0
+        and "instructions" in report["timing"]
+    )
+    assert (
+        report["tuned"]["cycles"] is None
+        and 20_000 < report["tuned"]["instructions"] < report["untuned"]["instructions"] / 2
+    )
 
 
 @pytest.mark.slow
@@ -149,8 +193,13 @@ def test_the_nucleos_memory_clock_and_recovery(tmp_path):
     module = programs(microtune.load_board(NUCLEO).cpu, "wrong", "trap", "hang", size=250_000)
     project = microtune.generate_project(TEMPLATE, module, tmp_path / "app", {"board": NUCLEO})
     project.build()
-    symbols = subprocess.check_output([needs.tool("arm-none-eabi-nm"), project.template.image], text=True)
-    stack, arena = (int(re.search(rf"(\w+) . {name}\n", symbols)[1], 16) for name in ("z_main_stack", "trial_arena"))
+    symbols = subprocess.check_output(
+        [needs.tool("arm-none-eabi-nm"), project.template.image], text=True
+    )
+    stack, arena = (
+        int(re.search(rf"(\w+) . {name}\n", symbols)[1], 16)
+        for name in ("z_main_stack", "trial_arena")
+    )
     assert 0x2000_0000 <= stack < arena < 0x2000_4000
     with microtune.Session(project.transport()) as session:
         assert (session.greeting.clock_hz, session.greeting.wait_states) == (120_000_000, 5)
@@ -179,4 +228,7 @@ def test_the_f746_builds(model_file, tmp_path):
     zephyr_tree()
     cli("project", "create", model_file, "--board", "nucleo_f746zg", "--out", tmp_path / "app")
     cli("project", "build", tmp_path / "app")
-    assert "CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=216000000" in (tmp_path / "app" / "build" / "zephyr" / ".config").read_text()
+    assert (
+        "CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=216000000"
+        in (tmp_path / "app" / "build" / "zephyr" / ".config").read_text()
+    )

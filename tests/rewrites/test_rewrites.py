@@ -56,7 +56,9 @@ def test_unread_channels_are_dropped_backwards_through_a_residual():
 
     chain = Chain((1, 6, 6, 3)).layer(layers.conv, 8)
     skipped = chain.last
-    chain.layer(layers.depthwise).residual(skipped).pool("MAX_POOL_2D", 6).reshape(1, 8).layer(layers.dense, 3, edit=ignoring)
+    chain.layer(layers.depthwise).residual(skipped).pool("MAX_POOL_2D", 6).reshape(1, 8).layer(
+        layers.dense, 3, edit=ignoring
+    )
     assert channels(rewritten(chain.tflite())) == [6, 6, 6, 6, 6, 3]
 
 
@@ -71,9 +73,15 @@ def test_random_sparse_networks(seed):
         bias[rng.random(bias.shape) < 0.2] = -(10**6)
 
     for _ in range(6):
-        options = {"kernel": pick(rng, 1, 3), "activation": pick(rng, "NONE", "RELU"), "edit": thin_out}
+        options = {
+            "kernel": pick(rng, 1, 3),
+            "activation": pick(rng, "NONE", "RELU"),
+            "edit": thin_out,
+        }
         before = chain.last
-        chain.layer(layers.conv, 6, **options) if rng.random() < 0.6 else chain.layer(layers.depthwise, **options)
+        chain.layer(layers.conv, 6, **options) if rng.random() < 0.6 else chain.layer(
+            layers.depthwise, **options
+        )
         if before.shape == chain.last.shape and rng.random() < 0.3:
             chain.residual(before)
     assert channels(rewritten(chain.tflite()))[-1] == chain.last.shape[-1]
@@ -81,7 +89,11 @@ def test_random_sparse_networks(seed):
 
 def _padded(sides):
     chain = Chain((1, 5, 6, 2))
-    chain.add("PAD", [chain.last, layers.constant(sides)], layers.reshaped(chain.last, np.add(chain.last.shape, np.sum(sides, 1))))
+    chain.add(
+        "PAD",
+        [chain.last, layers.constant(sides)],
+        layers.reshaped(chain.last, np.add(chain.last.shape, np.sum(sides, 1))),
+    )
     return rewritten(chain.layer(layers.conv, 4, stride=2).tflite())
 
 
@@ -109,7 +121,9 @@ def test_an_activation_joins_its_layer(dtype):
 
 def test_a_product_with_a_constant_matrix_is_a_dense_layer():
     chain = Chain((2, 3, 9))
-    matrix = layers.frozen(chain.rng, layers.activations(chain.rng, (9, 4), zero_point=0, reach=0.3))
+    matrix = layers.frozen(
+        chain.rng, layers.activations(chain.rng, (9, 4), zero_point=0, reach=0.3)
+    )
     chain.add("BATCH_MATMUL", [chain.last, matrix], layers.activations(chain.rng, (2, 3, 4)))
     assert kinds(rewritten(chain.tflite())) == ["FULLY_CONNECTED"]
 
@@ -122,4 +136,6 @@ def test_state_is_read_in_place_only_before_it_changes(assigns_first):
     old, total = dataclasses.replace(data), dataclasses.replace(data)
     rest = [Node("ADD", (old, data), (total,)), Node("ASSIGN_VARIABLE", (data,), (state,))]
     nodes = (Node("READ_VARIABLE", (state,), (old,)), *rest[:: -1 if assigns_first else 1])
-    assert ("READ_VARIABLE" in kinds(rewritten(to_tflite(Graph((data,), (total,), nodes))))) == assigns_first
+    assert (
+        "READ_VARIABLE" in kinds(rewritten(to_tflite(Graph((data,), (total,), nodes))))
+    ) == assigns_first

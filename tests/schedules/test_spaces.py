@@ -29,54 +29,97 @@ def _with_extremes(rng, graph):
         values = rng.choice(np.array([pick(rng, -127, -128), 127, 0], np.int8), values.shape)
     if rng.random() < 0.3 and data.dtype == "int8":
         factors = 2.0 ** rng.choice([-24, -14, -3, 0, 0, 0, 4, 10], len(quantization.scales))
-        quantization = Quantization(tuple(quantization.scales * factors), quantization.zero_points, quantization.axis)
-        scales = Quantization(tuple(np.multiply(quantization.scales, data.scale)), quantization.zero_points)
+        quantization = Quantization(
+            tuple(quantization.scales * factors), quantization.zero_points, quantization.axis
+        )
+        scales = Quantization(
+            tuple(np.multiply(quantization.scales, data.scale)), quantization.zero_points
+        )
         bias = [dataclasses.replace(tensor, quantization=scales) for tensor in bias]
     filters = dataclasses.replace(filters, data=values, quantization=quantization)
     return layers.single(node.kind, (data, filters, *bias), node.output, **node.options)
 
 
 def _options(rng, dtype):
-    ends = {name: pick(rng, None, None, -128, 127) for name in ("input_zero_point", "output_zero_point")}
-    return {"dtype": dtype, "activation": fused(rng), "gain": pick(rng, 1, 1, 4), **(ends if dtype == "int8" else {})}
+    ends = {
+        name: pick(rng, None, None, -128, 127) for name in ("input_zero_point", "output_zero_point")
+    }
+    return {
+        "dtype": dtype,
+        "activation": fused(rng),
+        "gain": pick(rng, 1, 1, 4),
+        **(ends if dtype == "int8" else {}),
+    }
 
 
 def _image(rng):
     sizes, window = random_window(rng)
     if rng.random() < 0.25:  # One-dimensional, either way up.
         order = pick(rng, 1, -1)
-        window = {"kernel": (1, int(rng.integers(1, 10)))[::order], "stride": pick(rng, 1, 2), "padding": "SAME"}
+        window = {
+            "kernel": (1, int(rng.integers(1, 10)))[::order],
+            "stride": pick(rng, 1, 2),
+            "padding": "SAME",
+        }
         sizes = (1, int(rng.integers(1, 70)))[::order]
     elif rng.random() < 0.3:
-        sizes, window = np.add(sizes, pick(rng, 0, 9)), {"kernel": pick(rng, 1, 3, 3), "stride": pick(rng, 1, 1, 2)}
+        sizes, window = (
+            np.add(sizes, pick(rng, 0, 9)),
+            {"kernel": pick(rng, 1, 3, 3), "stride": pick(rng, 1, 1, 2)},
+        )
     return (pick(rng, 1, 1, 2), *sizes), window
 
 
 def conv(rng, dtype):
     (shape, window), groups = _image(rng), pick(rng, 1, 1, 1, 2)
     depth, channels = pick(rng, 1, 2, 3, 4, 7, 16, 21, 70), pick(rng, 1, 2, 3, 5, 8, 13, 24)
-    graph = layers.conv(rng, (*shape, groups * depth), groups * channels, groups=groups, **window, **_options(rng, dtype))
+    graph = layers.conv(
+        rng,
+        (*shape, groups * depth),
+        groups * channels,
+        groups=groups,
+        **window,
+        **_options(rng, dtype),
+    )
     return _with_extremes(rng, graph)
 
 
 def depthwise(rng, dtype):
     shape, window = _image(rng)
-    graph = layers.depthwise(rng, (*shape, pick(rng, 1, 3, 8, 19)), pick(rng, 1, 1, 1, 2), **window, **_options(rng, dtype))
+    graph = layers.depthwise(
+        rng,
+        (*shape, pick(rng, 1, 3, 8, 19)),
+        pick(rng, 1, 1, 1, 2),
+        **window,
+        **_options(rng, dtype),
+    )
     return _with_extremes(rng, graph)
 
 
 def dense(rng, dtype):
     shape = pick(rng, 1, 1, 2, 7), pick(rng, 1, 5, 32, 129, 1500)
     per_channel = dtype == "int8" and pick(rng, True, False)
-    return _with_extremes(rng, layers.dense(rng, shape, pick(rng, 1, 2, 9, 16, 31), per_channel, **_options(rng, dtype)))
+    return _with_extremes(
+        rng,
+        layers.dense(rng, shape, pick(rng, 1, 2, 9, 16, 31), per_channel, **_options(rng, dtype)),
+    )
 
 
 def other(rng, dtype):
     kind = pick(rng, "ADD", "SUB", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "pool")
     if kind == "pool":
-        return layers.pool(rng, "MAX_POOL_2D", (2, 7, 9, pick(rng, 4, 24, 32)), pick(rng, 2, 3), pick(rng, 1, 2), dtype=dtype)
+        return layers.pool(
+            rng,
+            "MAX_POOL_2D",
+            (2, 7, 9, pick(rng, 4, 24, 32)),
+            pick(rng, 2, 3),
+            pick(rng, 1, 2),
+            dtype=dtype,
+        )
     if kind in ("ADD", "SUB"):
-        (node,) = layers.add(rng, (1, rng.integers(32, 300)), dtype=dtype, activation=fused(rng)).nodes
+        (node,) = layers.add(
+            rng, (1, rng.integers(32, 300)), dtype=dtype, activation=fused(rng)
+        ).nodes
         return layers.single(kind, node.inputs, node.output, pot_scale_int16=False, **node.options)
     return CASES[kind](rng, kind, dtype)
 
@@ -105,28 +148,38 @@ def check_space(loader, make, dtype, seed, count):
         for node in task.nodes:
             config = task.candidates[rng.integers(pick(rng, 5, 10**6)) % len(task.candidates)]
             calls[node], chosen[node.output] = task.call(config, node), f"{task.workload} {config}"
-            assert calls[node].function.scratch_bytes <= task.estimates[config].scratch_bytes + 256, config
+            assert (
+                calls[node].function.scratch_bytes <= task.estimates[config].scratch_bytes + 256
+            ), config
     assert calls
-    library = Library("cases", graph, cpu, [calls.get(node) or Call.of(node) for node in graph.nodes])
+    library = Library(
+        "cases", graph, cpu, [calls.get(node) or Call.of(node) for node in graph.nodes]
+    )
     samples = random_samples(graph, 2, seed)
     if dtype == "int8":  # The ends of the range, where sums are largest.
         samples.append([np.where(values > 0, 127, -128).astype(dtype) for values in samples[0]])
     descriptions = [chosen.get(node.output, "") for node in cases.nodes]
-    assert_same(device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions)
+    assert_same(
+        device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions
+    )
 
 
 FAMILIES = pytest.mark.parametrize("make", [conv, depthwise, dense, other])
 
 
 @FAMILIES
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
+)
 def test_dsp_kernels(make, seed):
     with loader_for(NUCLEO, toolchain=("zig", "auto")[seed % 2]) as loader:
         check_space(loader, make, "int8", seed, 30)
 
 
 @FAMILIES
-@pytest.mark.parametrize(("cpu", "dtype"), [("cortex-m4f", "float32"), ("cortex-m4f", "int16"), ("cortex-m3", "int8")])
+@pytest.mark.parametrize(
+    ("cpu", "dtype"), [("cortex-m4f", "float32"), ("cortex-m4f", "int16"), ("cortex-m3", "int8")]
+)
 def test_plain_c_kernels(make, cpu, dtype, tmp_path):
     (tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\ncpu: {cpu}\n")
     with loader_for(load_board(tmp_path / "board.yaml")) as loader:

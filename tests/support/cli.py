@@ -25,7 +25,9 @@ def microtune(*arguments, status=0):
             main()
         except SystemExit as ending:
             code = ending.code
-    return _checked(subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue()), status)
+    return _checked(
+        subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue()), status
+    )
 
 
 def microtune_json(*arguments):
@@ -42,7 +44,15 @@ def refusal(*arguments, status=2):
 def command(*words, status=0, environment=None, timeout=900, **options):
     environment = {**os.environ, **(environment or {})}
     words = list(map(str, words))
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace", env=environment, timeout=timeout, **options)
+    result = subprocess.run(
+        words,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=environment,
+        timeout=timeout,
+        **options,
+    )
     return _checked(result, status)
 
 

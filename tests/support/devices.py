@@ -10,7 +10,9 @@ NUCLEO = "nucleo_l4r5zi"
 
 def loader_for(board, **options):
     template = "crt" if board in ("host", "rpi4", "rpi5") else "baremetal"
-    return AutoTvmModuleLoader(get_microtvm_template_projects(template), {"board": board, **options})
+    return AutoTvmModuleLoader(
+        get_microtvm_template_projects(template), {"board": board, **options}
+    )
 
 
 def device_outputs(loader, library, samples):

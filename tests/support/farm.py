@@ -34,7 +34,11 @@ class Farm:
         self.port, self.processes = free_port(), []
         self.address = f"127.0.0.1:{self.port}"
         self.tracker = Tracker(parse_address(self.address))
-        self._command = self._stock("rpc_tracker", self.port) if stock else (*MICROTUNE, "tracker", "--port", self.port)
+        self._command = (
+            self._stock("rpc_tracker", self.port)
+            if stock
+            else (*MICROTUNE, "tracker", "--port", self.port)
+        )
 
     def __enter__(self):
         self.start(*self._command)
@@ -46,21 +50,51 @@ class Farm:
             end_process(process)
 
     def start(self, *words):
-        self.processes.append(subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        self.processes.append(
+            subprocess.Popen(
+                list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+        )
         return self.processes[-1]
 
     def stock_server(self, key):
-        return self.start(*self._stock("rpc_server", free_port()), "--tracker", self.address, "--key", key)
+        return self.start(
+            *self._stock("rpc_server", free_port()), "--tracker", self.address, "--key", key
+        )
 
     def serve(self, board, key, *options):
-        return self.start(*MICROTUNE, "serve", "--board", board, "--tracker", self.address, "--key", key, "--listen-port", free_port(), *options)
+        return self.start(
+            *MICROTUNE,
+            "serve",
+            "--board",
+            board,
+            "--tracker",
+            self.address,
+            "--key",
+            key,
+            "--listen-port",
+            free_port(),
+            *options,
+        )
 
     def await_free(self, **counts):
-        wait_until(lambda: counts.items() <= {pool.key: pool.free for pool in self.tracker.pools()}.items())
+        wait_until(
+            lambda: counts.items() <= {pool.key: pool.free for pool in self.tracker.pools()}.items()
+        )
 
     def options(self, key):
         return "--tracker", self.address, "--key", key
 
     @staticmethod
     def _stock(program, port):
-        return sys.executable, "-m", f"tvm.exec.{program}", "--host", "127.0.0.1", "--port", port, "--port-end", port + 1
+        return (
+            sys.executable,
+            "-m",
+            f"tvm.exec.{program}",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            "--port-end",
+            port + 1,
+        )

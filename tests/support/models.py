@@ -35,20 +35,30 @@ class Chain:
         return self.add(node.kind, (self.last, filters, bias), node.output, **node.options)
 
     def unary(self, kind, **options):
-        return self.add(kind, [self.last], layers.activations(self.rng, self.last.shape, self.dtype), **options)
+        return self.add(
+            kind, [self.last], layers.activations(self.rng, self.last.shape, self.dtype), **options
+        )
 
     def residual(self, other):
-        return self.add("ADD", [self.last, other], layers.activations(self.rng, other.shape, self.dtype, 8))
+        return self.add(
+            "ADD", [self.last, other], layers.activations(self.rng, other.shape, self.dtype, 8)
+        )
 
     def pool(self, kind, kernel):
         (node,) = layers.pool(self.rng, kind, self.last.shape, kernel, dtype=self.dtype).nodes
-        return self.add(kind, [self.last], layers.reshaped(self.last, node.output.shape), **node.options)
+        return self.add(
+            kind, [self.last], layers.reshaped(self.last, node.output.shape), **node.options
+        )
 
     def reshape(self, *shape):
-        return self.add("RESHAPE", [self.last, layers.constant(shape)], layers.reshaped(self.last, shape))
+        return self.add(
+            "RESHAPE", [self.last, layers.constant(shape)], layers.reshaped(self.last, shape)
+        )
 
     def softmax(self):
-        return self.add("SOFTMAX", [self.last], fixed(self.last.shape, self.dtype, 2**-8, -128), beta=1.0)
+        return self.add(
+            "SOFTMAX", [self.last], fixed(self.last.shape, self.dtype, 2**-8, -128), beta=1.0
+        )
 
     def graph(self):
         return Graph((self.input,), (self.last,), tuple(self.nodes))

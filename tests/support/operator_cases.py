@@ -34,7 +34,9 @@ def fused(rng):
 
 def fixed(shape, dtype, scale, zero_point=0):
     """An output whose quantisation TFLite prescribes."""
-    return Tensor("output", shape, dtype, None if dtype == "float32" else quantization(scale, zero_point))
+    return Tensor(
+        "output", shape, dtype, None if dtype == "float32" else quantization(scale, zero_point)
+    )
 
 
 def random_window(rng):
@@ -72,18 +74,26 @@ def _depthwise(rng, kind, dtype):
 def _dense(rng, kind, dtype):
     shape = (*random_shape(rng, pick(rng, 1, 3), 3), rng.integers(1, 40))
     per_channel = dtype == "int8" and rng.random() < 0.5
-    return layers.dense(rng, shape, rng.integers(1, 9), per_channel, **_weighted_options(rng, dtype))
+    return layers.dense(
+        rng, shape, rng.integers(1, 9), per_channel, **_weighted_options(rng, dtype)
+    )
 
 
 @case("TRANSPOSE_CONV")
 def _transposed(rng, kind, dtype):
-    kernel, stride, padding = random_shape(rng, 2, 4), random_shape(rng, 2, 3), pick(rng, "SAME", "VALID")
+    kernel, stride, padding = (
+        random_shape(rng, 2, 4),
+        random_shape(rng, 2, 3),
+        pick(rng, "SAME", "VALID"),
+    )
     shape, channels = (pick(rng, 1, 2), *random_shape(rng, 3)), pick(rng, 1, 3)
     extra = np.maximum(np.subtract(kernel, stride), 0) * (padding == "VALID")
     output = (shape[0], *(np.multiply(shape[1:3], stride) + extra).tolist(), channels)
     options = {"padding": padding, "stride_h": stride[0], "stride_w": stride[1]}
     more = {"dtype": dtype, "activation": fused(rng), "bias": rng.random() < 0.7}
-    (node,) = layers.weighted(rng, kind, shape, (channels, *kernel, shape[3]), output, options, **more).nodes
+    (node,) = layers.weighted(
+        rng, kind, shape, (channels, *kernel, shape[3]), output, options, **more
+    ).nodes
     data, filters, *bias = node.inputs
     return single(kind, (constant(output), filters, data, *bias), node.output, **node.options)
 
@@ -93,7 +103,9 @@ def _matmul(rng, kind, dtype):
     batch, rows, depth, columns = random_shape(rng, 4)
     adj_x, adj_y = (bool(flag) for flag in rng.integers(0, 2, 2))
     left = activations(rng, (batch, *((depth, rows) if adj_x else (rows, depth))), dtype)
-    right = activations(rng, (pick(rng, 1, batch), *((columns, depth) if adj_y else (depth, columns))), dtype)
+    right = activations(
+        rng, (pick(rng, 1, batch), *((columns, depth) if adj_y else (depth, columns))), dtype
+    )
     right = frozen(rng, right) if rng.random() < 0.5 else right
     output = activations(rng, (batch, rows, columns), dtype, 20)
     return single(kind, (left, right), output, adj_x=adj_x, adj_y=adj_y)
@@ -120,9 +132,27 @@ def _binary(rng, kind, dtype):
     return single(kind, (right, left) if can_swap else (left, right), output, **options)
 
 
-@case("ABS", "NEG", "SQUARE", "SQRT", "RSQRT", "EXP", "RELU", "RELU6", "LEAKY_RELU", "ELU", "HARD_SWISH")
+@case(
+    "ABS",
+    "NEG",
+    "SQUARE",
+    "SQRT",
+    "RSQRT",
+    "EXP",
+    "RELU",
+    "RELU6",
+    "LEAKY_RELU",
+    "ELU",
+    "HARD_SWISH",
+)
 def _unary(rng, kind, dtype):
-    data = activations(rng, (1, 700), dtype, rng.uniform(1, 12), -128 if (kind, dtype) == ("RSQRT", "int8") else None)
+    data = activations(
+        rng,
+        (1, 700),
+        dtype,
+        rng.uniform(1, 12),
+        -128 if (kind, dtype) == ("RSQRT", "int8") else None,
+    )
     if (kind, dtype) == ("RSQRT", "int16"):  # TFLite Micro aborts on a negative input.
         data = dataclasses.replace(data, data=rng.integers(0, 2**15, data.shape).astype(dtype))
     output = reshaped(data, data.shape) if kind == "RELU6" else activations(rng, data.shape, dtype)
@@ -133,7 +163,9 @@ def _unary(rng, kind, dtype):
 @case("LOGISTIC", "TANH")
 def _sigmoid(rng, kind, dtype):
     data = activations(rng, (1, 1500), dtype, pick(rng, 8, 16, rng.uniform(0.5, 30)))
-    scale, zero_point = (2**-15, 0) if dtype == "int16" else (2**-7, 0) if kind == "TANH" else (2**-8, -128)
+    scale, zero_point = (
+        (2**-15, 0) if dtype == "int16" else (2**-7, 0) if kind == "TANH" else (2**-8, -128)
+    )
     return single(kind, (data,), fixed(data.shape, dtype, scale, zero_point))
 
 
@@ -141,10 +173,19 @@ def _sigmoid(rng, kind, dtype):
 def _normalization(rng, kind, dtype):
     data = activations(rng, (*random_shape(rng, 2), rng.integers(1, 30)), dtype, rng.uniform(1, 40))
     if kind != "SOFTMAX":
-        return single(kind, (data,), fixed(data.shape, dtype, *((2**-4, 127) if kind == "LOG_SOFTMAX" else (2**-7, 0))))
+        return single(
+            kind,
+            (data,),
+            fixed(data.shape, dtype, *((2**-4, 127) if kind == "LOG_SOFTMAX" else (2**-7, 0))),
+        )
     wide = fixed(data.shape, "int16", 2**-16, -32768)
     output = fixed(data.shape, dtype, *((2**-15, 0) if dtype == "int16" else (2**-8, -128)))
-    return single(kind, (data,), pick(rng, output, wide) if dtype == "int8" else output, beta=pick(rng, 1.0, 0.7))
+    return single(
+        kind,
+        (data,),
+        pick(rng, output, wide) if dtype == "int8" else output,
+        beta=pick(rng, 1.0, 0.7),
+    )
 
 
 @case("QUANTIZE", "DEQUANTIZE", "CAST")
@@ -174,7 +215,9 @@ def _conversion(rng, kind, dtype):
 def _pool(rng, kind, dtype):
     sizes, window = random_window(rng)
     window.pop("dilation")
-    return layers.pool(rng, kind, (pick(rng, 1, 2), *sizes, 3), dtype=dtype, activation=fused(rng), **window)
+    return layers.pool(
+        rng, kind, (pick(rng, 1, 2), *sizes, 3), dtype=dtype, activation=fused(rng), **window
+    )
 
 
 @case("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "ARG_MIN")
@@ -218,11 +261,20 @@ def _slice(rng, kind, dtype):
         sizes = np.where(end == data.shape, -1, end - begin)
         return single(kind, (data, constant(begin), constant(sizes)), reshaped(data, end - begin))
     steps = rng.choice([1, 1, 2, -1, -2], len(begin))
-    masks = {name: int(rng.integers(0, 2 ** len(begin))) & ~1 for name in ("begin_mask", "end_mask")}
+    masks = {
+        name: int(rng.integers(0, 2 ** len(begin))) & ~1 for name in ("begin_mask", "end_mask")
+    }
     masks["shrink_axis_mask"], steps[0] = pick(rng, 0, 1), 1
-    begin, end = np.where(steps > 0, begin, end - 1), np.where(steps > 0, end, begin - 1 - data.shape)
+    begin, end = (
+        np.where(steps > 0, begin, end - 1),
+        np.where(steps > 0, end, begin - 1 - data.shape),
+    )
     index = [
-        slice(None if masks["begin_mask"] >> i & 1 else b, None if masks["end_mask"] >> i & 1 else e, s)
+        slice(
+            None if masks["begin_mask"] >> i & 1 else b,
+            None if masks["end_mask"] >> i & 1 else e,
+            s,
+        )
         for i, (b, e, s) in enumerate(zip(begin, end, steps, strict=True))
     ]
     index[0] = begin[0] if masks["shrink_axis_mask"] else index[0]
@@ -233,8 +285,14 @@ def _slice(rng, kind, dtype):
 @case("CONCATENATION", "PACK", "SPLIT", "SPLIT_V", "UNPACK")
 def _join_or_split(rng, kind, dtype):
     shape = random_shape(rng, pick(rng, 2, 3))
-    axis, count, like = int(rng.integers(len(shape))), pick(rng, 2, 3), activations(rng, shape, dtype)
-    sizes = random_shape(rng, count) if kind in ("CONCATENATION", "SPLIT_V") else (shape[axis],) * count
+    axis, count, like = (
+        int(rng.integers(len(shape))),
+        pick(rng, 2, 3),
+        activations(rng, shape, dtype),
+    )
+    sizes = (
+        random_shape(rng, count) if kind in ("CONCATENATION", "SPLIT_V") else (shape[axis],) * count
+    )
     parts = [reshaped(like, (*shape[:axis], size, *shape[axis + 1 :])) for size in sizes]
     join = np.stack if "PACK" in kind else np.concatenate
     whole = reshaped(like, join([np.zeros(part.shape) for part in parts], axis).shape)
@@ -243,7 +301,9 @@ def _join_or_split(rng, kind, dtype):
         "PACK": lambda: single(kind, parts, whole, axis=axis, values_count=count),
         "UNPACK": lambda: single(kind, (whole,), parts, axis=axis, num=count),
         "SPLIT": lambda: single(kind, (constant(axis), whole), parts, num_splits=count),
-        "SPLIT_V": lambda: single(kind, (whole, constant(sizes), constant(axis)), parts, num_splits=count),
+        "SPLIT_V": lambda: single(
+            kind, (whole, constant(sizes), constant(axis)), parts, num_splits=count
+        ),
     }[kind]()
 
 
@@ -253,7 +313,12 @@ def _pad(rng, kind, dtype):
     paddings = rng.integers(0, 3, (len(data.shape), 2))
     value = [frozen(rng, reshaped(data, (1,)))] if kind == "PADV2" else []
     options = {"mode": pick(rng, "REFLECT", "SYMMETRIC")} if kind == "MIRROR_PAD" else {}
-    return single(kind, (data, constant(paddings), *value), reshaped(data, data.shape + paddings.sum(1)), **options)
+    return single(
+        kind,
+        (data, constant(paddings), *value),
+        reshaped(data, data.shape + paddings.sum(1)),
+        **options,
+    )
 
 
 @case("GATHER")
@@ -308,13 +373,18 @@ def _from_shape(rng, kind, dtype):
 def _variable(rng, kind, dtype):
     """Each run gives back the input of the one before."""
     data = activations(rng, random_shape(rng), dtype)
-    state, output = dataclasses.replace(frozen(rng, data), is_state=True), reshaped(data, data.shape)
+    state, output = (
+        dataclasses.replace(frozen(rng, data), is_state=True),
+        reshaped(data, data.shape),
+    )
     nodes = Node("READ_VARIABLE", (state,), (output,)), Node("ASSIGN_VARIABLE", (data,), (state,))
     return Graph((data,), (output,), nodes)
 
 
 def _state(like):
-    return dataclasses.replace(like, data=np.full(like.shape, like.zero_point, like.dtype), is_state=True)
+    return dataclasses.replace(
+        like, data=np.full(like.shape, like.zero_point, like.dtype), is_state=True
+    )
 
 
 def _weights(rng, shape, dtype):
@@ -336,10 +406,15 @@ def _lstm(rng, kind, dtype):
     batch, steps, depth, units = pick(rng, 1, 2), *random_shape(rng, 3, 6)
     time_major, narrow = bool(rng.integers(2)), "float32" if dtype == "float32" else "int8"
     outer = (steps, batch) if time_major else (batch, steps)
-    data, output = activations(rng, (*outer, depth), dtype), activations(rng, (*outer, units), dtype, 1.1)
+    data, output = (
+        activations(rng, (*outer, depth), dtype),
+        activations(rng, (*outer, units), dtype, 1.1),
+    )
     cell = Tensor("cell", (batch, units), "float32")
     if dtype != "float32":
-        cell = Tensor("cell", cell.shape, "int16", Quantization((2.0 ** -pick(rng, 11, 12, 13),), (0,)))
+        cell = Tensor(
+            "cell", cell.shape, "int16", Quantization((2.0 ** -pick(rng, 11, 12, 13),), (0,))
+        )
     forward = [_weights(rng, (units, depth), narrow) for _ in range(4)]
     back = [_weights(rng, (units, units), narrow) for _ in range(4)]
     biases = [_bias(rng, units, data, weights) for weights in forward]
@@ -352,9 +427,18 @@ def _lstm(rng, kind, dtype):
 @case("SVDF")
 def _svdf(rng, kind, dtype):
     batch, rank, (depth, units, memory) = pick(rng, 1, 2), pick(rng, 1, 2), random_shape(rng, 3, 9)
-    data, kept = activations(rng, (batch, depth), dtype), dtype if dtype == "float32" else pick(rng, "int8", "int16")
+    data, kept = (
+        activations(rng, (batch, depth), dtype),
+        dtype if dtype == "float32" else pick(rng, "int8", "int16"),
+    )
     state = _state(activations(rng, (batch, units * rank * memory), kept, 40))
     times = _weights(rng, (units * rank, memory), kept)
-    operands = data, _weights(rng, (units * rank, depth), dtype), times, _bias(rng, units, state, times), state
+    operands = (
+        data,
+        _weights(rng, (units * rank, depth), dtype),
+        times,
+        _bias(rng, units, state, times),
+        state,
+    )
     output = activations(rng, (batch, units), dtype, 5)
     return single(kind, operands, output, rank=rank, fused_activation_function="RELU")

@@ -15,7 +15,10 @@ BODIES = {
     "crash": "*(volatile int *)0x30000000 = 1;",
     "trap": "__builtin_trap();",
     "hang": "for (;;) output[0]++;",
-    "stack": "volatile char deep[9000]; for (int i = 8999; i >= 0; i--) deep[i] = 0; output[0] = deep[0];",
+    "stack": (
+        "volatile char deep[9000]; for (int i = 8999; i >= 0; i--) deep[i] = 0; output[0] ="
+        " deep[0];"
+    ),
     "unbuildable": "this is not C;",
 }
 
@@ -23,7 +26,10 @@ BODIES = {
 def planted(node, body, flash_bytes=0):
     """A call for the node that runs some C, with `volatile int8_t *output`, and nothing else."""
     code = LoopBuilder()
-    source = f"static void planted(volatile int8_t *output, const void *table) {{ (void)table; {BODIES.get(body, body)} }}"
+    source = (
+        f"static void planted(volatile int8_t *output, const void *table) {{ (void)table;"
+        f" {BODIES.get(body, body)} }}"
+    )
     table = code.constant(np.ones(max(flash_bytes, 1), np.int8))
     code.tensor(node.inputs[0])
     code.call(Routine("planted", source), code.tensor(node.output).at(), table.at())
@@ -40,5 +46,7 @@ def overrunning(call):
 
 def programs(cpu, *bodies, size=16):
     """A module with a program for each body. Buffer 0 is the input."""
-    node = Node("RESHAPE", (Tensor("input", (size,), "int8"),), (Tensor("output", (size,), "int8"),))
+    node = Node(
+        "RESHAPE", (Tensor("input", (size,), "int8"),), (Tensor("output", (size,), "int8"),)
+    )
     return trial_module([planted(node, body) for body in bodies], cpu)

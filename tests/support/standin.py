@@ -48,7 +48,10 @@ class StandInBoard:
     def __init__(self, folder, serial_number="any"):
         import tty
 
-        self._board, self._request = load_board("nucleo_l4r5zi"), Path(folder, f"{serial_number}.request")
+        self._board, self._request = (
+            load_board("nucleo_l4r5zi"),
+            Path(folder, f"{serial_number}.request"),
+        )
         self._image = Path(folder, f"{serial_number}.elf")
         self._line, self._far_end = os.openpty()
         tty.setraw(self._far_end)
@@ -91,5 +94,7 @@ class StandInBoard:
                     epoch = time.monotonic() - self._chip.core.cycles / self._board.clock_hz
             if self._chip and not self._chip.is_waiting:
                 sent = self._chip.run()
-                time.sleep(max(epoch + self._chip.core.cycles / self._board.clock_hz - time.monotonic(), 0))
+                time.sleep(
+                    max(epoch + self._chip.core.cycles / self._board.clock_hz - time.monotonic(), 0)
+                )
                 os.write(self._line, sent)

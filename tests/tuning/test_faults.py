@@ -24,7 +24,16 @@ from tests.support.planted import overrunning, planted
 @pytest.fixture
 def run(tmp_path):
     (tmp_path / "layer.tflite").write_bytes(one_layer())
-    return "run", tmp_path / "layer.tflite", "--board", NUCLEO, "--out", tmp_path / "out", "--tuner", "grid"
+    return (
+        "run",
+        tmp_path / "layer.tflite",
+        "--board",
+        NUCLEO,
+        "--out",
+        tmp_path / "out",
+        "--tuner",
+        "grid",
+    )
 
 
 def plant(monkeypatch, faults):
@@ -46,36 +55,77 @@ def test_each_bad_candidate_fails_alone_with_its_reason(run, tmp_path, monkeypat
             return planted(call.node, "wrong", flash_bytes=2 * 1024 * 1024)
         if number == 11:
             return planted(call.node, "static volatile int8_t large[700000]; output[0] = large[9];")
-        return overrunning(call) if number == 2 else planted(call.node, bad[number]) if number in bad else None
+        return (
+            overrunning(call)
+            if number == 2
+            else planted(call.node, bad[number])
+            if number in bad
+            else None
+        )
 
     plant(monkeypatch, faults)
     report = microtune_json(*run, "--trials", 14, "--timeout", 2)
-    errors = {number: record["error"] for number, record in enumerate(records(tmp_path / "out")) if record["error"]}
-    reasons = {1: "wrong", 2: "outside", 3: "crashed", 4: "--timeout", 6: "stack", 9: "failed", 10: "FLASH", 11: "RAM"}
+    errors = {
+        number: record["error"]
+        for number, record in enumerate(records(tmp_path / "out"))
+        if record["error"]
+    }
+    reasons = {
+        1: "wrong",
+        2: "outside",
+        3: "crashed",
+        4: "--timeout",
+        6: "stack",
+        9: "failed",
+        10: "FLASH",
+        11: "RAM",
+    }
     assert errors.keys() == reasons.keys()
     assert all(reasons[number] in error for number, error in errors.items()), errors
-    assert report["verified"] and (report["trials"]["measured"], report["trials"]["failed"]) == (14, 8)
+    assert report["verified"] and (report["trials"]["measured"], report["trials"]["failed"]) == (
+        14,
+        8,
+    )
     passed = [record for record in records(tmp_path / "out") if not record["error"]]
     winner = report["tuned"]["operators"][0]["schedule"]
-    assert any(all(f"{knob}={value}" in winner for knob, value in record["knobs"].items()) for record in passed)
+    assert any(
+        all(f"{knob}={value}" in winner for knob, value in record["knobs"].items())
+        for record in passed
+    )
 
 
-def test_a_candidate_that_wrecks_the_runtime_does_not_take_its_neighbours_along(run, tmp_path, monkeypatch):
+def test_a_candidate_that_wrecks_the_runtime_does_not_take_its_neighbours_along(
+    run, tmp_path, monkeypatch
+):
     wreck = "for (uint32_t at = 0x20001000; at < 0x20010000; at++) *(volatile char *)at = 0x55;"
     plant(monkeypatch, lambda number, call: planted(call.node, wreck) if number == 1 else None)
     microtune(*run, "--trials", 8)
-    assert [number for number, record in enumerate(records(tmp_path / "out")) if record["error"]] == [1]
+    assert [
+        number for number, record in enumerate(records(tmp_path / "out")) if record["error"]
+    ] == [1]
 
 
 def test_if_every_trial_fails_so_does_the_run(run, monkeypatch):
     plant(monkeypatch, lambda number, call: planted(call.node, "crash"))
-    assert "All 3 trials failed. The first error was: The program crashed" in refusal(*run, "--trials", 3, status=1)
+    assert "All 3 trials failed. The first error was: The program crashed" in refusal(
+        *run, "--trials", 3, status=1
+    )
 
 
-def test_a_wrong_library_is_not_written_and_the_operator_is_named(model_file, tmp_path, monkeypatch):
+def test_a_wrong_library_is_not_written_and_the_operator_is_named(
+    model_file, tmp_path, monkeypatch
+):
     call = Task.call
-    monkeypatch.setattr(Task, "call", lambda task, config, node: planted(node, "wrong") if node.indices == (2,) else call(task, config, node))
-    message = refusal("run", model_file, "--board", "host", "--trials", 0, "--out", tmp_path, status=1)
+    monkeypatch.setattr(
+        Task,
+        "call",
+        lambda task, config, node: (
+            planted(node, "wrong") if node.indices == (2,) else call(task, config, node)
+        ),
+    )
+    message = refusal(
+        "run", model_file, "--board", "host", "--trials", 0, "--out", tmp_path, status=1
+    )
     assert "first operator that differs is 2 CONV_2D" in message
     assert not (tmp_path / "library").exists()
 
@@ -94,12 +144,21 @@ def test_a_run_resumes_from_a_torn_line_and_measures_nothing_twice(run, tmp_path
 def test_ctrl_c_keeps_the_log_and_says_how_to_resume(model_file, tmp_path):
     words = [*MICROTUNE, "run", model_file, "--board", NUCLEO, "--out", tmp_path, "--trials", "300"]
     log = tmp_path / "tuning.jsonl"
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with subprocess.Popen(
+        words,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         while process.poll() is None and not (log.exists() and log.stat().st_size):
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         message = process.communicate(timeout=60)[1]
-    assert process.returncode == 130 and "same command to resume" in message and "Traceback" not in message
+    assert (
+        process.returncode == 130
+        and "same command to resume" in message
+        and "Traceback" not in message
+    )
     assert records(tmp_path) and not any(record["error"] for record in records(tmp_path))
 
 
@@ -116,12 +175,22 @@ def test_a_full_disk_loses_no_earlier_record(run, tmp_path, monkeypatch):
             return super().write(data[:100])
 
     opened = Path.open
-    monkeypatch.setattr(Path, "open", lambda path, mode="r", *more, **options: Filling(path, mode) if mode == "ab" else opened(path, mode, *more, **options))
-    assert "No space left on device. Its earlier records are safe" in refusal(*run, "--trials", 9, status=1)
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, mode="r", *more, **options: (
+            Filling(path, mode) if mode == "ab" else opened(path, mode, *more, **options)
+        ),
+    )
+    assert "No space left on device. Its earlier records are safe" in refusal(
+        *run, "--trials", 9, status=1
+    )
     assert 2 <= len(records(tmp_path / "out")) < 9
 
 
-@pytest.mark.parametrize("name", ["report.json", "library/layer.c", "library/README.md", "tuning.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["report.json", "library/layer.c", "library/README.md", "tuning.jsonl"]
+)
 def test_nothing_of_the_users_is_overwritten(run, tmp_path, name):
     precious = tmp_path / "out" / name
     precious.parent.mkdir(parents=True)
@@ -135,6 +204,8 @@ def test_a_second_export_replaces_only_what_the_first_wrote(model_file, tmp_path
     microtune(*export)
     (tmp_path / "main.c").write_text("mine")
     microtune(*export, "--untuned")
-    assert not (tmp_path / "small_routines.S").exists() and (tmp_path / "main.c").read_text() == "mine"
+    assert (
+        not (tmp_path / "small_routines.S").exists() and (tmp_path / "main.c").read_text() == "mine"
+    )
     (tmp_path / "small.c").write_text("edited")
     assert "small.c was edited" in refusal(*export)

@@ -41,27 +41,40 @@ def _write(path, entries):
 def test_export_from_a_log_gives_the_runs_library_byte_for_byte(tuned, export, tmp_path, encoding):
     text = (tuned / "tuning.jsonl").read_text().replace("\n", "\r\n")
     (tmp_path / "copy").write_bytes(text.encode(encoding))
-    assert "matches 6 of 6 tasks" in microtune(*export, "--log", tmp_path / "copy", "--require-tuned").stderr
+    assert (
+        "matches 6 of 6 tasks"
+        in microtune(*export, "--log", tmp_path / "copy", "--require-tuned").stderr
+    )
     assert _files(tmp_path / "library") == _files(tuned / "library")
 
 
 def test_a_log_applies_after_retraining_and_hints_at_the_rest(tuned, tmp_path):
     log, retrained = tuned / "tuning.jsonl", tmp_path / "retrained.tflite"
     retrained.write_bytes(small_network(seed=1))
-    assert microtune_json("profile", retrained, "--board", NUCLEO, "--log", log)["log"]["matched"] >= 4
+    assert (
+        microtune_json("profile", retrained, "--board", NUCLEO, "--log", log)["log"]["matched"] >= 4
+    )
 
     wider = Selector(load_model(small_network(channels=12)), load_board(NUCLEO)).tasks[0]
     stored = read_log(log).records
-    best = min((record for record in stored if record.task == stored[0].task), key=lambda record: record.seconds)
+    best = min(
+        (record for record in stored if record.task == stored[0].task),
+        key=lambda record: record.seconds,
+    )
     hint = History(stored).hints(wider, 1)[0]
-    assert (hint.knobs["pixels"], hint.knobs["channels"]) == (best.knobs["pixels"], best.knobs["channels"])
+    assert (hint.knobs["pixels"], hint.knobs["channels"]) == (
+        best.knobs["pixels"],
+        best.knobs["channels"],
+    )
 
 
 def test_a_log_that_does_not_apply_is_an_error(tuned, export, model_file, tmp_path):
     (tmp_path / "other.tflite").write_bytes(one_layer())
     log = ("--log", tuned / "tuning.jsonl")
     assert "matches none" in refusal("profile", tmp_path / "other.tflite", "--board", NUCLEO, *log)
-    assert "tuned for cortex-m4f, not host" in refusal("profile", model_file, "--board", "host", *log)
+    assert "tuned for cortex-m4f, not host" in refusal(
+        "profile", model_file, "--board", "host", *log
+    )
     part = _write(tmp_path / "part", records(tuned)[:6])
     assert "matches 1 of 6 tasks" in microtune(*export, "--log", part).stderr
     assert "no record: DEPTHWISE_CONV_2D" in refusal(*export, "--log", part, "--require-tuned")
@@ -70,25 +83,44 @@ def test_a_log_that_does_not_apply_is_an_error(tuned, export, model_file, tmp_pa
 def test_hardware_records_outrank_faster_emulated_ones(tuned, model_file, tmp_path):
     emulated = records(tuned)[:6]
     conditions = emulated[0]["conditions"] | {"measured_on": "hardware", "timing": "cycles"}
-    real = [record | {"conditions": conditions, "seconds": 9.0 - number} for number, record in enumerate(emulated[:4])]
+    real = [
+        record | {"conditions": conditions, "seconds": 9.0 - number}
+        for number, record in enumerate(emulated[:4])
+    ]
     stored = read_log(_write(tmp_path / "mixed", real + emulated)).records
     selector = Selector(load_model(model_file), load_board(NUCLEO))
     assert selector.tuned(History(stored)).configs[selector.graph.nodes[0]] == config_of(stored[3])
 
 
 def test_records_from_another_compiler_are_not_reused(tuned, model_file, tmp_path):
-    _write(tmp_path / "tuning.jsonl", [r | {"conditions": r["conditions"] | {"compiler": "gcc 4.9.3"}} for r in records(tuned)])
-    assert microtune_json("run", model_file, "--board", NUCLEO, "--trials", 1, "--out", tmp_path)["trials"]["reused"] == 0
+    _write(
+        tmp_path / "tuning.jsonl",
+        [r | {"conditions": r["conditions"] | {"compiler": "gcc 4.9.3"}} for r in records(tuned)],
+    )
+    assert (
+        microtune_json("run", model_file, "--board", NUCLEO, "--trials", 1, "--out", tmp_path)[
+            "trials"
+        ]["reused"]
+        == 0
+    )
 
 
 def test_what_cannot_be_applied_is_kept_reported_and_never_run(tuned, model_file, tmp_path):
     first = records(tuned)[0]
     code = f"__import__('pathlib').Path({str(tmp_path / 'ran')!r}).touch()"
-    odd = [first | {"schedule": code}, first | {"knobs": first["knobs"] | {"unroll": code}}, first | {"format": 2}]
+    odd = [
+        first | {"schedule": code},
+        first | {"knobs": first["knobs"] | {"unroll": code}},
+        first | {"format": 2},
+    ]
     before = _write(tmp_path / "tuning.jsonl", [*odd, *records(tuned)]).read_text()
-    warnings = microtune("run", model_file, "--board", NUCLEO, "--trials", 7, "--out", tmp_path).stderr
+    warnings = microtune(
+        "run", model_file, "--board", NUCLEO, "--trials", 7, "--out", tmp_path
+    ).stderr
     assert "2 records name schedules" in warnings and "1 lines of the log" in warnings
-    assert (tmp_path / "tuning.jsonl").read_text().startswith(before) and not (tmp_path / "ran").exists()
+    assert (tmp_path / "tuning.jsonl").read_text().startswith(before) and not (
+        tmp_path / "ran"
+    ).exists()
 
 
 def test_an_autotvm_log_is_refused_by_name(export):
@@ -114,7 +146,9 @@ def test_show_merge_and_best(tuned, export, tmp_path):
 
 def test_a_released_log_still_applies_whole(export, model_file):
     """Never regenerate this file: it stands for the logs that users have."""
-    said = microtune(*export, "--log", Path(__file__).with_name("format_1.jsonl"), "--require-tuned").stderr
+    said = microtune(
+        *export, "--log", Path(__file__).with_name("format_1.jsonl"), "--require-tuned"
+    ).stderr
     assert "warning" not in said
 
 
@@ -122,7 +156,18 @@ def test_a_released_log_still_applies_whole(export, model_file):
 def test_a_limit_is_kept_and_the_smallest_that_is_named_works(tuned, model_file, tmp_path, flag):
     shutil.copy(tuned / "tuning.jsonl", tmp_path)
     run = ("run", model_file, "--board", NUCLEO, "--trials", 2, "--out", tmp_path)
-    smallest = int(re.search(r"needs ([\d,]+) bytes.* allows 1,024", refusal(*run, flag, "1K"))[1].replace(",", ""))
+    smallest = int(
+        re.search(r"needs ([\d,]+) bytes.* allows 1,024", refusal(*run, flag, "1K"))[1].replace(
+            ",", ""
+        )
+    )
     size = f"{flag.removeprefix('--max-')}_bytes"
-    limited, free = microtune_json(*run, flag, smallest)["tuned"], json.loads((tuned / "report.json").read_text())["tuned"]
-    assert limited[size] <= smallest and limited[size] < free[size] and limited["cycles"] > free["cycles"]
+    limited, free = (
+        microtune_json(*run, flag, smallest)["tuned"],
+        json.loads((tuned / "report.json").read_text())["tuned"],
+    )
+    assert (
+        limited[size] <= smallest
+        and limited[size] < free[size]
+        and limited["cycles"] > free["cycles"]
+    )

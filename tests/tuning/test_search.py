@@ -27,7 +27,9 @@ def test_identical_layers_are_one_task():
 def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
     (task,) = _tasks(Chain((1, 12, 12, 16)).layer(layers.conv, 16).tflite())
     configs = task.candidates[:256]
-    seconds = {c: task.estimates[c].cycles * (1 if c.knobs["transposed"] else 3) * 1e-8 for c in configs}
+    seconds = {
+        c: task.estimates[c].cycles * (1 if c.knobs["transposed"] else 3) * 1e-8 for c in configs
+    }
     known = {config: seconds[config] for config in configs[:200:13]}
     proposed = Evolution(configs, task.estimates, seed=0).propose(known, 12)
     assert len(proposed) == 12 and known.keys().isdisjoint(proposed)
@@ -39,21 +41,44 @@ def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
 def test_a_seed_repeats_a_run_exactly(tmp_path, tuner):
     (tmp_path / "layer.tflite").write_bytes(one_layer())
     for folder, seed in (("first", 1), ("again", 1), ("other", 2)):
-        microtune_json("run", tmp_path / "layer.tflite", "--board", NUCLEO, "--trials", 24, "--tuner", tuner, "--seed", seed, "--out", tmp_path / folder)
+        microtune_json(
+            "run",
+            tmp_path / "layer.tflite",
+            "--board",
+            NUCLEO,
+            "--trials",
+            24,
+            "--tuner",
+            tuner,
+            "--seed",
+            seed,
+            "--out",
+            tmp_path / folder,
+        )
     assert records(tmp_path / "first") == records(tmp_path / "again") != records(tmp_path / "other")
 
 
 def test_a_small_space_is_enumerated(tmp_path):
     model = Chain((1, 40)).layer(layers.dense, 8).tflite()
     (tmp_path / "dense.tflite").write_bytes(model)
-    report = microtune_json("run", tmp_path / "dense.tflite", "--board", NUCLEO, "--trials", 1000, "--out", tmp_path)
+    report = microtune_json(
+        "run", tmp_path / "dense.tflite", "--board", NUCLEO, "--trials", 1000, "--out", tmp_path
+    )
     assert report["trials"]["measured"] == len(_tasks(model)[0].candidates)
-    assert math.isclose(report["tuned"]["cycles"], min(record["cycles"] for record in records(tmp_path)), rel_tol=0.05)
+    assert math.isclose(
+        report["tuned"]["cycles"],
+        min(record["cycles"] for record in records(tmp_path)),
+        rel_tol=0.05,
+    )
 
 
 @pytest.mark.parametrize("board", ["host", NUCLEO])
 def test_the_tutorial(board):
-    printed = command(sys.executable, needs.CHECKOUT / "examples" / "autotune.py", environment={"TVM_MICRO_BOARD": board}).stdout
+    printed = command(
+        sys.executable,
+        needs.CHECKOUT / "examples" / "autotune.py",
+        environment={"TVM_MICRO_BOARD": board},
+    ).stdout
     assert printed.count("Node Name") == printed.count("Total_time") == 2
     assert "Done." in printed and "The outputs agree." in printed
 
@@ -66,7 +91,8 @@ def test_local_tuning_needs_no_fork_no_main_guard_and_no_socket(tmp_path, model_
         "    assert event not in ('socket.bind', 'socket.connect', 'os.fork', 'os.system'), event\n"
         "sys.addaudithook(forbid)\n"
         "import microtune\n"
-        "report = microtune.run(sys.argv[1], microtune.Device('host'), search=microtune.Search(trials=12))\n"
+        "report = microtune.run(sys.argv[1], microtune.Device('host'),"
+        " search=microtune.Search(trials=12))\n"
         "print(report.verified, report.tuned.spread is not None)\n"
     )
     assert command(sys.executable, "script.py", model_file, cwd=tmp_path).stdout == "True True\n"

@@ -6,4 +6,9 @@ from microtune.schedules.dsp.depthwise import PlanarDepthwise
 from microtune.schedules.dsp.pooling import PackedMaxPool
 from microtune.schedules.schedule import Schedule
 
-SCHEDULES: tuple[type[Schedule], ...] = (MatrixConvolution, PlanarDepthwise, TableAddition, PackedMaxPool)
+SCHEDULES: tuple[type[Schedule], ...] = (
+    MatrixConvolution,
+    PlanarDepthwise,
+    TableAddition,
+    PackedMaxPool,
+)

@@ -46,7 +46,10 @@ class TableAddition(Schedule):
         multiplier, shift = np.array([quantize_multiplier(last)]).T
         self._requantizer = Requantizer(
             (multiplier, shift),
-            (np.array([sum(term.min() for term in terms)]), np.array([sum(term.max() for term in terms)])),
+            (
+                np.array([sum(term.min() for term in terms)]),
+                np.array([sum(term.max() for term in terms)]),
+            ),
             terms[self._larger][128:129],  # What a stored zero contributes.
             node.output,
             activation_range(fused_activation(node), node.output),
@@ -55,7 +58,11 @@ class TableAddition(Schedule):
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
         is_addition = node.kind in ("ADD", "SUB") and node.output.dtype == "int8"
-        return is_addition and "dsp" in cpu.features and all(t.size == node.output.size >= 32 for t in node.inputs)
+        return (
+            is_addition
+            and "dsp" in cpu.features
+            and all(t.size == node.output.size >= 32 for t in node.inputs)
+        )
 
     def facts(self) -> dict[str, int | bool | str]:
         return {"subtracts_shifted": self._subtracts, **self._requantizer.facts}
@@ -64,22 +71,54 @@ class TableAddition(Schedule):
         return grid(unroll=(1, 2, 4), staged=(False, True))
 
     def estimate(self, knobs: Knobs) -> Estimate:
-        each = 5.4 + self._requantizer.instructions + 1 / knobs["unroll"] + (0 if knobs["staged"] else 4)
+        each = (
+            5.4
+            + self._requantizer.instructions
+            + 1 / knobs["unroll"]
+            + (0 if knobs["staged"] else 4)
+        )
         staging = copies.stage_cycles(_TABLE_BYTES) * knobs["staged"]
-        return Estimate(each * self.node.output.size + staging, _TABLE_BYTES * knobs["staged"], _TABLE_BYTES + 400 + 260 * knobs["unroll"], 0)
+        return Estimate(
+            each * self.node.output.size + staging,
+            _TABLE_BYTES * knobs["staged"],
+            _TABLE_BYTES + 400 + 260 * knobs["unroll"],
+            0,
+        )
 
     def build(self, knobs: Knobs) -> Kernel:
         code, (start, *scaling) = LoopBuilder(), self._requantizer.table[0].tolist()
-        shifted, looked_up = (code.tensor(self.node.inputs[side]) for side in (self._larger, 1 - self._larger))
-        output, table = code.tensor(self.node.output), code.constant((self._table + start).astype(np.int32))
+        shifted, looked_up = (
+            code.tensor(self.node.inputs[side]) for side in (self._larger, 1 - self._larger)
+        )
+        output, table = (
+            code.tensor(self.node.output),
+            code.constant((self._table + start).astype(np.int32)),
+        )
         if knobs["staged"]:
             flash, table = table, code.scratch(256, "int32", "staged")
-            code.call(copies.stage_routine(), flash.at(), table.at(), _TABLE_BYTES // copies.STAGE_BLOCK_BYTES)
-        code.call(self._routine(knobs["unroll"], scaling), shifted.at(), looked_up.at(), output.at(), table.at(128))
+            code.call(
+                copies.stage_routine(),
+                flash.at(),
+                table.at(),
+                _TABLE_BYTES // copies.STAGE_BLOCK_BYTES,
+            )
+        code.call(
+            self._routine(knobs["unroll"], scaling),
+            shifted.at(),
+            looked_up.at(),
+            output.at(),
+            table.at(128),
+        )
         return code.finish(in_place(self.node))
 
     def _routine(self, unroll: int, constants: list[int]) -> Routine:
-        asm = Assembler("add_tensors", "const int8_t *shifted", "const int8_t *looked_up", "int8_t *output", "const int32_t *table")
+        asm = Assembler(
+            "add_tensors",
+            "const int8_t *shifted",
+            "const int8_t *looked_up",
+            "int8_t *output",
+            "const int32_t *table",
+        )
         shifted, looked_up, output, table = asm.arguments
         totals, values = asm.registers(*["total"] * _AT_ONCE), asm.registers(*["value"] * _AT_ONCE)
         scaling, count = Scaling(*asm.registers(*Scaling._fields)), asm.register("count")
@@ -95,7 +134,12 @@ class TableAddition(Schedule):
                 for total, _ in pairs:
                     asm.ldr(total, Address(table, index=lsl(total, 2)))
                 for total, value in pairs:
-                    asm.emit("sub" if self._subtracts else "add", total, total, lsl(value, self._shift - 1))
+                    asm.emit(
+                        "sub" if self._subtracts else "add",
+                        total,
+                        total,
+                        lsl(value, self._shift - 1),
+                    )
                     self._requantizer.emit(asm, total, scaling)
                     asm.strb(total, post(output, 1))
 

@@ -48,7 +48,10 @@ class _Layout:
 
     @property
     def stage_bytes(self) -> int:
-        return -(-self.staged * self.record_bytes // copies.STAGE_BLOCK_BYTES) * copies.STAGE_BLOCK_BYTES
+        return (
+            -(-self.staged * self.record_bytes // copies.STAGE_BLOCK_BYTES)
+            * copies.STAGE_BLOCK_BYTES
+        )
 
     @property
     def fills_once(self) -> bool:
@@ -102,37 +105,71 @@ class MatrixConvolution(Schedule):
     def space(self) -> Iterator[Knobs]:
         for transposed in orientations(self.conv):
             columns = self._images[transposed].columns
-            sharing = [True] if columns.dilation > 1 else [False, True] if 1 < columns.taps <= 8 else [False]
+            sharing = (
+                [True]
+                if columns.dilation > 1
+                else [False, True]
+                if 1 < columns.taps <= 8
+                else [False]
+            )
             for pixels, channels in _TILES:
                 is_wasteful = pixels == 1 and columns.output > 3 and channels > 2
                 if pixels > columns.output or channels > self._group_channels + 1 or is_wasteful:
                     continue
                 for width in piece_sizes(columns.output, pixels, (6, 16, 64)):
-                    shapes = grid(shares_inputs=sharing, exact_tail=[False, True] if width % pixels else [False])
+                    shapes = grid(
+                        shares_inputs=sharing,
+                        exact_tail=[False, True] if width % pixels else [False],
+                    )
                     for shape in shapes:
-                        tile = {"pixels": pixels, "channels": channels, "transposed": transposed, "width": width}
+                        tile = {
+                            "pixels": pixels,
+                            "channels": channels,
+                            "transposed": transposed,
+                            "width": width,
+                        }
                         yield from self._completions({**tile, **shape})
 
     def _completions(self, knobs: Knobs) -> Iterator[Knobs]:
         layout = self._layout({**knobs, "unroll": 1, "staged": 0})
         product = layout.products[0][1]
-        if not product.tile.is_possible or (product.tile.pixels - 1) * product.output_step > LONGEST_OFFSET - 16:
+        if (
+            not product.tile.is_possible
+            or (product.tile.pixels - 1) * product.output_step > LONGEST_OFFSET - 16
+        ):
             return
         # The longest bodies that fit the cache, and a short one for when flash is scarce.
-        bodies = [replace(product, unroll=unroll) for unroll in range(1, min(product.steps, 24) + 1)]
-        fitting = [body for body in bodies if body.loop_bytes <= CODE_BYTES and (body.rounds or body.unroll == body.steps)]
+        bodies = [
+            replace(product, unroll=unroll) for unroll in range(1, min(product.steps, 24) + 1)
+        ]
+        fitting = [
+            body
+            for body in bodies
+            if body.loop_bytes <= CODE_BYTES and (body.rounds or body.unroll == body.steps)
+        ]
         fitting.sort(key=lambda body: (body.tile_cycles(False), body.loop_bytes))
         unrolls = {body.unroll for body in fitting[:2]} | {min(2, product.steps) if fitting else 1}
         stages = {0}
         if layout.patches.passes * layout.patches.width > product.tile.pixels:
-            stages |= {-(-layout.records // parts) for parts in (1, 2, 3, 4, 6, 8, 16, layout.records)}
+            stages |= {
+                -(-layout.records // parts) for parts in (1, 2, 3, 4, 6, 8, 16, layout.records)
+            }
         stages = {count for count in stages if count * layout.record_bytes <= _LARGEST_STAGE_BYTES}
-        yield from ({**knobs, **rest} for rest in grid(unroll=sorted(unrolls), staged=sorted(stages)))
+        yield from (
+            {**knobs, **rest} for rest in grid(unroll=sorted(unrolls), staged=sorted(stages))
+        )
 
     def _layout(self, knobs: Knobs) -> _Layout:
         image, width, pixels = self._images[knobs["transposed"]], knobs["width"], knobs["pixels"]
         patches = self._patches(image, width, knobs["shares_inputs"])
-        tile = Tile(pixels, knobs["channels"], self._is_packed, patches.runs, 2 * patches.run_step, 2 * patches.pixel_step)
+        tile = Tile(
+            pixels,
+            knobs["channels"],
+            self._is_packed,
+            patches.runs,
+            2 * patches.run_step,
+            2 * patches.pixel_step,
+        )
         main = Product(
             tile,
             steps=-(-patches.run_size // 2),
@@ -146,21 +183,36 @@ class MatrixConvolution(Schedule):
         if left_over := width % pixels:
             size = left_over if knobs["exact_tail"] else pixels
             products.append((width - size, replace(main, tile=replace(tile, pixels=size), tiles=1)))
-        return _Layout(patches, products, -(-self._group_channels // tile.channels), knobs["staged"])
+        return _Layout(
+            patches, products, -(-self._group_channels // tile.channels), knobs["staged"]
+        )
 
     def estimate(self, knobs: Knobs) -> Estimate:
         layout, conv = self._layout(knobs), self.conv
         patches, weight_bytes = layout.patches, layout.records * layout.record_bytes
-        filling = patches.image.rows.taps * (CALL_CYCLES + patches.buffer_columns * copies.widen_cycles(conv.group_depth))
+        filling = patches.image.rows.taps * (
+            CALL_CYCLES + patches.buffer_columns * copies.widen_cycles(conv.group_depth)
+        )
         multiplying = 0.0
         for _, product in layout.products:
-            tile = product.tile_cycles(not layout.staged) * (3 if product.loop_bytes > CODE_BYTES else 1)
+            tile = product.tile_cycles(not layout.staged) * (
+                3 if product.loop_bytes > CODE_BYTES else 1
+            )
             waits = 0 if layout.staged else flash_wait_cycles(layout.record_bytes, product.tiles)
-            multiplying += layout.records * (product.tiles * tile + 20 + waits) + layout.chunks * CALL_CYCLES
-        cycles = patches.passes * (filling * (1 if layout.fills_once else layout.chunks) + multiplying)
+            multiplying += (
+                layout.records * (product.tiles * tile + 20 + waits) + layout.chunks * CALL_CYCLES
+            )
+        cycles = patches.passes * (
+            filling * (1 if layout.fills_once else layout.chunks) + multiplying
+        )
         cycles += layout.chunks * copies.stage_cycles(layout.stage_bytes) if layout.staged else 0
         code_bytes = 700 + sum(product.loop_bytes + 100 for _, product in layout.products)
-        return Estimate(conv.groups * cycles, 2 * patches.buffer_size + layout.stage_bytes + 16, conv.groups * weight_bytes + code_bytes, layout.overlap_gap)
+        return Estimate(
+            conv.groups * cycles,
+            2 * patches.buffer_size + layout.stage_bytes + 16,
+            conv.groups * weight_bytes + code_bytes,
+            layout.overlap_gap,
+        )
 
     def build(self, knobs: Knobs) -> Kernel:
         layout, conv, code = self._layout(knobs), self.conv, LoopBuilder()
@@ -170,7 +222,12 @@ class MatrixConvolution(Schedule):
         buffer = code.scratch(patches.buffer_size, "int16", "patches")
         stage = code.scratch(layout.stage_bytes // 4, "int32", "staged") if layout.staged else None
         widen = copies.widen_routine(conv.group_depth, patches.column_size)
-        routines = [product.routine(name) for (_, product), name in zip(layout.products, ("multiply", "multiply_rest"), strict=False)]
+        routines = [
+            product.routine(name)
+            for (_, product), name in zip(
+                layout.products, ("multiply", "multiply_rest"), strict=False
+            )
+        ]
 
         def bring(group: Expr, chunk: Expr) -> tuple[Expr, Expr]:
             """The address of a chunk's records, and their number."""
@@ -178,7 +235,9 @@ class MatrixConvolution(Schedule):
             count = tirx.min(layout.chunk, layout.records - chunk * layout.chunk)
             if not stage:
                 return start, count
-            blocks = (count * layout.record_bytes + copies.STAGE_BLOCK_BYTES - 1) // copies.STAGE_BLOCK_BYTES
+            blocks = (
+                count * layout.record_bytes + copies.STAGE_BLOCK_BYTES - 1
+            ) // copies.STAGE_BLOCK_BYTES
             code.call(copies.stage_routine(), start, stage.at(), blocks)
             return stage.at(), count
 
@@ -189,7 +248,10 @@ class MatrixConvolution(Schedule):
 
         with code.loop(conv.groups, "group") as group:
             if layout.fills_once:
-                with patches.fill(code, data, buffer, widen, group) as first, code.loop(layout.chunks, "chunk") as chunk:
+                with (
+                    patches.fill(code, data, buffer, widen, group) as first,
+                    code.loop(layout.chunks, "chunk") as chunk,
+                ):
                     multiply(first, *bring(group, chunk))
             else:
                 with code.loop(layout.chunks, "chunk") as chunk:
@@ -202,8 +264,12 @@ class MatrixConvolution(Schedule):
         """A last tile that would run past the channels is moved back, and does some twice."""
         product, size = layout.products[0][1], self._group_channels
         matrix = layout.patches.matrix(2, copies.widened_order(self.conv.group_depth))
-        starts = np.minimum(np.arange(layout.records) * product.tile.channels, size - product.stored_channels)
+        starts = np.minimum(
+            np.arange(layout.records) * product.tile.channels, size - product.stored_channels
+        )
         firsts = (group * size + start for group in range(self.conv.groups) for start in starts)
-        records = [product.record(matrix, first, first * self.requantizer.output_bytes) for first in firsts]
+        records = [
+            product.record(matrix, first, first * self.requantizer.output_bytes) for first in firsts
+        ]
         overrun = np.zeros(copies.STAGE_BLOCK_BYTES // 4 * bool(layout.staged), np.int32)
         return np.concatenate([*records, overrun])

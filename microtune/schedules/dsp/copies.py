@@ -28,7 +28,9 @@ def stage_cycles(size: int) -> float:
 def widened_order(depth: int) -> list[int]:
     """SXTB16 takes every other byte, so each four channels come out as 0, 2, 1, 3."""
     whole = depth // 4 * 4
-    return [start + i for start in range(0, whole, 4) for i in (0, 2, 1, 3)] + list(range(whole, depth))
+    return [start + i for start in range(0, whole, 4) for i in (0, 2, 1, 3)] + list(
+        range(whole, depth)
+    )
 
 
 def widen_cycles(depth: int) -> float:
@@ -38,7 +40,9 @@ def widen_cycles(depth: int) -> float:
 
 def widen_routine(depth: int, target_step: int) -> Routine:
     """For each column, turns `depth` int8 values into int16, in `widened_order`."""
-    asm = Assembler("widen", "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step")
+    asm = Assembler(
+        "widen", "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"
+    )
     source, target, columns, step = asm.arguments
     spare, *values = asm.registers("spare", *["value"] * (_WORDS_AT_ONCE + 3))
     chunk = 4 * _WORDS_AT_ONCE
@@ -65,7 +69,13 @@ def widen_routine(depth: int, target_step: int) -> Routine:
 
 
 def _widen(
-    asm: Assembler, source: Register, target: Register, start: int, size: int, values: list[Register], spare: Register
+    asm: Assembler,
+    source: Register,
+    target: Register,
+    start: int,
+    size: int,
+    values: list[Register],
+    spare: Register,
 ) -> None:
     whole = start + size // 4 * 4
     words = list(zip(range(start, whole, 4), values, strict=False))

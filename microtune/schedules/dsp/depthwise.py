@@ -35,7 +35,12 @@ class PlanarDepthwise(Schedule):
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
         conv = Convolution.matching(node, "int8")
-        if not conv or "dsp" not in cpu.features or not conv.is_depthwise or conv.output.dtype != "int8":
+        if (
+            not conv
+            or "dsp" not in cpu.features
+            or not conv.is_depthwise
+            or conv.output.dtype != "int8"
+        ):
             return False
         # Every window has to reach some of the input.
         return all(max(axis.before, axis.after) < axis.span for axis in (conv.rows, conv.columns))
@@ -48,7 +53,10 @@ class PlanarDepthwise(Schedule):
             image = Image.of(self.conv, transposed)
             for tile in grid(height=(1, 2, 3), width=range(1, min(image.columns.output, 8) + 1)):
                 bands = piece_sizes(image.rows.output, int(tile["height"]), (4, 8, 16, 32))
-                for rest in grid(band=[band for band in bands if band % tile["height"] == 0], staged=(True, False)):
+                for rest in grid(
+                    band=[band for band in bands if band % tile["height"] == 0],
+                    staged=(True, False),
+                ):
                     knobs = {**tile, **rest, "transposed": transposed}
                     if self._plane(knobs).is_possible:
                         yield knobs
@@ -61,19 +69,32 @@ class PlanarDepthwise(Schedule):
     def estimate(self, knobs: Knobs) -> Estimate:
         plane = self._plane(knobs)
         image, plan = plane.image, plane.plan
-        others = len(plan.terms) + plane.height * plane.width * (self.requantizer.instructions + 1) + 9
+        others = (
+            len(plan.terms) + plane.height * plane.width * (self.requantizer.instructions + 1) + 9
+        )
         code_bytes = 4 * (plan.cost.loads + others + plane.record_words) + 240
-        tile = plan.cost.cycles + others + 3 + (0 if plane.is_staged else plan.cost.groups)
+        tile: float = plan.cost.cycles + others + 3 + (0 if plane.is_staged else plan.cost.groups)
         if plane.strips > 1 and image.columns.stride % 2:  # Some strips then start between words.
             share = 0.5 if plane.width % 2 else image.columns.output % 2 / plane.strips
             tile += share * plan.cost.loads * 0.6
         tiles = plane.band // plane.height
         widening = min(plane.rows, image.rows.input) * (2.3 * plane.copied_columns + 5)
-        weights = flash_wait_cycles(4 * plane.record_words) + 2 * plane.record_words * plane.is_staged
+        weights = (
+            flash_wait_cycles(4 * plane.record_words) + 2 * plane.record_words * plane.is_staged
+        )
         channel = widening + weights + 25 + plane.strips * (tiles * tile + 10)
         channel *= 1 if code_bytes < CODE_BYTES + 100 else 2
-        cycles = image.batch * -(-image.rows.output // plane.band) * (CALL_CYCLES + plane.channels * channel)
-        return Estimate(cycles, 2 * plane.rows * plane.pitch + 8, 4 * plane.record_words * plane.channels + code_bytes + 400, SAME_ADDRESS if plane.is_in_place else None)
+        cycles = (
+            image.batch
+            * -(-image.rows.output // plane.band)
+            * (CALL_CYCLES + plane.channels * channel)
+        )
+        return Estimate(
+            cycles,
+            2 * plane.rows * plane.pitch + 8,
+            4 * plane.record_words * plane.channels + code_bytes + 400,
+            SAME_ADDRESS if plane.is_in_place else None,
+        )
 
     def build(self, knobs: Knobs) -> Kernel:
         plane, conv, code = self._plane(knobs), self.conv, LoopBuilder()

@@ -30,7 +30,9 @@ class FilterPlan:
 
 
 @cache
-def plan_filter(rows: Axis, columns: Axis, height: int, width: int, pitch: int, registers: int) -> FilterPlan:
+def plan_filter(
+    rows: Axis, columns: Axis, height: int, width: int, pitch: int, registers: int
+) -> FilterPlan:
     """`pitch` is the plane's elements to a row, which is even."""
     halves: dict[tuple[int, int], dict[int, Tap]] = defaultdict(dict)  # By output and input word.
     for output in range(height * width):
@@ -40,10 +42,15 @@ def plan_filter(rows: Axis, columns: Axis, height: int, width: int, pitch: int, 
             halves[output, (y * pitch + x) // 2][x % 2] = tap
 
     words = sorted({(taps[0], taps[1]) for taps in halves.values() if len(taps) == 2})
-    loose = sorted({tap for taps in halves.values() for tap in taps.values()} - {tap for pair in words for tap in pair})
+    loose = sorted(
+        {tap for taps in halves.values() for tap in taps.values()}
+        - {tap for pair in words for tap in pair}
+    )
     words += zip(loose[::2], [*loose[1::2], *loose[-1:]], strict=False)
     numbers = {pair: number for number, pair in enumerate(words)}
-    homes = {tap: (number, half) for pair, number in numbers.items() for half, tap in enumerate(pair)}
+    homes = {
+        tap: (number, half) for pair, number in numbers.items() for half, tap in enumerate(pair)
+    }
 
     terms = []
     for (output, word), taps in halves.items():
@@ -56,8 +63,12 @@ def plan_filter(rows: Axis, columns: Axis, height: int, width: int, pitch: int, 
         terms.append(Term(output, mnemonic, Word("inputs", 4 * word), Word("weights", 4 * number)))
 
     def planned(ordered: list[Term]) -> FilterPlan:
-        return FilterPlan(tuple(ordered), tuple(words), LoadCost.of([term[2:] for term in ordered], registers))
+        return FilterPlan(
+            tuple(ordered), tuple(words), LoadCost.of([term[2:] for term in ordered], registers)
+        )
 
     by_input = sorted(terms, key=lambda term: (term.inputs, term.weights))
-    by_weight = sorted(terms, key=lambda term: (term.inputs.offset // (2 * pitch), term.weights, term.inputs))
+    by_weight = sorted(
+        terms, key=lambda term: (term.inputs.offset // (2 * pitch), term.weights, term.inputs)
+    )
     return min(planned(by_input), planned(by_weight), key=lambda plan: plan.cost.cycles)

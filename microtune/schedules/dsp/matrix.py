@@ -76,9 +76,14 @@ class Tile:
         for step in steps:
             for run in range(self.runs):
                 first = 4 * step + run * self.run_step
-                inputs = [Word("inputs", first + pixel * self.pixel_step) for pixel in range(self.pixels)]
+                inputs = [
+                    Word("inputs", first + pixel * self.pixel_step) for pixel in range(self.pixels)
+                ]
                 start = step * self.step_bytes + 2 * run * self.channels
-                words += [(Word("weights", start + 4 * pair), *inputs) for pair in range(self.channels // 2)]
+                words += [
+                    (Word("weights", start + 4 * pair), *inputs)
+                    for pair in range(self.channels // 2)
+                ]
         return words
 
 
@@ -86,7 +91,9 @@ class Tile:
 def steps_cost(tile: Tile, steps: int) -> tuple[LoadCost, int]:
     """The loads and the other instructions of so many steps in a straight line."""
     reads = tile.reads(range(steps))
-    return LoadCost.of(reads, tile.operand_registers), len(reads) * (2 * tile.pixels + 2 - tile.is_packed)
+    return LoadCost.of(reads, tile.operand_registers), len(reads) * (
+        2 * tile.pixels + 2 - tile.is_packed
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +127,23 @@ class Product:
     @cached_property
     def _epilogue_instructions(self) -> int:
         per_output = self.requantizer.instructions + 1 + self.tile.is_packed
-        return self.tile.pixels * self.tile.channels * per_output + self.tile.channels + 3 * self._scalings + 12
+        return (
+            self.tile.pixels * self.tile.channels * per_output
+            + self.tile.channels
+            + 3 * self._scalings
+            + 12
+        )
 
     @property
     def loop_bytes(self) -> int:
         """Of the loop over tiles, roughly. It should fit the instruction cache."""
-        parts = [steps_cost(self.tile, steps) for steps in (self.lead, self.unroll * bool(self.rounds))]
-        return int(sum(3.6 * loads.loads + 4 * others for loads, others in parts) + 4 * self._epilogue_instructions)
+        parts = [
+            steps_cost(self.tile, steps) for steps in (self.lead, self.unroll * bool(self.rounds))
+        ]
+        return int(
+            sum(3.6 * loads.loads + 4 * others for loads, others in parts)
+            + 4 * self._epilogue_instructions
+        )
 
     def tile_cycles(self, from_flash: bool) -> float:
         """Without waits for flash."""
@@ -161,16 +178,27 @@ class _Emitter:
     def __init__(self, product: Product, name: str) -> None:
         self.product, self.tile = product, product.tile
         output_type = f"{product.requantizer.output.dtype}_t"
-        parameters = "const int16_t *inputs", "const int32_t *weights", f"{output_type} *output", "int32_t count"
+        parameters = (
+            "const int16_t *inputs",
+            "const int32_t *weights",
+            f"{output_type} *output",
+            "int32_t count",
+        )
         self.asm = asm = Assembler(name, *parameters)
         inputs, weights, output, count = asm.arguments
         self.inputs, self.weights = Pointer(inputs), Pointer(weights)
         self.first_output, self.count = asm.spill(output), asm.spill(count)
-        self.first_input, self.last_input, self.output, self.last_weights = (asm.slot() for _ in range(4))
+        self.first_input, self.last_input, self.output, self.last_weights = (
+            asm.slot() for _ in range(4)
+        )
         self.pointers = {"inputs": self.inputs, "weights": self.weights, "stack": Pointer(SP)}
-        self.spare = asm.registers(*["operand"] * (_REGISTERS - self.tile.pixels * self.tile.channels))
+        self.spare = asm.registers(
+            *["operand"] * (_REGISTERS - self.tile.pixels * self.tile.channels)
+        )
         self.totals = [
-            asm.registers(*(f"channel {channel} of pixel {pixel}" for pixel in range(self.tile.pixels)))
+            asm.registers(
+                *(f"channel {channel} of pixel {pixel}" for pixel in range(self.tile.pixels))
+            )
             for channel in range(self.tile.channels)
         ]
         self.sums = Sums(asm)

@@ -49,7 +49,9 @@ class Plane:
     def is_in_place(self) -> bool:
         """With one band, a whole channel is copied out before any of it is written."""
         image = self.image
-        return self.band == image.rows.output and (image.batch == 1 or image.input_size == image.output_size)
+        return self.band == image.rows.output and (
+            image.batch == 1 or image.input_size == image.output_size
+        )
 
     @property
     def operand_registers(self) -> int:
@@ -66,7 +68,14 @@ class Plane:
 
     @cached_property
     def plan(self) -> FilterPlan:
-        return plan_filter(self.image.rows, self.image.columns, self.height, self.width, self.pitch, self.operand_registers)
+        return plan_filter(
+            self.image.rows,
+            self.image.columns,
+            self.height,
+            self.width,
+            self.pitch,
+            self.operand_registers,
+        )
 
     @property
     def record_words(self) -> int:
@@ -88,7 +97,12 @@ class _Emitter:
         self.plane = plane
         self.asm = asm = Assembler(
             "filter",
-            *("const int8_t *source", "int16_t *target", "int8_t *output", "const int32_t *records"),
+            *(
+                "const int8_t *source",
+                "int16_t *target",
+                "int8_t *output",
+                "const int32_t *records",
+            ),
             *("const int16_t *plane", "int32_t rows"),
         )
         self.record = [asm.slot() for _ in range(plane.record_words * plane.is_staged)]
@@ -112,7 +126,13 @@ class _Emitter:
         asm, plane = self.asm, self.plane
         row_step, column_step = plane.image.input_steps
         most = min(_BYTES_AT_ONCE, LONGEST_OFFSET // column_step + 1)
-        with asm.borrow("source", "target", "rows", "count", *["value"] * most) as (source, target, rows, count, *values):
+        with asm.borrow("source", "target", "rows", "count", *["value"] * most) as (
+            source,
+            target,
+            rows,
+            count,
+            *values,
+        ):
 
             def copy(columns: int, then: tuple[int, int]) -> None:
                 for column, value in enumerate(values[:columns]):
@@ -200,17 +220,35 @@ class _Emitter:
                 asm.subs(spare, spare, 1)
         asm.release(inputs, output, *operands, *totals, *([] if plane.is_staged else [weights]))
 
-    def _tile(self, inputs: Register, weights: Register, output: Register, operands: list[Register], totals: list[Register]) -> None:
+    def _tile(
+        self,
+        inputs: Register,
+        weights: Register,
+        output: Register,
+        operands: list[Register],
+        totals: list[Register],
+    ) -> None:
         asm, plane, terms = self.asm, self.plane, self.plane.plan.terms
         constants, sums = 4 * len(plane.plan.weight_words), Sums(asm)
         asm.remark("A tile")
-        sums.start([totals[output] for output in dict.fromkeys(term.output for term in terms)], at(weights, constants))
-        operations = [Operation(term[2:], partial(sums.accumulate, term.mnemonic, totals[term.output])) for term in terms]
-        emit_operations(asm, operations, operands, {"inputs": Pointer(inputs), "weights": Pointer(weights)})
+        sums.start(
+            [totals[output] for output in dict.fromkeys(term.output for term in terms)],
+            at(weights, constants),
+        )
+        operations = [
+            Operation(term[2:], partial(sums.accumulate, term.mnemonic, totals[term.output]))
+            for term in terms
+        ]
+        emit_operations(
+            asm, operations, operands, {"inputs": Pointer(inputs), "weights": Pointer(weights)}
+        )
         scaling = Scaling(*operands[:3])
         for number, register in enumerate(scaling, start=1):
             asm.ldr(register, at(weights, constants + 4 * number))
         row_step, column_step = plane.image.output_steps
         for number, total in enumerate(totals):
             plane.requantizer.emit(asm, total, scaling)
-            asm.strb(total, at(output, number // plane.width * row_step + number % plane.width * column_step))
+            asm.strb(
+                total,
+                at(output, number // plane.width * row_step + number % plane.width * column_step),
+            )

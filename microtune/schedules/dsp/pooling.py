@@ -28,11 +28,21 @@ class PackedMaxPool(Schedule):
             return False
         (rows, columns), channels = pool_axes(node), node.output.shape[3]
         is_plain = not rows.is_padded and not columns.is_padded and channels % 4 == 0
-        is_small = rows.taps * columns.taps <= 64 and rows.taps <= 4 and columns.taps * channels <= LONGEST_OFFSET
-        return is_plain and is_small and activation_range(fused_activation(node), node.output) == (-128, 127)
+        is_small = (
+            rows.taps * columns.taps <= 64
+            and rows.taps <= 4
+            and columns.taps * channels <= LONGEST_OFFSET
+        )
+        return (
+            is_plain
+            and is_small
+            and activation_range(fused_activation(node), node.output) == (-128, 127)
+        )
 
     def space(self) -> Iterator[Knobs]:
-        return grid(words=[words for words in (1, 2, 4) if self.node.output.shape[3] % (4 * words) == 0])
+        return grid(
+            words=[words for words in (1, 2, 4) if self.node.output.shape[3] % (4 * words) == 0]
+        )
 
     def estimate(self, knobs: Knobs) -> Estimate:
         rows, columns = pool_axes(self.node)
@@ -57,14 +67,20 @@ class PackedMaxPool(Schedule):
         asm = Assembler("pool_row", "const int8_t *source", "int8_t *output", "int32_t pixels")
         source, output, pixels = asm.arguments
         lines = [source, *asm.registers(*["row"] * (rows.taps - 1))]
-        count, spare, best, *values = asm.registers("count", "spare", "best", *["value"] * (_VALUES - 1))
+        count, spare, best, *values = asm.registers(
+            "count", "spare", "best", *["value"] * (_VALUES - 1)
+        )
         for number, line in enumerate(lines[1:], start=1):
             asm.add_constant(line, source, number * columns.input * channels)
         with asm.count_down(pixels):
             asm.constant(count, channels // (4 * words))
             with asm.count_down(count):
                 for word in range(words):
-                    first, *taps = (at(line, tap * channels + 4 * word) for line in lines for tap in range(columns.taps))
+                    first, *taps = (
+                        at(line, tap * channels + 4 * word)
+                        for line in lines
+                        for tap in range(columns.taps)
+                    )
                     asm.ldr(best, first)
                     for start in range(0, len(taps), len(values)):
                         loaded = list(zip(values, taps[start:], strict=False))

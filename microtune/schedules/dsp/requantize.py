@@ -53,7 +53,13 @@ class Requantizer:
     @classmethod
     def of(cls, conv: Convolution) -> "Requantizer":
         """For a kernel that multiplies the stored inputs, and pads with the zero point."""
-        return cls(conv.requantization, conv.accumulator_range, conv.folded_bias, conv.output, conv.output_range)
+        return cls(
+            conv.requantization,
+            conv.accumulator_range,
+            conv.folded_bias,
+            conv.output,
+            conv.output_range,
+        )
 
     @property
     def output_bytes(self) -> int:

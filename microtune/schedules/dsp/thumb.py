@@ -164,7 +164,17 @@ class Instruction:
         match self.operands[-1]:
             case Address(_, offset, update) if update or offset < 0:
                 return False  # Wide anyway, and older versions of clang refuse the suffix.
-            case int() if self.mnemonic[:3] in ("adc", "and", "bic", "cmn", "eor", "mvn", "orr", "sbc", "tst"):
+            case int() if self.mnemonic[:3] in (
+                "adc",
+                "and",
+                "bic",
+                "cmn",
+                "eor",
+                "mvn",
+                "orr",
+                "sbc",
+                "tst",
+            ):
                 return False
         return self.mnemonic in _EITHER_WIDTH
 

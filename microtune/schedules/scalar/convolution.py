@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 from tvm import s_tir, te, tirx
 
 from microtune.boards.cpu import Cpu
@@ -34,7 +33,9 @@ class TiledConvolution(Schedule):
         self._depth = conv.rows.taps * conv.columns.taps * conv.group_depth
         # The inner loop runs along memory: a whole row of the window, if that has no gaps.
         self._is_dense_row = conv.groups == 1 and conv.columns.dilation == 1
-        self._run = conv.group_depth * (conv.columns.taps if self._is_dense_row or conv.group_depth == 1 else 1)
+        self._run = conv.group_depth * (
+            conv.columns.taps if self._is_dense_row or conv.group_depth == 1 else 1
+        )
 
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
@@ -43,10 +44,18 @@ class TiledConvolution(Schedule):
     def space(self) -> Iterator[Knobs]:
         conv, has_flash = self.conv, self.cpu.family == "cortex-m"
         is_reused = conv.output.size > conv.out_channels
-        most = 20 if self._is_float and "fpu" in self.cpu.features else 4 if conv.accumulator == "int64" else 8
+        most = (
+            20
+            if self._is_float and "fpu" in self.cpu.features
+            else 4
+            if conv.accumulator == "int64"
+            else 8
+        )
         points = grid(
             pixels=divisors(conv.columns.output, 6),
-            channels=divisors(conv.out_channels if conv.is_depthwise else conv.out_channels // conv.groups, 8),
+            channels=divisors(
+                conv.out_channels if conv.is_depthwise else conv.out_channels // conv.groups, 8
+            ),
             unroll=divisors(self._run, 5),
             pad=("row", "whole") if self._is_padded else ("none",),
             stage=("none", "tile", "all") if has_flash and is_reused else ("none",),
@@ -58,21 +67,44 @@ class TiledConvolution(Schedule):
         item, tile = conv.input.nbytes // conv.input.size, pixels * channels
         loads = channels + (tile if conv.is_depthwise else pixels)
         registers = 30 if self._is_float else 9
-        spills = max(tile * (2 if conv.accumulator == "int64" else 1) + min(pixels, channels) + 2 - registers, 0)
+        spills = max(
+            tile * (2 if conv.accumulator == "int64" else 1)
+            + min(pixels, channels)
+            + 2
+            - registers,
+            0,
+        )
         if self._is_float and knobs["unroll"] > 1:  # Compilers then hold many products at once.
             spills += max(tile - 10, 0)
         waits = 0.6 * conv.weights.itemsize * channels if knobs["stage"] == "none" else 0
-        step = (2 * tile + 2 * loads if self._is_float else tile + 1.4 * loads) + 4 * spills + waits + 5 / knobs["unroll"]
+        step = (
+            (2 * tile + 2 * loads if self._is_float else tile + 1.4 * loads)
+            + 4 * spills
+            + waits
+            + 5 / knobs["unroll"]
+        )
         body_bytes = 4 * knobs["unroll"] * (2 * tile + loads)
         step *= 1 if body_bytes < 900 else 2.5
-        cycles = conv.macs / tile * (step + 8 / self._run) + conv.output.size * (8 if self._is_float else 25)
+        cycles = conv.macs / tile * (step + 8 / self._run) + conv.output.size * (
+            8 if self._is_float else 25
+        )
 
-        padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[knobs["pad"]]
+        padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[
+            knobs["pad"]
+        ]
         padded *= conv.columns.extent * conv.in_channels
         copies = 1
         if knobs["pad"] == "row":
-            copies = conv.batch * conv.rows.output * (conv.out_channels // channels if knobs["stage"] == "tile" else 1)
-        staged = {"none": 0, "tile": channels, "all": conv.out_channels}[knobs["stage"]] * self._depth * conv.weights.itemsize
+            copies = (
+                conv.batch
+                * conv.rows.output
+                * (conv.out_channels // channels if knobs["stage"] == "tile" else 1)
+            )
+        staged = (
+            {"none": 0, "tile": channels, "all": conv.out_channels}[knobs["stage"]]
+            * self._depth
+            * conv.weights.itemsize
+        )
         cycles += 9 * padded * copies + (2 * conv.weights.nbytes if staged else 0)
         flash = conv.weights.nbytes + 13 * conv.out_channels + 2 * body_bytes + 120 * tile + 900
         return Estimate(cycles, item * padded + staged + 16, flash)
@@ -82,18 +114,32 @@ class TiledConvolution(Schedule):
         rows, columns, depth = conv.rows, conv.columns, conv.group_depth
         data = self._padded(code)
         # A tile's weights are stored in the order that it reads them.
-        packed = conv.weights.reshape(-1, channels, rows.taps, columns.taps, depth).transpose(0, 2, 3, 4, 1)
+        packed = conv.weights.reshape(-1, channels, rows.taps, columns.taps, depth).transpose(
+            0, 2, 3, 4, 1
+        )
         weights = code.constant(packed.reshape(len(packed), -1), "weights")
         runs = self._depth // rows.taps // self._run
         bias = conv.bias if self._is_float else conv.folded_bias.astype(conv.accumulator)
-        finish = epilogue(self.node, code, constant("bias", bias), None if self._is_float else conv.factors)
+        finish = epilogue(
+            self.node, code, constant("bias", bias), None if self._is_float else conv.factors
+        )
 
         def total(n: Expr, y: Expr, x: Expr, block: Expr, lane: Expr) -> Expr:
-            axes = ky, run, k = [te.reduce_axis((0, size), "k") for size in (rows.taps, runs, self._run)]
-            first = block * channels + lane if conv.is_depthwise else block // (len(packed) // conv.groups) * depth
+            axes = ky, run, k = [
+                te.reduce_axis((0, size), "k") for size in (rows.taps, runs, self._run)
+            ]
+            first = (
+                block * channels + lane
+                if conv.is_depthwise
+                else block // (len(packed) // conv.groups) * depth
+            )
             tap_step = columns.dilation * conv.in_channels
             along = k if self._is_dense_row else k * tap_step if depth == 1 else run * tap_step + k
-            value = data[n, y * rows.stride + ky * rows.dilation, x * columns.stride * conv.in_channels + first + along]
+            value = data[
+                n,
+                y * rows.stride + ky * rows.dilation,
+                x * columns.stride * conv.in_channels + first + along,
+            ]
             weight = weights[block, ((ky * runs + run) * self._run + k) * channels + lane]
             if self._is_float:
                 return te.sum(float_call("mt_product", value, weight), axis=axes)
@@ -101,7 +147,9 @@ class TiledConvolution(Schedule):
 
         shape = (conv.batch, rows.output, columns.output, len(packed), channels)
         totals = code.reduction(shape, total)
-        code.write(conv.output, code.compute(shape, lambda *i: finish(totals(*i), i[3] * channels + i[4])))
+        code.write(
+            conv.output, code.compute(shape, lambda *i: finish(totals(*i), i[3] * channels + i[4]))
+        )
         return code.finish(arrange=partial(self._arrange, knobs))
 
     def _padded(self, code: ComputeBuilder) -> te.Tensor:
@@ -113,10 +161,16 @@ class TiledConvolution(Schedule):
 
         def padded(n: Expr, y: Expr, x: Expr) -> Expr:
             y, x = y - rows.before, x - columns.before * conv.in_channels
-            is_inside = tirx.all(y >= 0, y < rows.input, x >= 0, x < columns.input * conv.in_channels)
-            return tirx.if_then_else(is_inside, data[n, y, x], cast(conv.input.zero_point, conv.input.dtype))
+            is_inside = tirx.all(
+                y >= 0, y < rows.input, x >= 0, x < columns.input * conv.in_channels
+            )
+            return tirx.if_then_else(
+                is_inside, data[n, y, x], cast(conv.input.zero_point, conv.input.dtype)
+            )
 
-        return code.compute((conv.batch, rows.extent, columns.extent * conv.in_channels), padded, "padded")
+        return code.compute(
+            (conv.batch, rows.extent, columns.extent * conv.in_channels), padded, "padded"
+        )
 
     def _arrange(self, knobs: Knobs, schedule: s_tir.Schedule) -> None:
         output, total = schedule.get_sblock("output"), schedule.get_sblock("total")

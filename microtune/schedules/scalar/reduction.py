@@ -32,17 +32,25 @@ class TiledReduction(Schedule):
         return self.cpu.family == "cortex-m"
 
     def facts(self) -> dict[str, int | bool | str]:
-        return {"axes": str(integers(self.node.inputs[1], "axes"))} if self.node.kind in ("MEAN", "SUM") else {}
+        return (
+            {"axes": str(integers(self.node.inputs[1], "axes"))}
+            if self.node.kind in ("MEAN", "SUM")
+            else {}
+        )
 
     def space(self) -> Iterator[Knobs]:
         return grid(channels=divisors(self.node.inputs[0].shape[-1], 8 if self._is_small else 64))
 
     def estimate(self, knobs: Knobs) -> Estimate:
-        cycles = self.node.inputs[0].size * (2.5 + 8 / knobs["channels"]) + 20 * self.node.output.size
+        cycles = (
+            self.node.inputs[0].size * (2.5 + 8 / knobs["channels"]) + 20 * self.node.output.size
+        )
         return Estimate(cycles, 0, 500 + 150 * min(knobs["channels"], 8))
 
     def build(self, knobs: Knobs) -> Kernel:
-        return OPERATORS[self.node.kind].kernel(self.node, partial(self._arrange, knobs["channels"]))
+        return OPERATORS[self.node.kind].kernel(
+            self.node, partial(self._arrange, knobs["channels"])
+        )
 
     def _arrange(self, channels: int, schedule: s_tir.Schedule) -> None:
         output, total = schedule.get_sblock("output"), schedule.get_sblock("total")

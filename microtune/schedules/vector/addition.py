@@ -23,8 +23,14 @@ class VectorAddition(Schedule):
 
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
-        is_addition = node.kind == "ADD" and node.output.dtype == "int8" and node.output.size % LANES == 0
-        return is_addition and cpu.family != "cortex-m" and all(t.size == node.output.size for t in node.inputs)
+        is_addition = (
+            node.kind == "ADD" and node.output.dtype == "int8" and node.output.size % LANES == 0
+        )
+        return (
+            is_addition
+            and cpu.family != "cortex-m"
+            and all(t.size == node.output.size for t in node.inputs)
+        )
 
     def space(self) -> Iterator[Knobs]:
         return grid(unroll=(1, 2))
@@ -40,8 +46,17 @@ class VectorAddition(Schedule):
             multiplier, _, right = scaling_rows(*np.array(quantize_multiplier(factor)))
             rows += [-tensor.zero_point, multiplier, left_shift, right]
         rows += scaling_rows(*np.array(quantize_multiplier(factors[2])))
-        limits = ", ".join(map(str, (node.output.zero_point, *activation_range(fused_activation(node), node.output))))
+        limits = ", ".join(
+            map(
+                str,
+                (node.output.zero_point, *activation_range(fused_activation(node), node.output)),
+            )
+        )
         tensors = [code.tensor(tensor).at() for tensor in (*node.inputs, node.output)]
         table = code.constant(np.repeat(np.array(rows, np.int32), LANES))
-        code.call(routine("add_tensors", size=node.output.size, limits=limits, **knobs), *tensors, table.at())
+        code.call(
+            routine("add_tensors", size=node.output.size, limits=limits, **knobs),
+            *tensors,
+            table.at(),
+        )
         return code.finish(in_place(node))

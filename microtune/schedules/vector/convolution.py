@@ -13,7 +13,14 @@ from microtune.ops.loops import LoopBuilder
 from microtune.schedules.image import Image, orientations, piece_sizes
 from microtune.schedules.patches import Patches
 from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
-from microtune.schedules.vector.lanes import LANES, block_channels, output_limits, routine, scaling_rows, vector_layer
+from microtune.schedules.vector.lanes import (
+    LANES,
+    block_channels,
+    output_limits,
+    routine,
+    scaling_rows,
+    vector_layer,
+)
 
 
 class VectorConvolution(Schedule):
@@ -42,11 +49,18 @@ class VectorConvolution(Schedule):
     def space(self) -> Iterator[Knobs]:
         for transposed in orientations(self.conv):
             columns = Image.of(self.conv, transposed).columns.output
-            vectors = [count for count in (1, 2, 3, 4, 8) if count == 1 or count * LANES <= self._channels]
-            for tile in grid(pixels=[n for n in (1, 2, 3, 4, 5, 6, 8, 10) if n <= columns], vectors=vectors):
+            vectors = [
+                count for count in (1, 2, 3, 4, 8) if count == 1 or count * LANES <= self._channels
+            ]
+            for tile in grid(
+                pixels=[n for n in (1, 2, 3, 4, 5, 6, 8, 10) if n <= columns], vectors=vectors
+            ):
                 if tile["pixels"] * tile["vectors"] <= 16:
                     widths = piece_sizes(columns, tile["pixels"], (64,))
-                    yield from ({**tile, **rest} for rest in grid(transposed=[transposed], width=widths, unroll=(1, 2)))
+                    yield from (
+                        {**tile, **rest}
+                        for rest in grid(transposed=[transposed], width=widths, unroll=(1, 2))
+                    )
 
     def _patches(self, knobs: Knobs) -> Patches:
         image = Image.of(self.conv, knobs["transposed"])
@@ -60,9 +74,17 @@ class VectorConvolution(Schedule):
         return is_plain and is_whole and image.input_steps[1] == self.conv.in_channels
 
     def estimate(self, knobs: Knobs) -> Estimate:
-        conv, patches, pixels, vectors = self.conv, self._patches(knobs), knobs["pixels"], knobs["vectors"]
+        conv, patches, pixels, vectors = (
+            self.conv,
+            self._patches(knobs),
+            knobs["pixels"],
+            knobs["vectors"],
+        )
         # Without a dot product, NEON takes four registers for a vector of sums, and twice the work.
-        is_neon, has_dot = self.cpu.family == "aarch64", self._is_float or "dotprod" in self.cpu.features
+        is_neon, has_dot = (
+            self.cpu.family == "aarch64",
+            self._is_float or "dotprod" in self.cpu.features,
+        )
         each = 1 if not is_neon else 2 if has_dot else 4
         registers = pixels * vectors * each + (vectors + 1) * (2 if is_neon else 1) + 2
         spills = max(registers - (32 if is_neon else 16), 0)
@@ -72,11 +94,29 @@ class VectorConvolution(Schedule):
         blocks = -(-self._channels // (vectors * LANES))
         tile = steps * step + pixels * vectors * (4 if self._is_float else 20) + 10
         is_direct = self._reads_in_place(patches)
-        copying = 0 if is_direct else patches.buffer_columns * patches.image.rows.taps * (4 + conv.group_depth / 16)
-        cycles = conv.groups * patches.passes * (blocks * -(-patches.width // pixels) * tile + copying + 30) / 2
+        copying = (
+            0
+            if is_direct
+            else patches.buffer_columns * patches.image.rows.taps * (4 + conv.group_depth / 16)
+        )
+        cycles = (
+            conv.groups
+            * patches.passes
+            * (blocks * -(-patches.width // pixels) * tile + copying + 30)
+            / 2
+        )
         item = conv.weights.itemsize
-        flash = conv.groups * blocks * vectors * LANES * (steps * self._step * item + 20) + 400 * pixels * vectors + 1000
-        return Estimate(cycles, 0 if is_direct else patches.buffer_size * item + 8, flash, None if is_direct else patches.overlap_gap)
+        flash = (
+            conv.groups * blocks * vectors * LANES * (steps * self._step * item + 20)
+            + 400 * pixels * vectors
+            + 1000
+        )
+        return Estimate(
+            cycles,
+            0 if is_direct else patches.buffer_size * item + 8,
+            flash,
+            None if is_direct else patches.overlap_gap,
+        )
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, patches, code = self.conv, self._patches(knobs), LoopBuilder()
@@ -85,24 +125,56 @@ class VectorConvolution(Schedule):
         channels = channels + self._channels * np.arange(conv.groups).reshape(-1, 1, 1, 1)
         matrix = patches.matrix(self._step).reshape(conv.out_channels, -1, self._step)
         packed = np.ascontiguousarray(matrix[channels].transpose(0, 1, 4, 2, 3, 5))
-        rows = [conv.bias] if self._is_float else [conv.folded_bias, matrix.sum((1, 2)), *scaling_rows(*conv.requantization)]
-        table = np.stack(rows)[:, channels].transpose(1, 2, 3, 0, 4).astype(conv.accumulator, order="C")
+        rows = (
+            [conv.bias]
+            if self._is_float
+            else [conv.folded_bias, matrix.sum((1, 2)), *scaling_rows(*conv.requantization)]
+        )
+        table = (
+            np.stack(rows)[:, channels].transpose(1, 2, 3, 0, 4).astype(conv.accumulator, order="C")
+        )
 
         data, output = code.tensor(conv.input), code.tensor(conv.output)
         weights, constants = code.constant(packed, "weights"), code.constant(table)
         is_direct = self._reads_in_place(patches)
-        multiply = self._multiply(knobs, patches, image.columns.stride * conv.in_channels if is_direct else patches.pixel_step)
+        multiply = self._multiply(
+            knobs,
+            patches,
+            image.columns.stride * conv.in_channels if is_direct else patches.pixel_step,
+        )
         if is_direct:
-            with code.loop(image.batch, "n") as n, code.loop(image.rows.output, "y") as y, code.loop(patches.blocks) as block:
+            with (
+                code.loop(image.batch, "n") as n,
+                code.loop(image.rows.output, "y") as y,
+                code.loop(patches.blocks) as block,
+            ):
                 first = patches.first_pixel(block)
-                source = n * image.input_size + y * image.rows.stride * image.input_steps[0] + first * image.columns.stride * conv.in_channels
-                target = n * image.output_size + y * image.output_steps[0] + first * image.output_steps[1]
-                code.call(multiply, data.at(source), weights.at(), constants.at(), output.at(target))
+                source = (
+                    n * image.input_size
+                    + y * image.rows.stride * image.input_steps[0]
+                    + first * image.columns.stride * conv.in_channels
+                )
+                target = (
+                    n * image.output_size
+                    + y * image.output_steps[0]
+                    + first * image.output_steps[1]
+                )
+                code.call(
+                    multiply, data.at(source), weights.at(), constants.at(), output.at(target)
+                )
             return code.finish()
 
         buffer = code.scratch(patches.buffer_size, conv.input.dtype, "patches")
-        copy = routine("gather", type=c_type(conv.input.dtype), depth=conv.group_depth, target_step=patches.column_size)
-        with code.loop(conv.groups, "group") as group, patches.fill(code, data, buffer, copy, group) as first:
+        copy = routine(
+            "gather",
+            type=c_type(conv.input.dtype),
+            depth=conv.group_depth,
+            target_step=patches.column_size,
+        )
+        with (
+            code.loop(conv.groups, "group") as group,
+            patches.fill(code, data, buffer, copy, group) as first,
+        ):
             tables = weights.at(group * packed[0].size), constants.at(group * table[0].size)
             code.call(multiply, buffer.at(), *tables, output.at(first + group * self._channels))
         return code.finish({} if patches.overlap_gap is None else {conv.input: patches.overlap_gap})

@@ -11,7 +11,14 @@ from microtune.model.graph import Node
 from microtune.ops.kernel import Kernel
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
-from microtune.schedules.vector.lanes import LANES, block_channels, output_limits, routine, scaling_rows, vector_layer
+from microtune.schedules.vector.lanes import (
+    LANES,
+    block_channels,
+    output_limits,
+    routine,
+    scaling_rows,
+    vector_layer,
+)
 
 
 class VectorDepthwise(Schedule):
@@ -22,7 +29,12 @@ class VectorDepthwise(Schedule):
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
         conv = vector_layer(node, cpu)
-        return bool(conv and conv.is_depthwise and conv.groups >= LANES and conv.rows.taps * conv.columns.taps <= 128)
+        return bool(
+            conv
+            and conv.is_depthwise
+            and conv.groups >= LANES
+            and conv.rows.taps * conv.columns.taps <= 128
+        )
 
     def space(self) -> Iterator[Knobs]:
         return grid(by_channel=(True, False))
@@ -31,22 +43,44 @@ class VectorDepthwise(Schedule):
         conv = Convolution.of(self.node)
         cycles = (conv.macs * (1.5 if knobs["by_channel"] else 1.6) + 12 * conv.output.size) / LANES
         taps = conv.rows.taps * conv.columns.taps
-        return Estimate(cycles, 0, (conv.out_channels + LANES) * (4 * taps + 20) + 100 * taps + 1000)
+        return Estimate(
+            cycles, 0, (conv.out_channels + LANES) * (4 * taps + 20) + 100 * taps + 1000
+        )
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = Convolution.of(self.node), LoopBuilder()
-        is_float, taps = conv.input.dtype == "float32", conv.weights.reshape(conv.out_channels, -1).T
+        is_float, taps = (
+            conv.input.dtype == "float32",
+            conv.weights.reshape(conv.out_channels, -1).T,
+        )
         rows = [conv.bias, *taps]
         if not is_float:
-            rows = [conv.folded_bias, *(taps.astype(np.int32) & 0xFFFF), *scaling_rows(*conv.requantization)]
+            rows = [
+                conv.folded_bias,
+                *(taps.astype(np.int32) & 0xFFFF),
+                *scaling_rows(*conv.requantization),
+            ]
         table = np.stack(rows)[:, block_channels(conv.out_channels, LANES)].transpose(1, 0, 2)
         data, output = code.tensor(conv.input), code.tensor(conv.output)
         constants = code.constant(table.astype(conv.accumulator, order="C"))
-        padding = code.constant(np.full(conv.in_channels, conv.input.zero_point, conv.input.dtype), "padding")
-        values = {"is_float": is_float, "type": c_type(conv.input.dtype), "limits": output_limits(conv)}
+        padding = code.constant(
+            np.full(conv.in_channels, conv.input.zero_point, conv.input.dtype), "padding"
+        )
+        values = {
+            "is_float": is_float,
+            "type": c_type(conv.input.dtype),
+            "limits": output_limits(conv),
+        }
         filter_row = routine("filter_row", conv=conv, table_size=table[0].size, **values, **knobs)
         with code.loop(conv.batch, "n") as n, code.loop(conv.rows.output, "y") as y:
             target = output.at((n * conv.rows.output + y) * conv.columns.output * conv.out_channels)
             top = y * conv.rows.stride - conv.rows.before
-            code.call(filter_row, data.at(n * conv.input.size // conv.batch), top, padding.at(), constants.at(), target)
+            code.call(
+                filter_row,
+                data.at(n * conv.input.size // conv.batch),
+                top,
+                padding.at(),
+                constants.at(),
+                target,
+            )
         return code.finish()

@@ -16,7 +16,11 @@ LANES = 8
 
 def vector_layer(node: Node, cpu: Cpu) -> Convolution | None:
     conv = Convolution.matching(node, "int8", "float32")
-    return conv if conv and cpu.family != "cortex-m" and conv.output.dtype == conv.input.dtype else None
+    return (
+        conv
+        if conv and cpu.family != "cortex-m" and conv.output.dtype == conv.input.dtype
+        else None
+    )
 
 
 def routine(name: str, **values: Any) -> Routine:
