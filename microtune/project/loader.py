@@ -91,7 +91,7 @@ class AutoTvmModuleLoader:
         self._free = None
 
     def interrupt(self) -> None:
-        """Make the threads that are using a device give up. The loader is of no more use after this."""
+        """Make the threads that are using a device give up. The loader is then of no more use."""
         self._interrupted.set()
 
     @property

@@ -110,7 +110,7 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
         return offer
 
     def _can_build_for(self, offer: messages.Offer | None) -> bool:
-        """Otherwise the server builds: it has the Zephyr workspace, or the CPU that `host` means."""
+        """Or the server builds: it has the Zephyr workspace, or the CPU that `host` means."""
         if not offer:
             return True
         ours = self.template.name, self.template.options.baud_rate, self.board.name

@@ -81,7 +81,7 @@ class StockServer:
         )
 
     def _architecture(self) -> str:
-        """From the header of a small program that every Linux has: the server itself will not say."""
+        """From the header of a small program that every Linux has: the server will not say."""
         try:
             header = self._session.call(lambda remote: bytes(remote.download("/usr/bin/env"))[:20])
         except RemoteCallError:

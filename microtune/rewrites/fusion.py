@@ -17,7 +17,7 @@ _TAKE_ACTIVATIONS = CONVOLUTION_KINDS | {"ADD", "SUB", "MUL", "AVERAGE_POOL_2D",
 
 
 def fuse_pairs(graph: Graph, rule: Rule) -> Graph:
-    """Apply the rule to each node and the producer of its first input, if nothing else reads that."""
+    """Apply the rule to each node and its first input's producer, if nothing else reads that."""
     readers, producers, nodes = graph.readers(), dict[Tensor, Node](), []
     for node in graph.nodes:
         link = node.inputs[0]

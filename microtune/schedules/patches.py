@@ -146,7 +146,7 @@ class Patches:
 
     @cached_property
     def overlap_gap(self) -> int | None:
-        """For a kernel that goes through the fillings once: it must not write what a later one reads."""
+        """Going through the fillings once, a kernel must not write what a later one reads."""
         image, conv = self.image, self.conv
         if conv.groups > 1:
             return None

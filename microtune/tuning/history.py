@@ -38,7 +38,7 @@ class History:
         return [record for record in found if config_of(record) in task.estimates]
 
     def deciding(self, task: Task) -> list[Record]:
-        """The passed trials of the most trusted conditions. Other times are never compared with them."""
+        """The passed trials of the most trusted conditions. No others are compared with them."""
         passed = [record for record in self.records(task) if record.error is None]
 
         def preference(number: int) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ class LocalRunner:
 
     @property
     def conditions(self) -> Conditions:
-        """Those of the device, which is asked once. That also shows that an image builds and boots."""
+        """The device is asked once, which also shows that an image builds and boots."""
         if not self._conditions:
             copy = Node(
                 "RESHAPE", (Tensor("input", (4,), "int8"),), (Tensor("output", (4,), "int8"),)
@@ -70,7 +70,7 @@ class LocalRunner:
         return self._conditions
 
     def run(self, trials: Sequence[Trial], report: Report) -> None:
-        """Report a record for each trial, from this thread and in order, as soon as there is one."""
+        """Report a record for each trial, from this thread and in order, as soon as it ends."""
         self.conditions  # noqa: B018 (a broken set-up must not be blamed on the candidates)
         if new := [
             task

@@ -18,7 +18,7 @@ from microtune.tuning.task import Task, tasks_of
 
 # With no limit given, speed may cost this much RAM beyond the tensors, and this much flash beyond
 # the smallest build.
-_MODEST_SCRATCH = {"cortex-m": 10 * 1024, "aarch64": 512 * 1024, "host": 512 * 1024}
+_MODEST_SCRATCH = {"cortex-m": 11 * 1024, "aarch64": 512 * 1024, "host": 512 * 1024}
 _MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE = 24 * 1024, 0.2
 
 _LEAST_GAIN = 0.003  # Less than this can be lost to where the code happens to lie.
@@ -117,7 +117,7 @@ class Selector:
         return allowed if self.limits.max_ram else min(allowed, modest)
 
     def _fit(self, options: dict[Task, list[_Option]]) -> Build:
-        """The estimates are only near, so a build that is too large is chosen again with less room."""
+        """Estimates are only near, so too large a build is chosen again with less room."""
         arena, flash = self._arena_target, self._room.flash_bytes
         for attempt in range(_ATTEMPTS):
             chosen = self._choose(options, arena, flash)

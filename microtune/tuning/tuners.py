@@ -129,7 +129,7 @@ def adaptive_budgets(tasks: Sequence[Task]) -> dict[Task, int]:
 def tune(
     budgets: Mapping[Tuner, int], measure_option: MeasureOption, callbacks: Iterable[Callback] = ()
 ) -> None:
-    """Bring each tuner to that many records. A round takes from them all, so that images are full."""
+    """Bring each tuner to that many records. A round takes from them all, to fill images."""
     by_task, callbacks = {tuner.task.id: tuner for tuner in budgets}, list(callbacks)
 
     def report(record: Record) -> None:

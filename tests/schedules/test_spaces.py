@@ -84,6 +84,15 @@ def conv(rng, dtype):
     return _with_extremes(rng, graph)
 
 
+def square(rng, dtype):
+    """Layers that Winograd's method applies to."""
+    shape = 1, pick(rng, 4, 6, 8), pick(rng, 6, 8, 10, 16), pick(rng, 14, 16, 22, 32, 48, 136)
+    padding, channels = pick(rng, "SAME", "VALID"), pick(rng, 4, 13, 16, 24)
+    return _with_extremes(
+        rng, layers.conv(rng, shape, channels, padding=padding, **_options(rng, dtype))
+    )
+
+
 def depthwise(rng, dtype):
     shape, window = _image(rng)
     graph = layers.depthwise(
@@ -139,14 +148,15 @@ def _in_the_arena(graph):
     return Graph(tuple(inputs.values()), tuple(outputs.values()), tuple(nodes))
 
 
-def check_space(loader, make, dtype, seed, count):
+def check_space(loader, make, dtype, seed, count, schedule=None):
     rng, cpu = np.random.default_rng(seed), loader.board.cpu
     cases = layers.side_by_side(make(rng, dtype) for _ in range(count))
     graph = load_model(_in_the_arena(cases))
     calls, chosen = {}, {}
     for task in tasks_of(graph, cpu):
         for node in task.nodes:
-            config = task.candidates[rng.integers(pick(rng, 5, 10**6)) % len(task.candidates)]
+            configs = [config for config in task.candidates if schedule in (None, config.schedule)]
+            config = configs[rng.integers(pick(rng, 5, 10**6)) % len(configs)]
             calls[node], chosen[node.output] = task.call(config, node), f"{task.workload} {config}"
             assert (
                 calls[node].function.scratch_bytes <= task.estimates[config].scratch_bytes + 256
@@ -174,6 +184,12 @@ FAMILIES = pytest.mark.parametrize("make", [conv, depthwise, dense, other])
 def test_dsp_kernels(make, seed):
     with loader_for(NUCLEO, toolchain=("zig", "auto")[seed % 2]) as loader:
         check_space(loader, make, "int8", seed, 30)
+
+
+@pytest.mark.parametrize(("seed", "toolchain"), [(0, "zig"), (1, "auto"), (2, "auto")])
+def test_winograd_kernels(seed, toolchain):
+    with loader_for(NUCLEO, toolchain=toolchain) as loader:
+        check_space(loader, square, "int8", seed, 14, "dsp_winograd")
 
 
 @FAMILIES

@@ -4,10 +4,12 @@ from microtune.schedules.dsp.addition import TableAddition
 from microtune.schedules.dsp.convolution import MatrixConvolution
 from microtune.schedules.dsp.depthwise import PlanarDepthwise
 from microtune.schedules.dsp.pooling import PackedMaxPool
+from microtune.schedules.dsp.winograd import WinogradConvolution
 from microtune.schedules.schedule import Schedule
 
 SCHEDULES: tuple[type[Schedule], ...] = (
     MatrixConvolution,
+    WinogradConvolution,
     PlanarDepthwise,
     TableAddition,
     PackedMaxPool,

@@ -126,6 +126,12 @@ class Assembler:
         self.release(register)
         return slot
 
+    def take(self, register: Register, slot: Address, step: int, spare: Register) -> None:
+        """Load a pointer from its slot, and leave it there stepped on for the next time."""
+        self.emit("ldr", register, slot)
+        self.add_constant(spare, register, step)
+        self.emit("str", spare, slot)
+
     def load_argument(self, register: Register, position: int) -> None:
         """Fetch the fifth parameter (position 4) or a later one."""
         self._items.append(_StackArgument(register, position))

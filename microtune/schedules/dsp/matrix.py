@@ -98,7 +98,7 @@ def steps_cost(tile: Tile, steps: int) -> tuple[LoadCost, int]:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """`multiply(inputs, records, output, count)` does a row of tiles for each of `count` records."""
+    """`multiply(inputs, records, output, count)` does a row of tiles for `count` records."""
 
     tile: Tile
     steps: int  # Pairs of inputs in each run.

@@ -116,11 +116,8 @@ class _Emitter:
         return self.asm.finish()
 
     def _take(self, register: Register, slot: Address, step: int) -> None:
-        """Load a pointer, and leave it stepped on for the next channel."""
         with self.asm.borrow("next") as (following,):
-            self.asm.ldr(register, slot)
-            self.asm.add_constant(following, register, step)
-            self.asm.str(following, slot)
+            self.asm.take(register, slot, step, following)
 
     def _widen(self) -> None:
         asm, plane = self.asm, self.plane

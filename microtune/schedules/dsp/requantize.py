@@ -1,4 +1,4 @@
-"""From a 32-bit sum to an int8 or int16 output, exactly as TFLite Micro does it, in few instructions.
+"""From a 32-bit sum to an int8 or int16 output, with TFLite Micro's bits, in few instructions.
 
 With a multiplier M and a right shift s, the reference rounds twice:
 

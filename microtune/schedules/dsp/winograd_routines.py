@@ -1,0 +1,255 @@
+"""The three steps of Winograd's F(2x2, 3x3), in exact integers.
+
+Along each axis, four inputs d and three weights g become four factors each, and their products m
+give twice the two outputs:
+
+    inputs   d0 - d2    d1 + d2         d2 - d1         d1 - d3
+    weights  g0         g0 + g1 + g2    g0 - g1 + g2    g2
+    outputs  2 m0 + m1 + m2             m1 - m2 - 2 m3
+
+Over both axes that is 16 products in place of 36, and the factors still fit in int16. Both kinds
+are stored as [pair of input channels][product][tile or output channel], a pair to a word.
+"""
+
+from functools import partial
+
+from microtune.ops.kernel import Routine
+from microtune.schedules.dsp.assembler import Assembler
+from microtune.schedules.dsp.loads import Operation, Pointer, Word, emit_operations
+from microtune.schedules.dsp.requantize import Requantizer, Scaling
+from microtune.schedules.dsp.thumb import SP, Address, Register, asr, at, lsl, post, ror
+from microtune.schedules.schedule import divisors
+
+TILES, CHANNELS, PRODUCTS = 2, 4, 16  # The first two are what is summed at once.
+INPUT_STEP, WEIGHT_STEP = 4 * PRODUCTS * TILES, 4 * PRODUCTS * CHANNELS  # Bytes for a pair.
+_LONGEST_UNROLL = 8
+
+
+def unroll_for(pairs: int) -> int:
+    return divisors(pairs, _LONGEST_UNROLL)[-1]
+
+
+def input_routine(pairs: int, groups: int) -> Routine:
+    """From patches of four rows, the factors of `groups` pairs of neighbouring tiles."""
+    asm = Assembler("transform_inputs", "const int16_t *patches", "int32_t *factors")
+    patches, factors = asm.arguments
+    row_bytes = 4 * pairs
+
+    def emit_row(number: int, values: list[Register], spare: Register) -> None:
+        steps = (("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3))
+        for column, (mnemonic, left, right) in enumerate(steps):
+            asm.emit(mnemonic, spare, values[left], values[right])
+            asm.str(spare, at(factors, 4 * TILES * (4 * number + column)))
+
+    def load(registers: list[Register], row: int) -> None:
+        for column, register in enumerate(registers):
+            asm.ldr(register, at(patches, (4 * column + row) * row_bytes))
+
+    with asm.repeat(groups):
+        with asm.repeat(TILES):
+            with asm.borrow("count", "spare", *["value"] * 8) as (count, spare, *values):
+                upper, lower = values[:4], values[4:]
+                asm.constant(count, pairs)
+                with asm.count_down(count):
+                    for number, rows in ((0, (0, 2)), (3, (1, 3)), (2, (2, 1))):
+                        load(upper, rows[0])
+                        load(lower, rows[1])
+                        for first, second in zip(upper, lower, strict=True):
+                            asm.ssub16(first, first, second)
+                        emit_row(number, upper, spare)
+                    for first, second in zip(upper, lower, strict=True):  # (d2 - d1) + 2 d1
+                        asm.sadd16(second, second, second)
+                        asm.sadd16(first, first, second)
+                    emit_row(1, upper, spare)
+                    asm.add_constant(patches, patches, 4)
+                    asm.add_constant(factors, factors, INPUT_STEP)
+            asm.add_constant(patches, patches, 7 * row_bytes)  # Two columns on.
+            asm.add_constant(factors, factors, 4 - pairs * INPUT_STEP)
+        asm.add_constant(factors, factors, pairs * INPUT_STEP - 4 * TILES)
+    return asm.finish()
+
+
+def weight_routine(pairs: int) -> Routine:
+    """From one tile of channels' int8 weights, their factors.
+
+    A word holds a tap's pair of inputs, for one channel in its even bytes and the next in its odd.
+    """
+    asm = Assembler("transform_weights", "const int32_t *weights", "int32_t *factors")
+    weights, factors = asm.arguments
+
+    def emit_row(row: list[Register], start: int, total: Register, spare: Register) -> None:
+        asm.sadd16(total, row[0], row[2])
+        asm.sadd16(spare, total, row[1])
+        asm.ssub16(total, total, row[1])
+        for column, value in enumerate((row[0], spare, total, row[2])):
+            asm.str(value, at(factors, start + 4 * CHANNELS * column))
+
+    with asm.repeat(pairs):
+        with asm.repeat(CHANNELS // 2), asm.borrow(*["tap"] * 9, "total", "spare") as registers:
+            *taps, total, spare = registers
+            top, middle, bottom = taps[:3], taps[3:6], taps[6:]
+            for odd in (0, 1):
+                for number, tap in enumerate(taps):
+                    asm.ldr(tap, at(weights, 4 * number))
+                for tap in taps:
+                    asm.sxtb16(tap, ror(tap, 8 * odd))
+                starts = [4 * odd + 16 * CHANNELS * row for row in range(4)]
+                emit_row(top, starts[0], total, spare)
+                emit_row(bottom, starts[3], total, spare)
+                for first, second, third in zip(top, middle, bottom, strict=True):
+                    asm.sadd16(third, first, third)
+                    asm.sadd16(first, third, second)
+                    asm.ssub16(third, third, second)
+                emit_row(top, starts[1], total, spare)
+                emit_row(bottom, starts[2], total, spare)
+            asm.add_constant(weights, weights, 36)
+            asm.add_constant(factors, factors, 8)
+        asm.add_constant(factors, factors, WEIGHT_STEP - 4 * CHANNELS)
+    return asm.finish()
+
+
+class ProductRoutine:
+    """One tile of channels' outputs for `groups` pairs of tiles. `steps` are the output's."""
+
+    def __init__(
+        self, pairs: int, groups: int, steps: tuple[int, int], requantizer: Requantizer
+    ) -> None:
+        self._pairs, self._groups, self._steps, self._requantizer = (
+            pairs,
+            groups,
+            steps,
+            requantizer,
+        )
+        parameters = (
+            "const int32_t *inputs",
+            "const int32_t *weights",
+            "int8_t *output",
+            "const int32_t *table",
+        )
+        self._asm = asm = Assembler("multiply_factors", *parameters)
+        self._sums_bytes = 4 * len([asm.slot() for _ in range(PRODUCTS * TILES * CHANNELS)])
+        self._inputs, self._weights, self._output, self._table = map(asm.spill, asm.arguments)
+        self._next_sums, self._last_input = asm.slot(), asm.slot()
+
+    def finish(self) -> Routine:
+        with self._asm.repeat(self._groups):
+            self._sum_products()
+            self._store_outputs()
+        return self._asm.finish()
+
+    def _sum_products(self) -> None:
+        """Into the bottom of the stack frame, as [product][channel][tile]."""
+        asm, unroll = self._asm, unroll_for(self._pairs)
+        names = "inputs", "weights", *["operand"] * 4, *["total"] * (TILES * CHANNELS)
+        with asm.borrow(*names) as (inputs, weights, *others):
+            operands, totals = others[:4], others[4:]
+            spare, end = operands[:2]
+            pointers = {
+                "inputs": Pointer(inputs),
+                "weights": Pointer(weights),
+                "stack": Pointer(SP),
+            }
+            asm.take(inputs, self._inputs, self._pairs * INPUT_STEP, spare)
+            asm.ldr(weights, self._weights)
+            asm.mov(spare, SP)
+            with asm.loop():
+                asm.str(spare, self._next_sums)
+                if unroll == self._pairs:
+                    emit_operations(asm, self._products(totals, starts=True), operands, pointers)
+                else:
+                    self._loop_over_pairs(totals, operands, pointers)
+                moved = self._pairs * (unroll < self._pairs)
+                asm.ldr(spare, self._next_sums)
+                asm.add_constant(inputs, inputs, 4 * TILES - moved * INPUT_STEP)
+                asm.add_constant(weights, weights, 4 * CHANNELS - moved * WEIGHT_STEP)
+                for total in totals:
+                    asm.str(total, post(spare, 4))
+                asm.add_constant(end, SP, self._sums_bytes)
+                asm.cmp(spare, end)
+
+    def _loop_over_pairs(
+        self, totals: list[Register], operands: list[Register], pointers: dict[str, Pointer]
+    ) -> None:
+        asm, unroll, spare = self._asm, unroll_for(self._pairs), operands[0]
+        inputs, weights = pointers["inputs"].register, pointers["weights"].register
+        asm.add_constant(spare, inputs, self._pairs * INPUT_STEP)
+        asm.str(spare, self._last_input)
+        for total in totals:
+            asm.constant(total, 0)
+        with asm.loop():
+            emit_operations(asm, self._products(totals, starts=False), operands, pointers)
+            asm.ldr(spare, self._last_input)
+            asm.add_constant(inputs, inputs, unroll * INPUT_STEP)
+            asm.add_constant(weights, weights, unroll * WEIGHT_STEP)
+            asm.cmp(inputs, spare)
+
+    def _products(self, totals: list[Register], starts: bool) -> list[Operation]:
+        def multiply(channel: int, is_first: bool, weight: Register, *values: Register) -> None:
+            for total, value in zip(totals[TILES * channel :], values, strict=False):
+                self._asm.emit(
+                    "smuad" if is_first else "smlad",
+                    total,
+                    value,
+                    weight,
+                    *[total] * (not is_first),
+                )
+
+        operations = []
+        for step in range(unroll_for(self._pairs)):
+            values = [Word("inputs", step * INPUT_STEP + 4 * tile) for tile in range(TILES)]
+            for channel in range(CHANNELS):
+                weight = Word("weights", step * WEIGHT_STEP + 4 * channel)
+                operations.append(
+                    Operation((weight, *values), partial(multiply, channel, starts and not step))
+                )
+        return operations
+
+    def _store_outputs(self) -> None:
+        asm, (row_step, column_step) = self._asm, self._steps
+        names = "sums", "output", "table", "channels", "tiles", *["value"] * 4, *["result"] * 4
+        with asm.borrow(*names) as (sums, output, table, channels, tiles, *others):
+            values, results = others[:4], others[4:]
+            asm.mov(sums, SP)
+            asm.take(output, self._output, 2 * TILES * column_step, table)
+            asm.ldr(table, self._table)
+            asm.constant(channels, CHANNELS)
+            with asm.count_down(channels):
+                asm.constant(tiles, TILES)
+                with asm.count_down(tiles):
+                    self._combine(sums, values, results)
+                    for number, register in enumerate(values):
+                        asm.ldr(register, at(table, 4 * number))
+                    for number, result in enumerate(results):
+                        asm.add(result, values[0], asr(result, 2))
+                        self._requantizer.emit(asm, result, Scaling(*values[1:]))
+                        asm.strb(
+                            result, at(output, number // 2 * row_step + number % 2 * column_step)
+                        )
+                    asm.add_constant(sums, sums, 4)
+                    asm.add_constant(output, output, 2 * column_step)
+                asm.add_constant(table, table, 16)
+                asm.add_constant(output, output, 1 - 2 * TILES * column_step)
+
+    def _combine(self, sums: Register, values: list[Register], results: list[Register]) -> None:
+        """Four times a tile's outputs, from its sixteen sums."""
+        asm, (m0, m1, m2, m3), upper, lower = self._asm, values, results[:2], results[2:]
+
+        def address(row: int, column: int) -> Address:
+            return at(sums, 4 * TILES * CHANNELS * (4 * row + column))
+
+        for row in (1, 2, 0, 3):
+            left, right = upper if row == 1 else (m0, m3)
+            for column, value in enumerate(values):
+                asm.ldr(value, address(row, column))
+            asm.add(m0, m1, lsl(m0, 1))
+            asm.add(left, m0, m2)
+            asm.sub(m1, m1, m2)
+            asm.sub(right, m1, lsl(m3, 1))
+            for top, bottom, value in zip(upper, lower, (left, right), strict=True):
+                if row == 2:
+                    asm.sub(bottom, top, value)
+                    asm.add(top, top, value)
+                elif row == 0:
+                    asm.add(top, top, lsl(value, 1))
+                elif row == 3:
+                    asm.sub(bottom, bottom, lsl(value, 1))
