@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -13,6 +14,17 @@ from tests.support.devices import NUCLEO
 from tests.support.farm import Farm
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wine")]
+
+
+def _supply_missing_library(system):
+    """Rust extensions, such as pydantic's, need this of Windows 10, and Wine 8 lacks it."""
+    if not (system / "bcryptprimitives.dll").exists():
+        zig = sys.executable, "-m", "ziglang"
+        (system / "empty.c").touch()
+        command(*zig, "clang", "--target=x86_64-windows-gnu", "-c", "empty.c", cwd=system)
+        link = (*zig, "lld-link", "-dll", "-noentry", "-nodefaultlib", "empty.o")
+        (system / "forward.def").write_text("EXPORTS\nProcessPrng=advapi32.SystemFunction036\n")
+        command(*link, "-def:forward.def", "-out:bcryptprimitives.dll", cwd=system)
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +56,7 @@ def windows(tmp_path_factory, model_file):
     (root / "prefix").mkdir()
     subprocess.run([needs.tool("wineserver"), "--persistent=120"], **quiet)
     subprocess.run([wine, "winecfg", "-v", "win10"], **quiet)
+    _supply_missing_library(root / "prefix" / "drive_c" / "windows" / "system32")
 
     def run(verb, *words):
         return command(

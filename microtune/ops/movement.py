@@ -14,10 +14,12 @@ from microtune.ops.loops import LoopBuilder
 from microtune.ops.operator import ALL_TYPES, Operator, axis_of, integers, known, require
 
 
-def _copy(node: Node, code: ComputeBuilder) -> te.Tensor:
-    source = node.inputs[0]
-    data = code.read(source, (source.size,))
-    return code.compute((source.size,), lambda i: data[i])
+def _copy(node: Node, builder: ComputeBuilder) -> Kernel:
+    code, source, output = LoopBuilder(), node.inputs[0], node.output
+    require((source.size, source.dtype) == (output.size, output.dtype), "it changes size or type")
+    data = code.tensor(source)
+    code.call("mt_copy", code.tensor(output).at(), data.at(), source.nbytes)
+    return code.finish()
 
 
 def _view(kind: str) -> Operator:
@@ -67,8 +69,25 @@ def sliced_ranges(node: Node) -> list[range]:
     return ranges + [range(size) for size in shape[len(ranges) :]]
 
 
-def _slice(node: Node, code: ComputeBuilder) -> te.Tensor:
-    ranges, data = sliced_ranges(node), code.read(node.inputs[0])
+def _slice_runs(node: Node, axis: int, taken: range) -> Kernel:
+    """A slice along one axis is a run of memory for each index before that axis."""
+    code, source, output = LoopBuilder(), node.inputs[0], node.output
+    outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis + 1 :])
+    fits = (output.size, output.dtype) == (outer * len(taken) * inner, source.dtype)
+    require(fits, f"its operands do not give an output of shape {output.shape}")
+    data, result = code.tensor(source), code.tensor(output)
+    with code.loop(outer) as i:
+        start = data.at((i * source.shape[axis] + taken.start) * inner)
+        code.call("mt_copy", result.at(i * len(taken) * inner), start, output.nbytes // outer)
+    return code.finish()
+
+
+def _slice(node: Node, code: ComputeBuilder) -> te.Tensor | Kernel:
+    ranges, shape = sliced_ranges(node), node.inputs[0].shape
+    cut = [axis for axis, taken in enumerate(ranges) if taken != range(shape[axis])]
+    if len(cut) == 1 and ranges[cut[0]].step == 1:
+        return _slice_runs(node, cut[0], ranges[cut[0]])
+    data = code.read(node.inputs[0])
     return code.compute(
         [len(taken) for taken in ranges],
         lambda *index: data(*(r.start + i * r.step for r, i in zip(ranges, index, strict=True))),

@@ -105,6 +105,16 @@ def depthwise(rng, dtype):
     return _with_extremes(rng, graph)
 
 
+def unpadded(rng, dtype):
+    sizes, window = (11, 12), random_window(rng)[1]
+    if rng.random() < 0.4:
+        sizes, window = (30, 1), {"kernel": (rng.integers(14, 31), 1)}
+    shape = pick(rng, 1, 2), *sizes, pick(rng, 4, 8, 12)
+    return _with_extremes(
+        rng, layers.depthwise(rng, shape, **window | {"padding": "VALID"}, **_options(rng, dtype))
+    )
+
+
 def dense(rng, dtype):
     shape = pick(rng, 1, 1, 2, 7), pick(rng, 1, 5, 32, 129, 1500)
     per_channel = dtype == "int8" and pick(rng, True, False)
@@ -186,10 +196,13 @@ def test_dsp_kernels(make, seed):
         check_space(loader, make, "int8", seed, 30)
 
 
-@pytest.mark.parametrize(("seed", "toolchain"), [(0, "zig"), (1, "auto"), (2, "auto")])
-def test_winograd_kernels(seed, toolchain):
+@pytest.mark.parametrize(("seed", "toolchain"), [(0, "zig"), (1, "auto")])
+@pytest.mark.parametrize(
+    ("make", "schedule"), [(square, "dsp_winograd"), (unpadded, "dsp_direct_depthwise")]
+)
+def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
     with loader_for(NUCLEO, toolchain=toolchain) as loader:
-        check_space(loader, square, "int8", seed, 14, "dsp_winograd")
+        check_space(loader, make, "int8", seed, 14, schedule)
 
 
 @FAMILIES

@@ -258,6 +258,8 @@ def _slice(rng, kind, dtype):
     begin = rng.integers(0, data.shape)
     end = rng.integers(begin + 1, np.add(data.shape, 1))
     if kind == "SLICE":
+        is_whole = rng.random(len(begin)) < 0.6
+        begin, end = np.where(is_whole, 0, begin), np.where(is_whole, data.shape, end)
         sizes = np.where(end == data.shape, -1, end - begin)
         return single(kind, (data, constant(begin), constant(sizes)), reshaped(data, end - begin))
     steps = rng.choice([1, 1, 2, -1, -2], len(begin))

@@ -3,6 +3,7 @@
 from microtune.schedules.dsp.addition import TableAddition
 from microtune.schedules.dsp.convolution import MatrixConvolution
 from microtune.schedules.dsp.depthwise import PlanarDepthwise
+from microtune.schedules.dsp.direct_depthwise import DirectDepthwise
 from microtune.schedules.dsp.pooling import PackedMaxPool
 from microtune.schedules.dsp.winograd import WinogradConvolution
 from microtune.schedules.schedule import Schedule
@@ -11,6 +12,7 @@ SCHEDULES: tuple[type[Schedule], ...] = (
     MatrixConvolution,
     WinogradConvolution,
     PlanarDepthwise,
+    DirectDepthwise,
     TableAddition,
     PackedMaxPool,
 )
