@@ -19,6 +19,13 @@ _log = logging.getLogger(__name__)
 _SHOWN_LINES = 25
 
 
+def show_commands() -> None:
+    """From now on, print each tool's command and output, unless something already does."""
+    if not _log.hasHandlers():
+        _log.addHandler(logging.StreamHandler())
+    _log.setLevel(logging.DEBUG)
+
+
 def run_tool(
     command: Command,
     *,

@@ -18,6 +18,7 @@ from microtune.device.session import PROTOCOL_VERSION
 from microtune.device.transport import Transport
 from microtune.errors import BuildError, InputError
 from microtune.files import digest, write_atomically
+from microtune.processes import show_commands
 from microtune.project.options import Options
 from microtune.project.template import Template
 from microtune.resources import data_folder
@@ -157,6 +158,8 @@ class GeneratedProject:
         )
 
     def build(self) -> None:
+        if self.template.options.verbose:
+            show_commands()
         self.template.generate()
         self.template.build()
 

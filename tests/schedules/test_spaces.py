@@ -124,6 +124,14 @@ def dense(rng, dtype):
     )
 
 
+def whole_image(rng, dtype):
+    shape = pick(rng, 1, 2), *pick(rng, (1, 7), (5, 3), (16, 16)), pick(rng, 4, 8, 20)
+    if rng.random() < 0.5:
+        return layers.pool(rng, "AVERAGE_POOL_2D", shape, shape[1:3], activation=fused(rng))
+    operands = layers.activations(rng, shape), layers.constant([1, 2])
+    return layers.single("MEAN", operands, layers.activations(rng, shape[::3], reach=1))
+
+
 def other(rng, dtype):
     kind = pick(rng, "ADD", "SUB", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "pool")
     if kind == "pool":
@@ -178,6 +186,7 @@ def check_space(loader, make, dtype, seed, count, schedule=None):
     samples = random_samples(graph, 2, seed)
     if dtype == "int8":  # The ends of the range, where sums are largest.
         samples.append([np.where(values > 0, 127, -128).astype(dtype) for values in samples[0]])
+        samples.append([np.full_like(values, -128) for values in samples[0]])
     descriptions = [chosen.get(node.output, "") for node in cases.nodes]
     assert_same(
         device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions
@@ -198,7 +207,12 @@ def test_dsp_kernels(make, seed):
 
 @pytest.mark.parametrize(("seed", "toolchain"), [(0, "zig"), (1, "auto")])
 @pytest.mark.parametrize(
-    ("make", "schedule"), [(square, "dsp_winograd"), (unpadded, "dsp_direct_depthwise")]
+    ("make", "schedule"),
+    [
+        (square, "dsp_winograd"),
+        (unpadded, "dsp_direct_depthwise"),
+        (whole_image, "dsp_global_average"),
+    ],
 )
 def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
     with loader_for(NUCLEO, toolchain=toolchain) as loader:

@@ -4,6 +4,7 @@ from microtune.schedules.dsp.addition import TableAddition
 from microtune.schedules.dsp.convolution import MatrixConvolution
 from microtune.schedules.dsp.depthwise import PlanarDepthwise
 from microtune.schedules.dsp.direct_depthwise import DirectDepthwise
+from microtune.schedules.dsp.global_average import GlobalAverage
 from microtune.schedules.dsp.pooling import PackedMaxPool
 from microtune.schedules.dsp.winograd import WinogradConvolution
 from microtune.schedules.schedule import Schedule
@@ -15,4 +16,5 @@ SCHEDULES: tuple[type[Schedule], ...] = (
     DirectDepthwise,
     TableAddition,
     PackedMaxPool,
+    GlobalAverage,
 )
