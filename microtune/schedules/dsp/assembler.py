@@ -88,10 +88,6 @@ class Assembler:
 
     # Registers and the stack
 
-    @property
-    def free_registers(self) -> int:
-        return len(self._free)
-
     def register(self, name: str) -> Register:
         """Take the lowest free register. The first eight give the shortest code."""
         if not self._free:
