@@ -21,7 +21,7 @@ def _executed(project: microtune.GeneratedProject, runs: int, trace: Path) -> in
     with mock.patch.dict(os.environ, stepping), microtune.Session(project.transport()) as session:
         session.run(number=runs, timeout=600)
     with trace.open("rb") as lines:
-        return sum(b"model_" in line for line in lines)  # Each ends with its function's name.
+        return sum(1 for _ in lines)
 
 
 def measure(model: Path) -> dict[str, str]:
@@ -35,7 +35,9 @@ def measure(model: Path) -> dict[str, str]:
                 {"board": board},
             )
             project.build()
-            count = _executed(project, 1, Path(folder, "trace"))
+            # The difference leaves out start-up and the link.
+            once, twice = (_executed(project, runs, Path(folder, "trace")) for runs in (1, 2))
+        count = twice - once
         figures[f"{board}, instructions"] = f"{count:,}"
         figures[f"{board}, per multiply-accumulate"] = (
             f"{count / microtune.inspect_model(model, board).macs:.3f}"

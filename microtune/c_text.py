@@ -10,8 +10,13 @@ import numpy as np
 from microtune.errors import InputError
 
 _BYTE_ESCAPES = np.array([f"\\{byte:o}" for byte in range(256)], object)
-# The runtime's symbols, and the compiler's, start with these.
-_RESERVED = re.compile(r"_|mt(_|$)|(stdint|stddef|stdbool|string|math|stdio|stdlib|main)$", re.I)
+# The runtime's symbols start with mt_, and NAME.h must not hide a header of the C library.
+_HEADERS = """
+    alloca assert complex ctype endian errno features fenv float inttypes limits locale main malloc
+    math memory newlib setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings time
+    unistd wchar
+""".split()
+_RESERVED = re.compile(rf"mt(_|$)|({'|'.join(_HEADERS)})$", re.I)
 
 
 def c_type(dtype: str) -> str:

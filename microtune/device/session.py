@@ -149,6 +149,8 @@ class Session:
             raise ProgramFaultError(f"The program returned status {status}.")
         roughly = slow_ticks * greeting.tick_hz / greeting.slow_tick_hz
         ticks += 2**32 * max(round((roughly - ticks) / 2**32), 0)
+        if not ticks and greeting.flash_banks:  # Only a chip with a cycle counter reports those.
+            raise DeviceError("The board's cycle counter is stopped.", "Power it off and on.")
         return Timing(ticks / number, ticks / number / greeting.tick_hz, stack_bytes)
 
     def _ask(

@@ -5,6 +5,7 @@ has its digest may be replaced.
 """
 
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from microtune.errors import InputError
 from microtune.files import digest, write_atomically
 
+_log = logging.getLogger(__name__)
 _SUFFIX = ".microtune"
 
 
@@ -24,8 +26,9 @@ class OutputFolder:
 
     def check(self, files: Mapping[str, bytes | None]) -> None:
         """Refuse if writing these would lose something. None stands for contents not yet known."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder} is a file, not a folder.", "Choose another --out.")
+        nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, not a folder.", "Choose another --out.")
         known = [entry for path in self.folder.glob(f".*{_SUFFIX}") for entry in _entries(path)]
         for name, contents in files.items():
             found = self._digest(name)
@@ -45,6 +48,13 @@ class OutputFolder:
             name: text.encode() if isinstance(text, str) else text for name, text in files.items()
         }
         self.check(contents)
+        others = (path for path in self.folder.glob(f".*{_SUFFIX}") if path != self._list)
+        if shared := {name for path in others for name, _ in _entries(path)} & contents.keys():
+            _log.warning(
+                "%s holds another export. Its sources stay, but %s now describe only this one.",
+                self.folder,
+                " and ".join(sorted(shared)),
+            )
         old, new = (
             _entries(self._list),
             [(name, _digest_of(data)) for name, data in contents.items()],

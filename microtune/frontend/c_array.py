@@ -12,7 +12,7 @@ _COMMENT = re.compile(rf"({_STRING})|/\*.*?(?:\*/|\Z)|//[^\n]*", re.S)
 _NUMBER = r"-?\s*(?:0[xX][0-9a-fA-F]{1,2}|\d{1,4})"
 _BYTE_LIST = re.compile(rf"(?<![\w.])(?:{_NUMBER}[uU]?\s*,\s*){{8,}}+(?:{_NUMBER}[uU]?)?")
 _STRINGS = re.compile(rf"(?:{_STRING}\s*)++")
-_STATED_LENGTH = re.compile(r"(?:_len|_length|_size)\s*=\s*(\d{1,10})\s*;")
+_STATED_LENGTH = re.compile(r"\b(\w+?)_(?:len|length|size)\s*=\s*(\d{1,10})\s*;")
 
 
 def embedded_model(data: bytes, name: str) -> bytes | None:
@@ -27,7 +27,11 @@ def embedded_model(data: bytes, name: str) -> bytes | None:
             f"{name} holds {len(models)} models.", "Put the one you want in a file of its own."
         )
     if models:
-        stated = [int(length) for length in _STATED_LENGTH.findall(text)]
+        stated = [
+            int(length)
+            for array, length in _STATED_LENGTH.findall(text)[:9]
+            if re.search(rf"\b{array}\s*\[[^\]]*\][^;=]*=", text)
+        ]
         if text.count("{") > text.count("}") or (
             len(stated) == 1 and stated[0] > len(models[0]) + 1
         ):

@@ -227,6 +227,12 @@ def _resize(graph: GraphBuilder, call: RelaxCall) -> Tensor:
         "asymmetric",
         "floor",
     )
+    if mode == "pytorch_half_pixel" and min(call.shape[2:]) > 1:
+        mode = "half_pixel"
+    # Enlarging by whole factors just repeats each pixel, however the centres are rounded.
+    repeats = not any(new % old for new, old in zip(call.shape, call.data.shape, strict=True))
+    if (method, mode) == ("nearest_neighbor", "half_pixel") and repeats:
+        is_nearest = str(call.attrs.rounding_method).startswith("round")
     is_linear = method == "linear" and mode in ("asymmetric", "half_pixel", "align_corners")
     require(
         str(call.attrs.layout) == "NCHW" and (is_nearest or is_linear),
@@ -271,6 +277,9 @@ _SAME_NAMED = (
     "relu6",
     "tanh",
     "exp",
+    "log",
+    "floor",
+    "ceil",
     "sqrt",
     "rsqrt",
     "abs",
@@ -309,6 +318,10 @@ CONVERTERS: dict[str, Converter] = {
         "PRELU", call.data, _along_channels(call, known(call.arguments[1], "slope"))
     ),
     "resize2d": _resize,
+    "broadcast_to": lambda graph, call: graph.add("BROADCAST_TO", [call.data], call.shape),
+    "stack": lambda graph, call: graph.add(
+        "PACK", call.arguments[0], call.shape, axis=int(call.attrs.axis)
+    ),
     "silu": lambda graph, call: graph.elementwise(
         "MUL", call.data, graph.elementwise("LOGISTIC", call.data)
     ),

@@ -63,8 +63,18 @@ def find_board(board: Board, serial_number: str | None, port: str | None) -> Att
                 f"{port} belongs to probe {named[0].serial_number}, not {serial_number}.",
                 "Give only one of --port and --serial-number.",
             )
-        if not serial_number and (named or probes):
-            serial_number = _only_device(board, named or probes)[0].serial_number
+        if named:
+            return Attachment(port, named[0].serial_number)
+        if not serial_number and probes and board.serial.usb_ids:  # The port is an adapter's.
+            serial_number = _only_device(board, probes)[0].serial_number
+        unlisted = (found for found in ports if _same_device(found.device, port))
+        if not serial_number and probes:
+            known = "".join(f"\n{_listed([found])}" for found in unlisted)
+            raise DeviceError(
+                f"{port} is not the port of a known probe, so it is unclear which board to flash:"
+                f"\n{_listed(probes)}{known}",
+                "Give --serial-number too.",
+            )
         return Attachment(port, serial_number)
 
     if board.serial.usb_ids:  # An adapter apart from the probe.

@@ -1,15 +1,18 @@
 """The tools that write an image to a board, and how each is told which probe to use."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from microtune.boards.profile import Probe
 from microtune.boards.section import suggestion
-from microtune.errors import DeviceError, InputError
+from microtune.errors import DeviceError, InputError, MicrotuneError
+from microtune.processes import run_tool
 
 _CUBE_FOLDERS = (
     "~/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
@@ -57,6 +60,21 @@ FLASHERS = {
         Flasher("nrfjprog", "nrfjprog", lambda serial: ["--dev-id", serial]),
     )
 }
+
+
+def check_version(flasher: Flasher) -> str:
+    """Returns the program. An older OpenOCD lacks the command that selects a probe."""
+    program = flasher.find() or flasher.program
+    banner = ""
+    if flasher.name == "openocd":
+        with suppress(MicrotuneError):
+            banner = run_tool([program, "--version"], timeout=20)
+    if re.search(r"Debugger 0\.(\d|10|11)\.\d+\s", banner):
+        raise DeviceError(
+            "This OpenOCD is too old: 0.12 or later is needed.",
+            "Upgrade it, or choose another --flasher.",
+        )
+    return program
 
 
 def choose_flasher(usable: Sequence[str], wanted: str | None) -> Flasher:

@@ -40,6 +40,7 @@ class References:
         self.logits = [tensor for tensor in cut.outputs if tensor not in graph.outputs]
         self.names, self.notes = ["microtune's reference lowering, on the host"], list[str]()
         seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
+        is_made_up = samples is None
         if samples is None:
             seeds = [
                 [_seed(run, number, t) for number, t in enumerate(graph.inputs)]
@@ -47,6 +48,16 @@ class References:
             ]
             samples = [list(map(_made_up, row, graph.inputs)) for row in seeds]
         expected = reference_values(graph, [*graph.outputs, *self.logits], samples)
+        if is_made_up and not _are_finite(expected):
+            # A root or a logarithm needs positive inputs, and NaN would agree with anything.
+            samples = [[np.abs(x) if x.dtype.kind == "f" else x for x in row] for row in samples]
+            seeds = [[None] * len(graph.inputs) for _ in samples]
+            expected = reference_values(graph, [*graph.outputs, *self.logits], samples)
+        if not _are_finite(expected):
+            self.notes.append(
+                "Some outputs are infinite or NaN, and prove little. Check your own data with"
+                " `profile --inputs`."
+            )
         self.cases = list(map(Case, samples, seeds, expected))
         if graph.flatbuffer and interpreter.is_installed():
             self._ask_tflite_micro({graph, cut}, samples)
@@ -99,6 +110,10 @@ class References:
                             "This is a fault in one of the two. Please report it, with the model.",
                         )
         self.names.append(name)
+
+
+def _are_finite(runs: list[dict[Tensor, np.ndarray]]) -> bool:
+    return all(np.isfinite(values).all() for run in runs for values in run.values())
 
 
 def _seed(run: int, number: int, tensor: Tensor) -> int | None:

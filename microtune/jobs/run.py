@@ -144,7 +144,8 @@ class _Run:
         untuned, first, best = self._bench_all(tuned, references)
         if best.report.time_us > first.report.time_us and conditions.timing != "meaningless":
             self._notes.append(
-                "The log's winners were no faster as a whole, so the library is the first guess."
+                "The log's winners were no faster as a whole, so the library is the first guess,"
+                " as `export` writes it without --log."
             )
             tuned, best = selector.first_guess, first
         self._check_limits(best)

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def _arrays(path: Path, inputs: Sequence[Tensor]) -> list[np.ndarray]:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (EOFError, ValueError, zipfile.BadZipFile):
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error):
         pass
     raise InputError(
         f"{path} is damaged, or does not hold plain arrays.",

@@ -51,6 +51,26 @@ def _divide(node: Node, x: Expr, y: Expr) -> Expr:
     return int_call("mt_divide", x, y, *_quotient_scaling(node))
 
 
+def _quotient(x: Expr, y: Expr) -> Expr:
+    if str(tirx.convert(x).ty.dtype) == "float32":
+        return x / y
+    return tirx.if_then_else(
+        tirx.all(y != 0, y != -1), tirx.truncdiv(x, y), x * y
+    )  # Neither may trap.
+
+
+def _fold_quotient(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (x - np.fmod(x, y)) // y
+
+
+def _sum_of_all(node: Node, code: ComputeBuilder) -> te.Tensor:
+    require(len({(t.shape, t.dtype) for t in node.inputs}) == 1, "its operands differ")
+    first, *others = (code.read(tensor, (tensor.size,)) for tensor in node.inputs)
+    return code.compute(
+        (node.inputs[0].size,), lambda i: sum((other[i] for other in others), first[i])
+    )
+
+
 def _overshifts(node: Node) -> str | None:
     if node.output.dtype == "int8" and _quotient_scaling(node)[1] < 7:
         return "its int8 DIV shifts by more than 31 bits where the quotient is nearly zero"
@@ -116,12 +136,14 @@ OPERATORS = (
     _binary("SUB", _WITH_INT32, lambda x, y: x - y, _add, np.subtract),
     _binary("MUL", _WITH_INT32, lambda x, y: x * y, _multiply, np.multiply),
     replace(
-        _binary("DIV", ("int8", "float32"), lambda x, y: x / y, _divide), oracle_flaw=_overshifts
+        _binary("DIV", ("int8", "int32", "float32"), _quotient, _divide, _fold_quotient),
+        oracle_flaw=_overshifts,
     ),
     _binary("MINIMUM", _WITH_INT32, tirx.min, fold=np.minimum),
     _binary("MAXIMUM", _WITH_INT32, tirx.max, fold=np.maximum),
     _binary("SQUARED_DIFFERENCE", _WITH_INT32, lambda x, y: (x - y) * (x - y), _squared_difference),
     _binary("PRELU", ACTIVATION_TYPES, lambda x, y: tirx.Select(x >= real(0), x, x * y), _prelu),
+    Operator("ADD_N", ("float32",), _sum_of_all, is_elementwise=True),
     Operator("FLOOR_DIV", ("int32",), fold=lambda node, x, y: x // y),
     Operator("FLOOR_MOD", ("int32",), fold=lambda node, x, y: x % y),
 )

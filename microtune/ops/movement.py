@@ -8,7 +8,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node
-from microtune.ops.expressions import cast
+from microtune.ops.expressions import cast, element
 from microtune.ops.kernel import ComputeBuilder, Expr, Kernel
 from microtune.ops.loops import LoopBuilder
 from microtune.ops.operator import ALL_TYPES, Operator, axis_of, integers, known, require
@@ -263,6 +263,24 @@ def _exchange_depth(node: Node, code: ComputeBuilder) -> te.Tensor:
     )
 
 
+def _broadcast(node: Node, code: ComputeBuilder) -> te.Tensor:
+    shape, data = node.output.shape, code.read(node.inputs[0])
+    require(
+        np.broadcast_shapes(node.inputs[0].shape, shape) == shape, "its shapes do not broadcast"
+    )
+    return code.compute(shape, lambda *index: element(data, index))
+
+
+def _reverse(node: Node, code: ComputeBuilder) -> te.Tensor:
+    source, data = node.inputs[0], code.read(node.inputs[0])
+    axes = {axis_of(source, axis) for axis in integers(node.inputs[1], "axes")}
+
+    def reversed_at(*index: Expr) -> Expr:
+        return data(*(source.shape[a] - 1 - i if a in axes else i for a, i in enumerate(index)))
+
+    return code.compute(source.shape, reversed_at)
+
+
 def _fill(node: Node, code: ComputeBuilder) -> te.Tensor:
     value = code.read(node.inputs[1], (1,))
     return code.compute((node.output.size,), lambda _: value[0])
@@ -285,6 +303,13 @@ OPERATORS = (
     Operator("SPLIT_V", ALL_TYPES, _join_or_split),
     Operator("UNPACK", ALL_TYPES, _join_or_split),
     *(Operator(kind, ALL_TYPES, _pad) for kind in ("PAD", "PADV2", "MIRROR_PAD")),
+    Operator(
+        "BROADCAST_TO",
+        ALL_TYPES,
+        _broadcast,
+        fold=lambda node, x, *_: np.broadcast_to(x, node.output.shape),
+    ),
+    Operator("REVERSE_V2", ALL_TYPES, _reverse),
     Operator("GATHER", ALL_TYPES, _gather, fold=_fold_gather),
     Operator("SPACE_TO_BATCH_ND", ALL_TYPES, _space_to_batch, oracle_flaw=_pads_with_garbage),
     Operator("BATCH_TO_SPACE_ND", ALL_TYPES, _batch_to_space),

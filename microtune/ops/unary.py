@@ -180,9 +180,15 @@ OPERATORS = (
         **_integers(_quantized(_reciprocal_root)),
         float32=_plain(lambda x: real(1) / float_call("mt_sqrtf", x)),
     ),
+    _elementwise("LOG", float32=_helper("mt_logf")),
+    _elementwise("FLOOR", float32=_helper("mt_floorf")),
+    _elementwise("CEIL", float32=_plain(lambda x: -float_call("mt_floorf", -x))),
+    _elementwise("ROUND", float32=_helper("mt_nearest_evenf")),
     _elementwise("EXP", float32=_helper("mt_expf")),
     _elementwise(
-        "RELU", **_integers(_quantized(_relu)), float32=_plain(lambda x: tirx.max(x, real(0)))
+        "RELU",
+        **_integers(_quantized(_relu)),
+        float32=_plain(lambda x: tirx.Select(x < real(0), real(0), x)),
     ),
     _elementwise("RELU6", **_integers(_relu6), float32=_clamped(0, 6)),
     _elementwise(

@@ -62,8 +62,11 @@ def open_template(
             f"{folder} is not a template: it has no template.py.",
             "Start from a copy of a built-in one.",
         )
-    with _LOADING:
-        defined = runpy.run_path(str(script), run_name="microtune_template").values()
+    try:
+        with _LOADING:
+            defined = runpy.run_path(str(script), run_name="microtune_template").values()
+    except Exception as error:  # It is the user's own code.
+        raise InputError(f"{script} failed: {type(error).__name__}: {error}") from error
     kinds = [kind for kind in defined if getattr(kind, "__module__", "") == "microtune_template"]
     kinds = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Template)]
     if len(kinds) != 1:

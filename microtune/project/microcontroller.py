@@ -9,7 +9,7 @@ from pathlib import Path
 from microtune.device.transport import Transport
 from microtune.errors import FlashError, InputError
 from microtune.hardware.discovery import Attachment, find_board
-from microtune.hardware.flashers import Flasher
+from microtune.hardware.flashers import Flasher, check_version
 from microtune.hardware.lock import lock_board
 from microtune.hardware.serial_transport import SerialTransport, open_port
 from microtune.processes import Command, run_tool
@@ -57,7 +57,7 @@ class MicrocontrollerTemplate(Template[OptionsT]):
         if self.options.hardware:
             return super().checks() | {
                 "board": self._try_port,
-                "flasher": lambda: self.flasher.find(),
+                "flasher": lambda: check_version(self.flasher),
             }
         return super().checks() | {"emulator": self.find_emulator}
 

@@ -6,17 +6,18 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from microtune.boards.profile import Zephyr
 from microtune.device.transport import Transport
 from microtune.emulator import qemu
 from microtune.emulator.renode import RenodeTransport, find_renode
-from microtune.errors import BoardError, BuildError
-from microtune.files import write_atomically
+from microtune.errors import BoardError, BuildError, InputError
+from microtune.files import text_encoding, write_atomically
 from microtune.hardware.flashers import Flasher, choose_flasher
 from microtune.processes import Command, run_tool
 from microtune.project.microcontroller import MicrocontrollerTemplate
@@ -30,11 +31,21 @@ _log = logging.getLogger(__name__)
 _KERNEL_STACK_BYTES = 1024  # For start-up code and an interrupt's frame.
 
 
+def _words(command: str | None) -> list[str]:
+    return [word.strip('"') for word in shlex.split(command or "", posix=os.name != "nt")]
+
+
 class ZephyrOptions(Options):
     project_type: Literal["host_driven", "aot_standalone_demo"] = "host_driven"
     config_main_stack_size: int | None = Field(None, ge=512)
     zephyr_base: Path | None = None
     west_cmd: str | None = None
+
+    @field_validator("west_cmd")
+    @classmethod
+    def _has_balanced_quotes(cls, command: str | None) -> str | None:
+        _words(command)
+        return command
 
 
 class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
@@ -127,10 +138,20 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
             str(self.build_folder),
             str(self.folder),
         ]
+        is_configured = self._is_configured_here()
+        if (self.build_folder / "CMakeCache.txt").exists() and not is_configured:
+            command += ["--pristine=always"]  # The project was moved, or configuring it failed.
         # Any CMake argument makes west configure again, and the cache keeps this one.
-        if self.settings.board_root and not (self.build_folder / "build.ninja").exists():
+        if self.settings.board_root and not is_configured:
             command += ["--", f"-DBOARD_ROOT={Path(self.settings.board_root).as_posix()}"]
         return command
+
+    def _is_configured_here(self) -> bool:
+        with suppress(OSError):
+            cache = (self.build_folder / "CMakeCache.txt").read_text("utf-8", "replace")
+            is_here = f"CMAKE_HOME_DIRECTORY:INTERNAL={self.folder.as_posix()}\n" in cache
+            return is_here and (self.build_folder / "build.ninja").exists()
+        return False
 
     def build(self) -> None:
         if not self.image.exists():
@@ -181,8 +202,7 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
 
     @property
     def _west(self) -> list[str]:
-        given = self.options.west_cmd
-        words = [word.strip('"') for word in shlex.split(given or "", posix=os.name != "nt")]
+        words = _words(self.options.west_cmd)
         return [
             *(words or [sys.executable, "-m", "west"]),
             *(["--verbose"] if self.options.verbose else []),
@@ -191,12 +211,18 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
 
 def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
     """Replace the part of a file between two marks, and keep what the user wrote around it."""
-    start, end = (
-        comment.format(f"{mark} of what microtune generates") + "\n" for mark in ("Start", "End")
-    )
-    text = path.read_text("utf-8") if path.exists() else ""
-    before, after = text.partition(start)[0], text.partition(end)[2]
-    write_atomically(path, before + start + "".join(f"{line}\n" for line in lines) + end + after)
+    marks = [comment.format(f"{mark} of what microtune generates") for mark in ("Start", "End")]
+    data = path.read_bytes() if path.exists() else b""
+    old = data.decode(text_encoding(data), "surrogateescape").splitlines()
+    found = [number for number, line in enumerate(old) if line.strip() in marks]
+    if [old[number].strip() for number in found] not in ([], marks):
+        raise InputError(
+            f"{path} should have one line `{marks[0]}`, and then one `{marks[1]}`.",
+            "Restore them, or delete both.",
+        )
+    before, after = (old[: found[0]], old[found[1] + 1 :]) if found else (old, [])
+    text = "".join(f"{line}\n" for line in (*before, marks[0], *lines, marks[1], *after))
+    write_atomically(path, text.encode("utf-8", "surrogateescape"))
 
 
 def _has_sdk() -> bool:

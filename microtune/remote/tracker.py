@@ -84,8 +84,9 @@ class Tracker:
                 if base.recvall(link, len(magic)) != magic:
                     raise OSError("something else is listening there")
                 yield link
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise DeviceError(
-                f"No TVM tracker answers at {self.address}: {error.strerror or error}.",
+                f"No TVM tracker answers at {self.address}:"
+                f" {getattr(error, 'strerror', None) or error}.",
                 "Start one with `microtune tracker`, or check the address and the SSH tunnel.",
             ) from None

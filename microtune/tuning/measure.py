@@ -30,6 +30,7 @@ from microtune.tuning.trial import Measured, Repeats, Trial, expected_outputs, r
 Report = Callable[[Record], None]
 
 _BATCH, _FULL_BATCH = 16, 64
+_SILENCES = 3
 
 
 class LocalBuilder:
@@ -145,7 +146,7 @@ class LocalRunner:
         self, connection: Connection, number: int, program: Program, trial: Trial
     ) -> Measured | str:
         """A failure counts only on a fresh device, since a neighbour may have done the damage."""
-        is_fresh = number == 0
+        is_fresh, silences = number == 0, 0
         while True:
             try:
                 return run_trial(
@@ -155,7 +156,9 @@ class LocalRunner:
                 return f"{error.problem} {error.remedy}"
             except (DeviceError, ProgramError, VerificationError) as error:
                 connection.session.restart()  # If this fails too, the device is to blame.
-                if is_fresh:
+                # Silence may be the link's fault, unless it comes every time.
+                silences += isinstance(error, DeviceError)
+                if is_fresh and (silences >= _SILENCES or not isinstance(error, DeviceError)):
                     return error.problem
                 is_fresh = True
 

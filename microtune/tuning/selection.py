@@ -1,6 +1,7 @@
 """Choosing a kernel for every node: the fastest combination that fits in RAM and flash."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -61,6 +62,7 @@ class Selector:
         self._room.check_weights(self.graph, self._state_bytes + self._tensor_bytes(0))
         self.tasks = tasks_of(self.graph, board.cpu)
         self._task_of = {node: task for task in self.tasks for node in task.nodes}
+        self._shares = _flash_shares(self._task_of)
         self._call = cache(self._make_call)
         self.first_guess = self._fit({task: _by_rule(task) for task in self.tasks})
         for task in self.tasks:
@@ -135,7 +137,7 @@ class Selector:
                 )
                 arena = min(arena, used) - max(ram_excess, 32 * 2**attempt)
             if flash_excess > 0:
-                flash = _flash_of(chosen) - flash_excess * (1 + attempt)
+                flash = self._flash_of(chosen) - flash_excess * (1 + attempt)
         # The smallest in RAM, and the smallest in flash. What is too large is reported from these.
         least_ram = self._build(self._choose(options, -math.inf, -math.inf))
         for build in (self._build(self._choose(options, arena, -math.inf)), least_ram):
@@ -159,14 +161,22 @@ class Selector:
 
         def at_price(price: float) -> dict[Node, _Option]:
             return {
-                node: min(front, key=lambda o: o.cost + price * o.estimate.flash_bytes)
+                node: min(
+                    front,
+                    key=lambda o: o.cost + price * self._shares[node] * o.estimate.flash_bytes,
+                )
                 for node, front in fronts.items()
             }
 
         if not self.limits.max_flash and self.board.cpu.family == "cortex-m":
-            least = _flash_of({node: front[0] for node, front in fronts.items()})
+            least = self._flash_of({node: front[0] for node, front in fronts.items()})
             flash = min(flash, least + max(_MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE * least))
-        return at_price(_lowest_price(lambda price: _flash_of(at_price(price)) <= flash))
+        return at_price(_lowest_price(lambda price: self._flash_of(at_price(price)) <= flash))
+
+    def _flash_of(self, chosen: dict[Node, _Option]) -> float:
+        return sum(
+            self._shares[node] * option.estimate.flash_bytes for node, option in chosen.items()
+        )
 
     def _build(self, chosen: dict[Node, _Option]) -> Build:
         configs = {node: option.config for node, option in chosen.items()}
@@ -192,8 +202,13 @@ def _front(options: list[_Option]) -> list[_Option]:
     return front
 
 
-def _flash_of(chosen: dict[Node, _Option]) -> int:
-    return sum(option.estimate.flash_bytes for option in chosen.values())
+def _flash_shares(task_of: dict[Node, Task]) -> dict[Node, float]:
+    """Layers with the very same weights, as in an unrolled LSTM, share one copy of them."""
+    keys = {
+        node: (task, *(t for t in node.inputs if t.is_constant)) for node, task in task_of.items()
+    }
+    counts = Counter(keys.values())
+    return {node: 1 / counts[key] if len(key) > 1 else 1 for node, key in keys.items()}
 
 
 def _lowest_price(fits: Callable[[float], bool]) -> float:

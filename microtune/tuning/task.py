@@ -25,6 +25,7 @@ class Task:
         self.workload = _workload(node, families)
         self.id = task_id(self.workload)
         self._families = {family.name: family for family in families}
+        self.schedule_names = list(self._families)
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -73,6 +74,8 @@ def tasks_of(graph: Graph, cpu: Cpu) -> list[Task]:
         if families := schedules_for(node, cpu):
             task = Task(node, cpu, families)
             if tasks.setdefault(task.id, task) is not task:
+                # What decides whether a family applies has to be among its facts.
+                assert tasks[task.id].schedule_names == task.schedule_names, task.workload
                 tasks[task.id].nodes.append(node)
     return list(tasks.values())
 

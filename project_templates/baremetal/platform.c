@@ -48,9 +48,7 @@ static void start_uart(void) {
     LPUART_CR1 |= UE;
 }
 
-static void start_counters(void) {
-    DEMCR |= TRCENA;
-    DWT_CTRL |= CYCCNTENA;
+static void start_slow_counter(void) {
     RCC_APB1ENR1 |= TIM2EN;
     (void)RCC_APB1ENR1;
     TIM2_PSC = SLOW_TICK_CYCLES - 1;
@@ -61,7 +59,7 @@ static void start_counters(void) {
 void mt_main(void) {
     start_clock();
     start_uart();
-    start_counters();
+    start_slow_counter();
     mt_serve();
 }
 
@@ -97,6 +95,8 @@ uint32_t mt_platform_slow_ticks(void) { return TIM2_CNT; }
 /* No interrupt is ever enabled. Emptying the caches makes a time independent of what ran before. */
 void mt_platform_quiet(int quiet) {
     if (!quiet) return;
+    DEMCR |= TRCENA; /* Each time, since a debugger that disconnects may clear it. */
+    DWT_CTRL |= CYCCNTENA;
     uint32_t settings = FLASH_ACR, caches_off = settings & ~(ICEN | DCEN);
     FLASH_ACR = caches_off;
     FLASH_ACR = caches_off | ICRST | DCRST;

@@ -164,6 +164,13 @@ def test_a_wrong_input_says_what_was_expected(model_file, tmp_path, values, mess
     )
 
 
+def test_a_model_that_needs_positive_inputs_is_verified_on_those(tmp_path):
+    chain = Chain((1, 9), "float32").unary("SQRT").unary("RELU").layer(layers.dense, 3)
+    (tmp_path / "features.tflite").write_bytes(chain.tflite())
+    profile = microtune_json("profile", tmp_path / "features.tflite", "--board", "host")
+    assert (profile["verified"], profile["notes"], profile["name"]) == (True, [], "model_features")
+
+
 def test_max_time_is_a_gate(model_file):
     profile = ("profile", model_file, "--board", NUCLEO, "--max-time")
     microtune(*profile, "1 s")

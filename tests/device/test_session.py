@@ -96,6 +96,14 @@ def test_the_cycle_counter_may_wrap_during_a_run(project):
         assert transport.chip.core.cycles > 2**32
 
 
+def test_a_debugger_that_disconnects_does_not_stop_the_counter(project):
+    transport = project.transport()
+    with Session(transport) as session:
+        before = session.run(COUNT).ticks
+        transport.chip._write(Register.DEMCR, 0)
+        assert session.run(COUNT).ticks == before > 0
+
+
 def test_a_run_may_last_longer_than_one_wrap(project, monkeypatch):
     read, extra = Stm32l4r5._read, 2 * 2**32 + 5000
 

@@ -129,7 +129,7 @@ def firmware(folder, *arguments):
 
 def every_operator():
     rng = np.random.default_rng(0)
-    plain = ("QUANTIZE", "DEQUANTIZE", "CAST", "DIV", "SQRT", "RSQRT")
+    plain = ("QUANTIZE", "DEQUANTIZE", "CAST", "DIV", "SQRT", "RSQRT", "LOG")
     kinds = [
         (kind, dtype)
         for kind in CASES

@@ -46,6 +46,13 @@ def test_a_c_array_under_any_name(tmp_path, source, encoding):
     assert load_model(tmp_path / "MODEL.TXT").flatbuffer == MODEL
 
 
+def test_only_the_arrays_own_length_is_held_against_it():
+    array = f"char m[] = {{{_listed(hex)}}};"
+    assert load_model(f"{array} int arena_size = 99999; char arena[99999];".encode()).nodes
+    with pytest.raises(ModelError, match="truncated"):
+        load_model(f"{array} int m_len = 99999;".encode())
+
+
 def test_a_c_array_that_was_cut_short():
     with pytest.raises(ModelError, match="truncated"):
         load_model(f"char m[] = {{{_listed(hex)[:-30]}".encode())
@@ -154,6 +161,8 @@ _IMAGES = [
     ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1}),
     ("LeakyRelu", [], {"alpha": 0.1}),
     ("Resize", ["", np.array([1, 1, 2, 2], "float32")], {"mode": "linear"}),
+    ("Resize", ["", np.array([1, 1, 2, 1], "float32")], {}),
+    ("Max", [np.array(0.01, "float32")], {}),
     ("HardSigmoid", [], {}),
     ("GlobalAveragePool", [], {}),
     ("Flatten", [], {}),

@@ -38,6 +38,7 @@ def attached(monkeypatch):
         ([MODEM, FIRST], None, None, Attachment("COM3", "066AFF")),
         ([FIRST, SECOND], "0670ff", None, Attachment("COM12", "0670FF")),
         ([FIRST, SECOND], None, r"\\.\com12", Attachment(r"\\.\com12", "0670FF")),
+        ([FIRST], "066aff", "COM3", Attachment("COM3", "066AFF")),
         ([], None, "loop://", Attachment("loop://", None)),
     ],
 )
@@ -50,7 +51,7 @@ def test_the_right_board_is_found(attached, ports, serial_number, port, expected
     ("serial_number", "port", "message"),
     [
         (None, None, "(?s)Several boards.*0670FF.*--serial-number"),
-        (None, "loop://", "Several boards"),
+        (None, "loop://", "unclear which board"),
         ("123", None, "(?s)serial number 123.*066AFF"),
         ("066AFF", "COM12", "belongs to probe 0670FF"),
     ],
@@ -158,6 +159,20 @@ def test_a_board_is_locked_against_other_processes():
     assert "Another microtune" in command(sys.executable, "-c", script, status=1).stderr
     lock.release()
     command(sys.executable, "-c", script)
+
+
+def test_a_port_never_borrows_another_boards_probe(attached):
+    attached += [FIRST, MODEM]
+    with pytest.raises(DeviceError, match="Give --serial-number"):
+        find_board(BOARD, None, MODEM.device)
+
+
+@posix_only
+def test_an_openocd_that_cannot_select_a_probe_is_refused(attached, tmp_path, monkeypatch):
+    (tmp_path / "openocd").write_text("#!/bin/sh\necho 'Open On-Chip Debugger 0.11.0' >&2\n")
+    (tmp_path / "openocd").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "0.12 or later" in refusal("doctor", "--hardware", "--port", "loop://", status=1)
 
 
 def test_direct_flashers_select_the_probe():

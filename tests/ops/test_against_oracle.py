@@ -5,6 +5,7 @@ import pytest
 
 from microtune.compiler.reference import reference_outputs
 from microtune.frontend.load import load_model
+from microtune.model.graph import Tensor
 from microtune.ops.registry import OPERATORS
 from tests.support.compare import assert_same
 from tests.support.layers import activations, constant, dense, reshaped, side_by_side, single
@@ -70,6 +71,14 @@ def test_scales_are_combined_with_the_oracles_precision():
     ]
     graph = load_model(to_tflite(side_by_side(graphs)))
     samples = random_samples(graph, 2)
+    assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "DIV", "MAXIMUM"])
+def test_plain_int32_arithmetic(kind):
+    left, right, output = (Tensor("x", (6,), "int32") for _ in range(3))
+    graph = load_model(to_tflite(single(kind, (left, right), output)))
+    samples = [[np.array(row, "int32") for row in ([7, -7, 7, -7, 0, 9], [2, 2, -2, -1, 5, 3])]]
     assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
 
 

@@ -53,6 +53,8 @@ def west(tmp_path, monkeypatch):
         "build = pathlib.Path(sys.argv[sys.argv.index('--build-dir') + 1])\n"
         "(build / 'zephyr').mkdir(parents=True, exist_ok=True)\n"
         "(build / 'zephyr' / 'zephyr.elf').touch(), (build / 'build.ninja').touch()\n"
+        "home = f'CMAKE_HOME_DIRECTORY:INTERNAL={build.parent.as_posix()}'\n"
+        "print(home, file=open(build / 'CMakeCache.txt', 'w'))\n"
     )
     monkeypatch.setattr(Flasher, "find", lambda flasher: flasher.program)
     options = {
@@ -130,6 +132,26 @@ def test_the_generated_project_keeps_the_users_lines(tmp_path):
         "STACK_SIZE=9000",
         "MINE",
     ]
+
+
+def test_a_moved_project_is_configured_afresh(tmp_path, west):
+    options, calls = west
+    _generate(tmp_path, NUCLEO, **options).build()
+    microtune.GeneratedProject.from_directory((tmp_path / "app").rename(tmp_path / "moved")).build()
+    assert ["--pristine=always" in call for call in calls()] == [False, True]
+
+
+def test_a_damaged_mark_loses_none_of_the_users_lines(tmp_path):
+    project = _generate(tmp_path, NUCLEO)
+    configuration = project.folder / "prj.conf"
+    configuration.write_bytes(
+        configuration.read_bytes().replace(b"\n", b" \r\n") + b"# r\xe9glages\n"
+    )
+    project.template.generate()
+    assert configuration.read_bytes().endswith(b"generates\n# r\xe9glages\n")
+    configuration.write_bytes(configuration.read_bytes().replace(b"# End", b"#"))
+    with pytest.raises(microtune.InputError, match="Restore them"):
+        project.template.generate()
 
 
 def test_an_old_zephyr_is_refused_by_version(tmp_path, monkeypatch):

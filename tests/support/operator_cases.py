@@ -123,8 +123,6 @@ def _binary(rng, kind, dtype):
         values = layers.random_values(rng, right)
         right = dataclasses.replace(right, data=np.where(values == right.zero_point, 99, values))
         output = activations(rng, shape, dtype, left.scale / right.scale)  # See its `oracle_flaw`.
-    if dtype == "int32":  # Small enough that nothing overflows.
-        return single(kind, (frozen(rng, right), constant(np.full(shape, 3))), output)
     has_activation = kind in ("ADD", "SUB", "MUL", "DIV")
     options = {"fused_activation_function": fused(rng)} if has_activation else {}
     options |= {"pot_scale_int16": False} if kind in ("ADD", "SUB") else {}
@@ -137,6 +135,10 @@ def _binary(rng, kind, dtype):
     "NEG",
     "SQUARE",
     "SQRT",
+    "LOG",
+    "FLOOR",
+    "CEIL",
+    "ROUND",
     "RSQRT",
     "EXP",
     "RELU",
@@ -243,6 +245,19 @@ def _view(rng, kind, dtype):
     if kind == "EXPAND_DIMS":
         return single(kind, (data, constant([3])), reshaped(data, (1, *shape, 1)))
     return single(kind, (data, constant(shape[::-1])), reshaped(data, shape[::-1]))
+
+
+@case("BROADCAST_TO", "REVERSE_V2", "ADD_N")
+def _same_shape(rng, kind, dtype):
+    data = activations(rng, (2, 1, *random_shape(rng, 1)), dtype)
+    if kind == "ADD_N":
+        return single(kind, [reshaped(data, data.shape) for _ in range(3)], data)
+    if kind == "REVERSE_V2":
+        return single(
+            kind, (data, constant(pick(rng, [0], [2], [1, 2]))), reshaped(data, data.shape)
+        )
+    shape = (2, 2, 3, data.shape[2])
+    return single(kind, (data, constant(shape)), reshaped(data, shape))
 
 
 @case("TRANSPOSE")

@@ -14,6 +14,8 @@ from microtune.emulator.transport import boot
 _FLASHER = """\
 #!{python}
 import json, os, pathlib, sys, time
+if "--version" in sys.argv:
+    sys.exit(print("Open On-Chip Debugger 0.12.0"))
 folder = pathlib.Path(__file__).parent
 with open(folder / "commands.jsonl", "a") as log:
     print(json.dumps(sys.argv[1:]), file=log)

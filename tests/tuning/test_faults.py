@@ -199,6 +199,13 @@ def test_nothing_of_the_users_is_overwritten(run, tmp_path, name):
     assert precious.read_text() == "mine"
 
 
+def test_sharing_an_export_folder_is_warned_of_and_a_file_is_no_folder(model_file, tmp_path):
+    export = ("export", model_file, "--board", "host", "--untuned", "--out")
+    microtune(*export, tmp_path)
+    assert "CMakeLists.txt and README.md now" in microtune(*export, tmp_path, "--name", "b").stderr
+    assert "is a file" in refusal(*export, tmp_path / "b.h" / "below")
+
+
 def test_a_second_export_replaces_only_what_the_first_wrote(model_file, tmp_path):
     export = ("export", model_file, "--board", NUCLEO, "--out", tmp_path)
     microtune(*export)

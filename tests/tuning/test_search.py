@@ -1,6 +1,7 @@
 import math
 import sys
 
+import numpy as np
 import pytest
 
 from microtune.boards.catalog import load_board
@@ -24,9 +25,33 @@ def test_identical_layers_are_one_task():
     assert [len(task.nodes) for task in _tasks(chain.tflite())] == [3, 1]
 
 
+def test_a_pool_that_clamps_is_not_the_same_task_as_one_that_does_not():
+    def pool(zero_point):
+        rng = np.random.default_rng(0)
+        (node,) = layers.pool(rng, "MAX_POOL_2D", (1, 4, 4, 8), activation="RELU").nodes
+        data = layers.activations(rng, (1, 4, 4, 8), zero_point=zero_point)
+        return layers.single(
+            node.kind, [data], layers.reshaped(data, node.output.shape), **node.options
+        )
+
+    assert len(_tasks(layers.side_by_side([pool(-128), pool(10)]))) == 2
+
+
+def test_shared_weights_count_once_against_flash():
+    def first_kernel(uses):
+        chain = Chain((1, 4, 4, 16)).layer(layers.conv, 16).reshape(1, 256).layer(layers.dense, 256)
+        for _ in range(uses - 1):
+            operands = (chain.last, *chain.nodes[2].inputs[1:])
+            chain.add("FULLY_CONNECTED", operands, layers.reshaped(chain.last, (1, 256)))
+        selector = Selector(load_model(chain.graph()), load_board(NUCLEO))
+        return selector.first_guess.configs[selector.graph.nodes[0]]
+
+    assert first_kernel(40) == first_kernel(1)
+
+
 def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
     (task,) = _tasks(Chain((1, 12, 12, 16)).layer(layers.conv, 16).tflite())
-    configs = task.candidates[:256]
+    configs = [config for config in task.candidates if config.schedule == "dsp_matrix"][:256]
     seconds = {
         c: task.estimates[c].cycles * (1 if c.knobs["transposed"] else 3) * 1e-8 for c in configs
     }

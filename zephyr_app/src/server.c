@@ -57,6 +57,7 @@ void mt_platform_write(const uint8_t *data, uint32_t bytes) {
     while (bytes--) uart_poll_out(uart, *data++);
 }
 
+/* It is started again for each run, since a debugger that disconnects may stop it. */
 static void start_cycle_counter(void) {
 #ifdef DWT_CTRL_CYCCNTENA_Msk
     CoreDebug->DEMCR |= CoreDebug_DEMCR_TRCENA_Msk;
@@ -64,6 +65,12 @@ static void start_cycle_counter(void) {
     *(volatile uint32_t *)(DWT_BASE + 0xFB0) = 0xC5ACCE55; /* Its lock. */
 #endif
     DWT->CTRL |= DWT_CTRL_CYCCNTENA_Msk;
+#endif
+}
+
+static void find_cycle_counter(void) {
+#ifdef DWT_CTRL_CYCCNTENA_Msk
+    start_cycle_counter();
     uint32_t before = DWT->CYCCNT;
     k_busy_wait(200);
     has_cycle_counter = DWT->CYCCNT != before; /* QEMU has none. */
@@ -83,6 +90,7 @@ uint32_t mt_platform_slow_ticks(void) { return k_uptime_get_32(); }
 void mt_platform_quiet(int quiet) {
     if (quiet) uart_irq_rx_disable(uart);
     else listen();
+    if (quiet && has_cycle_counter) start_cycle_counter();
 #ifdef FLASH_ACR_ICRST
     if (quiet) { /* Empty caches make a time independent of what ran before. */
         uint32_t settings = FLASH->ACR, caches_off = settings & ~(FLASH_ACR_ICEN | FLASH_ACR_DCEN);
@@ -101,6 +109,7 @@ void mt_platform_describe(mt_platform_info *info) {
     SystemCoreClockUpdate(); /* From the registers, and not from what the devicetree claims. */
     info->clock_hz = SystemCoreClock;
 #endif
+    find_cycle_counter();
     if (has_cycle_counter) info->tick_hz = info->clock_hz;
 #if defined(FLASH_ACR_LATENCY) && defined(FLASH_ACR_PRFTEN)
     info->wait_states = FLASH->ACR & FLASH_ACR_LATENCY;
@@ -128,7 +137,6 @@ int main(void) {
         line.baudrate = MT_BAUD;
         uart_configure(uart, &line);
     }
-    start_cycle_counter();
     uart_irq_callback_set(uart, on_uart_interrupt);
     listen();
     mt_serve();

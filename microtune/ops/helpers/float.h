@@ -55,15 +55,28 @@ static inline float mt_tanhf(float x) {
     return excess / (excess + 2.0f);
 }
 
-/* For a normal, positive x. */
+static inline float mt_floorf(float x) {
+    if (!(mt_absf(x) < 0x1p23f)) return x;
+    float whole = (float)(int32_t)x;
+    return whole > x ? whole - 1.0f : whole;
+}
+
+static inline float mt_nearest_evenf(float x) {
+    float below = mt_floorf(x), rest = x - below;
+    return rest > 0.5f || (rest == 0.5f && (int32_t)below % 2) ? below + 1.0f : below;
+}
+
 static inline float mt_logf(float x) {
+    if (!(x > 0.0f)) return x == 0.0f ? -mt_from_bits(0x7F800000) : mt_from_bits(0x7FC00000);
+    if (x > 3.40282347e38f) return x;
+    int32_t lift = x < 1.0e-30f ? 64 : 0;
     mt_float number;
-    number.value = x;
+    number.value = lift ? x * 0x1p64f : x;
     int32_t power = (number.bits - 0x3F3504F3) >> 23; /* The rest is within sqrt(2) of 1. */
     number.bits -= power * (1 << 23);
     float z = (number.value - 1.0f) / (number.value + 1.0f), zz = z * z;
     float series = 2.0f + zz * (2.0f / 3 + zz * (2.0f / 5 + zz * (2.0f / 7 + zz * (2.0f / 9))));
-    return (float)power * 0.693147181f + z * series;
+    return (float)(power - lift) * 0.693147181f + z * series;
 }
 
 static inline float mt_sqrtf(float x) {

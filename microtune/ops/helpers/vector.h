@@ -110,29 +110,30 @@ typedef struct {
 typedef struct {
     float32x4_t low, high;
 } mt_floats;
-typedef struct {
-    int8x16_t low, high;
-} mt_weights;
-typedef int8x16_t mt_inputs;
 
 static inline mt_ints mt_load_ints(const int32_t *at) { return (mt_ints){vld1q_s32(at), vld1q_s32(at + 4)}; }
 static inline mt_ints mt_add_ints(mt_ints a, mt_ints b) { return (mt_ints){vaddq_s32(a.low, b.low), vaddq_s32(a.high, b.high)}; }
-static inline mt_weights mt_load_weights(const int8_t *at) { return (mt_weights){vld1q_s8(at), vld1q_s8(at + 16)}; }
 
 static inline mt_ints mt_add_products(mt_ints sums, const int8_t *inputs, mt_ints weights) {
     int16x8_t widened = vmovl_s8(vld1_s8(inputs)), narrowed = vmovn_high_s32(vmovn_s32(weights.low), weights.high);
     return (mt_ints){vmlal_s16(sums.low, vget_low_s16(widened), vget_low_s16(narrowed)), vmlal_high_s16(sums.high, widened, narrowed)};
 }
 
-static inline mt_inputs mt_load_inputs(const int8_t *at) {
+static inline int32_t mt_load_word(const int8_t *at) {
     int32_t word;
     __builtin_memcpy(&word, at, 4);
-    return vreinterpretq_s8_s32(vdupq_n_s32(word));
+    return word;
 }
 
 #ifdef __ARM_FEATURE_DOTPROD
 typedef mt_ints mt_sums;
+typedef struct {
+    int8x16_t low, high;
+} mt_weights;
+typedef int8x16_t mt_inputs;
 
+static inline mt_weights mt_load_weights(const int8_t *at) { return (mt_weights){vld1q_s8(at), vld1q_s8(at + 16)}; }
+static inline mt_inputs mt_load_inputs(const int8_t *at) { return vreinterpretq_s8_s32(vdupq_n_s32(mt_load_word(at))); }
 static inline mt_sums mt_no_sums(void) { return (mt_sums){vdupq_n_s32(0), vdupq_n_s32(0)}; }
 static inline mt_ints mt_totals(mt_sums sums) { return sums; }
 
@@ -143,16 +144,22 @@ static inline mt_sums mt_dot(mt_sums sums, mt_inputs inputs, mt_weights weights)
 typedef struct {
     int32x4_t a, b, c, d; /* Two lanes for each channel. */
 } mt_sums;
+typedef struct {
+    int8x8_t a, b, c, d;
+} mt_weights;
+typedef int8x8_t mt_inputs;
 
+static inline mt_weights mt_load_weights(const int8_t *at) { return (mt_weights){vld1_s8(at), vld1_s8(at + 8), vld1_s8(at + 16), vld1_s8(at + 24)}; }
+static inline mt_inputs mt_load_inputs(const int8_t *at) { return vreinterpret_s8_s32(vdup_n_s32(mt_load_word(at))); }
 static inline mt_sums mt_no_sums(void) { return (mt_sums){vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0)}; }
 static inline mt_ints mt_totals(mt_sums sums) { return (mt_ints){vpaddq_s32(sums.a, sums.b), vpaddq_s32(sums.c, sums.d)}; }
 
 static inline mt_sums mt_dot(mt_sums sums, mt_inputs inputs, mt_weights weights) {
     return (mt_sums){
-        vpadalq_s16(sums.a, vmull_s8(vget_low_s8(weights.low), vget_low_s8(inputs))),
-        vpadalq_s16(sums.b, vmull_high_s8(weights.low, inputs)),
-        vpadalq_s16(sums.c, vmull_s8(vget_low_s8(weights.high), vget_low_s8(inputs))),
-        vpadalq_s16(sums.d, vmull_high_s8(weights.high, inputs)),
+        vpadalq_s16(sums.a, vmull_s8(weights.a, inputs)),
+        vpadalq_s16(sums.b, vmull_s8(weights.b, inputs)),
+        vpadalq_s16(sums.c, vmull_s8(weights.c, inputs)),
+        vpadalq_s16(sums.d, vmull_s8(weights.d, inputs)),
     };
 }
 #endif

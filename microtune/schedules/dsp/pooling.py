@@ -39,6 +39,9 @@ class PackedMaxPool(Schedule):
             and activation_range(fused_activation(node), node.output) == (-128, 127)
         )
 
+    def facts(self) -> dict[str, int | bool | str]:
+        return {"is_unclamped": True}
+
     def space(self) -> Iterator[Knobs]:
         return grid(
             words=[words for words in (1, 2, 4) if self.node.output.shape[3] % (4 * words) == 0]
