@@ -42,8 +42,12 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * self.item_bytes
 
     @property
     def scale(self) -> float:

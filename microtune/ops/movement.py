@@ -116,9 +116,7 @@ def _copy_blocks(node: Node, axis: int) -> Kernel:
     with code.loop(outer) as i:
         for (part, length), start in zip(blocks, starts, strict=False):
             ends = joined.at(i * (whole.size // outer) + start), part.at(i * length)
-            code.call(
-                "mt_copy", *ends[:: 1 if is_joining else -1], length * whole.nbytes // whole.size
-            )
+            code.call("mt_copy", *ends[:: 1 if is_joining else -1], length * whole.item_bytes)
     return code.finish()
 
 

@@ -165,9 +165,9 @@ def _svdf_remember(node: Node, builder: ComputeBuilder) -> Kernel:
     """Drop each filter's oldest value and append its newest."""
     code, (features, state) = LoopBuilder(), node.inputs
     newest, history, memory = code.tensor(features), code.tensor(state), state.size // features.size
+    if memory > 1:
+        code.call("mt_move_down", history.at(), history.at(1), state.nbytes - state.item_bytes)
     with code.loop(features.size) as i:
-        with code.loop(memory - 1, "age") as age:
-            code.store(history, i * memory + age, history[i * memory + age + 1])
         value = (
             newest[i] if state.dtype == "float32" else cast(newest[i], "int32") + state.zero_point
         )

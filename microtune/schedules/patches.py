@@ -160,8 +160,6 @@ class Patches:
             + y * image.output_steps[0]
             + (first + self.width - 1) * image.output_steps[1]
         )
-        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * (
-            conv.input.nbytes // conv.input.size
-        )
-        written = (last[:-1] + conv.out_channels) * (conv.output.nbytes // conv.output.size)
+        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * conv.input.item_bytes
+        written = (last[:-1] + conv.out_channels) * conv.output.item_bytes
         return int((written - read_later).max(initial=0))

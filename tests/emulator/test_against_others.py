@@ -1,14 +1,24 @@
 """Our emulator against the cycle meter, and our firmware on a model of the chip by other people."""
 
 import json
+import re
 import sys
 
 import pytest
 
 from tests.support import needs
 from tests.support.cli import command, microtune, microtune_json
-from tests.support.devices import NUCLEO
+from tests.support.devices import M4, NUCLEO
 from tests.support.models import small_network
+
+
+def _c_library_bytes(library):
+    """The meter counts newlib's memcpy and memset, where the kernels call them. We do not."""
+    image = library.parent / "kernels.elf"
+    flags = *M4, "-O2", "--specs=nano.specs", "-nostartfiles", "-Wl,--entry=net_run"
+    command("arm-none-eabi-gcc", *flags, *library.glob("net*.[cS]"), "-o", image)
+    symbols = command("arm-none-eabi-nm", "--print-size", image).stdout
+    return sum(int(size, 16) for size in re.findall(r"(\w+) T mem(?:cpy|set)\n", symbols))
 
 
 @pytest.mark.parametrize(
@@ -24,7 +34,8 @@ def test_cycles_and_sizes_are_the_meters(tmp_path, dtype, build):
     options = ("--name", "net", "--input", tmp_path / "input", "--output-bytes", 20, "--json")
     theirs = json.loads(command(sys.executable, "-B", meter, tmp_path / "library", *options).stdout)
     assert ours["cycles"] == pytest.approx(theirs["cycles"], rel=0.02)
-    assert ours["flash_bytes"] == pytest.approx(theirs["flash_bytes"], rel=0.05)
+    linked = ours["flash_bytes"] + _c_library_bytes(tmp_path / "library")
+    assert linked == pytest.approx(theirs["flash_bytes"], rel=0.05)
     assert ours["ram_bytes"] == pytest.approx(
         theirs["static_ram_bytes"] + theirs["stack_bytes"], abs=32
     )

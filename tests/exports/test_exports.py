@@ -17,7 +17,7 @@ from microtune.project.generated import get_microtvm_template_projects, open_tem
 from tests.support import layers, needs
 from tests.support.cli import command, microtune, refusal
 from tests.support.compare import assert_same
-from tests.support.devices import NUCLEO
+from tests.support.devices import M4, NUCLEO
 from tests.support.models import small_network
 from tests.support.operator_cases import CASES
 from tests.support.oracle import oracle_outputs, random_samples
@@ -25,7 +25,6 @@ from tests.support.tflite_builder import to_tflite
 from tests.support.zephyr import zephyr_tree
 
 HERE = Path(__file__).parent
-M4 = ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard")
 STRICT = ("-O2", "-std=c99", "-Wall", "-Wextra", "-Werror")
 LINK = ("-nostartfiles", "--specs=nano.specs", f"-T{HERE / 'firmware.ld'}")
 CLANG = (sys.executable, "-m", "ziglang", "clang")

@@ -6,6 +6,7 @@ from microtune.project.generated import get_microtvm_template_projects
 from microtune.project.loader import AutoTvmModuleLoader
 
 NUCLEO = "nucleo_l4r5zi"
+M4 = ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard")
 
 
 def loader_for(board, **options):

@@ -63,7 +63,7 @@ class Requantizer:
 
     @property
     def output_bytes(self) -> int:
-        return np.dtype(self.output.dtype).itemsize
+        return self.output.item_bytes
 
     @property
     def _limit(self) -> int:

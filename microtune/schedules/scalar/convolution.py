@@ -64,7 +64,7 @@ class TiledConvolution(Schedule):
 
     def estimate(self, knobs: Knobs) -> Estimate:
         conv, pixels, channels = self.conv, knobs["pixels"], knobs["channels"]
-        item, tile = conv.input.nbytes // conv.input.size, pixels * channels
+        item, tile = conv.input.item_bytes, pixels * channels
         loads = channels + (tile if conv.is_depthwise else pixels)
         registers = 30 if self._is_float else 9
         spills = max(
