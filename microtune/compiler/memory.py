@@ -50,6 +50,15 @@ class MemoryPlan:
             totals.append(total)
         return totals
 
+    def nodes_reaching_past(self, offset: int) -> set[Node]:
+        """The nodes that run while something lies beyond that offset in the arena."""
+        return {
+            call.node
+            for block in self.blocks
+            if block.offset + block.size > offset
+            for call in self.calls[block.first : block.last + 1]
+        }
+
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from tvm import tirx
@@ -17,6 +18,11 @@ from microtune.model.convolution import Convolution
 from microtune.ops.kernel import Expr, Routine
 from microtune.ops.loops import Array, LoopBuilder
 from microtune.schedules.image import Image
+
+
+class Filling(NamedTuple):
+    number: Expr
+    first_output: Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,17 @@ class Patches:
     width: int  # How many outputs of a row one filling of the buffer serves.
     splits_taps: bool  # The product takes the window's columns as runs of their own.
     alignment: int = 1  # Of each run's start.
+    height: int = 1  # Rows of outputs that it serves. More need a stride and a dilation of 1.
+    line_alignment: int = 1  # Of each input row's channels, within a column.
+
+    @property
+    def lines(self) -> int:
+        """The input rows in the buffer."""
+        return self.image.rows.taps + self.height - 1
+
+    @property
+    def _line_size(self) -> int:
+        return -(-self.conv.group_depth // self.line_alignment) * self.line_alignment
 
     @cached_property
     def _skip(self) -> int:
@@ -37,7 +54,7 @@ class Patches:
 
     @cached_property
     def column_size(self) -> int:
-        size = self.image.rows.taps * self.conv.group_depth
+        size = self.lines * self._line_size
         is_aligned = size * (self.image.columns.stride // self._skip) % self.alignment == 0
         if not self.splits_taps and (is_aligned or self.width == 1):
             return size
@@ -73,9 +90,13 @@ class Patches:
         return -(-self.image.columns.output // self.width)
 
     @property
+    def bands(self) -> int:
+        return -(-self.image.rows.output // self.height)
+
+    @property
     def passes(self) -> int:
         """How many times the buffer is filled, for each group."""
-        return self.image.batch * self.blocks * self.image.rows.output
+        return self.image.batch * self.blocks * self.bands
 
     def matrix(self, multiple: int, channel_order: list[int] | None = None) -> np.ndarray:
         """The weights in the buffer's order, as [output channel][run][element].
@@ -95,11 +116,35 @@ class Patches:
         """The last block is moved back, to end where the row does."""
         return tirx.min(block * self.width, self.image.columns.output - self.width)
 
+    def _first_row(self, band: Expr) -> Expr:
+        """So is the last band."""
+        last = self.image.rows.output - self.height
+        return tirx.min(band * self.height, last) if last % self.height else band * self.height
+
+    def _filling(self, n: Expr, block: Expr, band: Expr) -> Filling:
+        row_step, column_step = self.image.output_steps
+        return Filling(
+            (n * self.blocks + block) * self.bands + band,
+            n * self.image.output_size
+            + self._first_row(band) * row_step
+            + self.first_pixel(block) * column_step,
+        )
+
+    @contextmanager
+    def revisit(self, code: LoopBuilder) -> Iterator[Filling]:
+        """The loops of `fill`, with nothing copied."""
+        with (
+            code.loop(self.image.batch, "n") as n,
+            code.loop(self.blocks, "block") as block,
+            code.loop(self.bands, "y") as band,
+        ):
+            yield self._filling(n, block, band)
+
     @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
-    ) -> Iterator[Expr]:
-        """Repeat the body with each filling of the buffer, giving it the first output's index.
+    ) -> Iterator[Filling]:
+        """Repeat the body with each filling of the buffer.
 
         `copy(source, target, columns, source_step)` moves a group's channels for each column, and
         steps the target by `column_size`.
@@ -112,37 +157,35 @@ class Patches:
                 np.full(depth, self.conv.input.zero_point, self.conv.input.dtype), "padding"
             )
 
+        def pad(line: Expr) -> None:
+            code.call(copy, padding.at(), buffer.at(line * self._line_size), count, 0)
+
         with code.loop(image.batch, "n") as n, code.loop(self.blocks, "block") as block:
-            first = self.first_pixel(block)
-            start = first * columns.stride - columns.before
+            start = self.first_pixel(block) * columns.stride - columns.before
             low, high = 0, count
             if columns.is_padded:
                 low, high = tirx.max(-start, 0), tirx.min(columns.input - start, count)
-                with code.when(tirx.any(low > 0, high < count)), code.loop(rows.taps, "ky") as tap:
-                    code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
-            with code.loop(rows.output, "y") as y:
-                with code.loop(rows.taps, "ky") as tap:
-                    row = y * rows.stride + tap * rows.dilation - rows.before
-                    is_inside = tirx.all(row >= 0, row < rows.input)
+                is_at_an_edge = tirx.any(low > 0, high < count)
+                with code.when(is_at_an_edge), code.loop(self.lines, "ky") as line:
+                    pad(line)
+            with code.loop(self.bands, "y") as band:
+                with code.loop(self.lines, "ky") as line:
+                    row = self._first_row(band) * rows.stride + line * rows.dilation - rows.before
                     source = (
                         n * image.input_size
                         + row * row_step
                         + (start + low) * column_step
                         + group * depth
                     )
-                    target = buffer.at(low * self.column_size + tap * depth)
-                    with code.when(tirx.all(is_inside, high > low)):
+                    target = buffer.at(low * self.column_size + line * self._line_size)
+                    with code.when(tirx.all(row >= 0, row < rows.input, high > low)):
                         code.call(
                             copy, data.at(source), target, high - low, column_step * self._skip
                         )
                     if rows.is_padded:
                         with code.when(tirx.any(row < 0, row >= rows.input)):
-                            code.call(copy, padding.at(), buffer.at(tap * depth), count, 0)
-                yield (
-                    n * image.output_size
-                    + y * image.output_steps[0]
-                    + first * image.output_steps[1]
-                )
+                            pad(line)
+                yield self._filling(n, block, band)
 
     @cached_property
     def overlap_gap(self) -> int | None:
@@ -150,15 +193,16 @@ class Patches:
         image, conv = self.image, self.conv
         if conv.groups > 1:
             return None
-        n, block, y = np.indices((image.batch, self.blocks, image.rows.output)).reshape(3, -1)
-        first = np.minimum(block * self.width, image.columns.output - self.width)
+        n, block, band = np.indices((image.batch, self.blocks, self.bands)).reshape(3, -1)
+        x = np.minimum(block * self.width, image.columns.output - self.width)
+        y = np.minimum(band * self.height, image.rows.output - self.height)
         row = np.maximum(y * image.rows.stride - image.rows.before, 0)
-        column = np.maximum(first * image.columns.stride - image.columns.before, 0)
+        column = np.maximum(x * image.columns.stride - image.columns.before, 0)
         reads = n * image.input_size + row * image.input_steps[0] + column * image.input_steps[1]
         last = (
             n * image.output_size
-            + y * image.output_steps[0]
-            + (first + self.width - 1) * image.output_steps[1]
+            + (y + self.height - 1) * image.output_steps[0]
+            + (x + self.width - 1) * image.output_steps[1]
         )
         read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * conv.input.item_bytes
         written = (last[:-1] + conv.out_channels) * conv.output.item_bytes

@@ -24,7 +24,7 @@ _MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE = 24 * 1024, 0.2
 
 _LEAST_GAIN = 0.003  # Less than this can be lost to where the code happens to lie.
 _TYPICAL_STACK_BYTES = 400
-_ATTEMPTS = 7
+_ATTEMPTS, _GENTLE_ATTEMPTS = 8, 3
 
 
 @dataclass(frozen=True)
@@ -120,41 +120,45 @@ class Selector:
 
     def _fit(self, options: dict[Task, list[_Option]]) -> Build:
         """Estimates are only near, so too large a build is chosen again with less room."""
-        arena, flash = self._arena_target, self._room.flash_bytes
+        arena, flash = dict.fromkeys(self._task_of, self._arena_target), self._room.flash_bytes
         for attempt in range(_ATTEMPTS):
             chosen = self._choose(options, arena, flash)
             build = self._build(chosen)
-            library = build.library
+            library, plan = build.library, build.library.plan
             ram_excess = library.static_ram_bytes + library.stack_bytes - self._room.ram_bytes
-            if attempt < 3:
-                ram_excess = max(ram_excess, library.plan.arena_bytes - self._arena_target)
+            if attempt < _GENTLE_ATTEMPTS:
+                ram_excess = max(ram_excess, plan.arena_bytes - self._arena_target)
             flash_excess = library.flash_bytes - self._room.flash_bytes
             if ram_excess <= 0 and flash_excess <= 0:
                 return build
             if ram_excess > 0:
-                used = max(
-                    (self._arena_with(node, o.estimate) for node, o in chosen.items()), default=0
-                )
-                arena = min(arena, used) - max(ram_excess, 32 * 2**attempt)
+                # At first only the layers that stick out give up room. Then they all do.
+                used = {node: self._arena_with(node, o.estimate) for node, o in chosen.items()}
+                blamed = plan.nodes_reaching_past(int(plan.arena_bytes - ram_excess)) & set(used)
+                if attempt >= _GENTLE_ATTEMPTS or not blamed:
+                    blamed = set(used)
+                most = max((used[node] for node in blamed), default=0)
+                cut = max(ram_excess, 32 * 2**attempt)
+                arena |= {node: min(arena[node], most) - cut for node in blamed}
             if flash_excess > 0:
                 flash = self._flash_of(chosen) - flash_excess * (1 + attempt)
         # The smallest in RAM, and the smallest in flash. What is too large is reported from these.
-        least_ram = self._build(self._choose(options, -math.inf, -math.inf))
+        least_ram = self._build(self._choose(options, dict.fromkeys(arena, -math.inf), -math.inf))
         for build in (self._build(self._choose(options, arena, -math.inf)), least_ram):
             if self._room.holds(build.library):
                 return build
-        least_flash = self._build(self._choose(options, math.inf, -math.inf))
+        least_flash = self._build(self._choose(options, dict.fromkeys(arena, math.inf), -math.inf))
         if self._room.holds(least_flash.library):
             return least_flash
         raise self._room.refusal(least_ram.library, least_flash.library)
 
     def _choose(
-        self, options: dict[Task, list[_Option]], arena: float, flash: float
+        self, options: dict[Task, list[_Option]], arena: dict[Node, float], flash: float
     ) -> dict[Node, _Option]:
         fronts = {}
         for node, task in self._task_of.items():
             sizes = [self._arena_with(node, option.estimate) for option in options[task]]
-            most = max(arena, min(sizes))
+            most = max(arena[node], min(sizes))
             fronts[node] = _front(
                 [o for o, size in zip(options[task], sizes, strict=True) if size <= most]
             )

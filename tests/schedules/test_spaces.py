@@ -86,8 +86,11 @@ def conv(rng, dtype):
 
 def square(rng, dtype):
     """Layers that Winograd's method applies to."""
-    shape = 1, pick(rng, 4, 6, 8), pick(rng, 6, 8, 10, 16), pick(rng, 14, 16, 22, 32, 48, 136)
-    padding, channels = pick(rng, "SAME", "VALID"), pick(rng, 4, 13, 16, 24)
+    shape = pick(rng, 1, 1, 2), pick(rng, 4, 5, 8), pick(rng, 6, 7, 10, 17)
+    depth, channels = pick(rng, 13, 16, 22, 37, 48, 136, 139), pick(rng, 4, 13, 16, 24)
+    if rng.random() < 0.15:  # The deepest input, or rows too long for a store's offset.
+        shape, depth, channels = pick(rng, ((1, 4, 6), 292, 5), ((1, 4, 45), 15, 100))
+    shape, padding = (*shape, depth), pick(rng, "SAME", "VALID")
     return _with_extremes(
         rng, layers.conv(rng, shape, channels, padding=padding, **_options(rng, dtype))
     )

@@ -249,14 +249,14 @@ class MatrixConvolution(Schedule):
         with code.loop(conv.groups, "group") as group:
             if layout.fills_once:
                 with (
-                    patches.fill(code, data, buffer, widen, group) as first,
+                    patches.fill(code, data, buffer, widen, group) as (_, first),
                     code.loop(layout.chunks, "chunk") as chunk,
                 ):
                     multiply(first, *bring(group, chunk))
             else:
                 with code.loop(layout.chunks, "chunk") as chunk:
                     records = bring(group, chunk)
-                    with patches.fill(code, data, buffer, widen, group) as first:
+                    with patches.fill(code, data, buffer, widen, group) as (_, first):
                         multiply(first, *records)
         return code.finish({} if layout.overlap_gap is None else {conv.input: layout.overlap_gap})
 

@@ -12,21 +12,40 @@ are stored as [pair of input channels][product][tile or output channel], a pair 
 """
 
 from functools import partial
+from typing import NamedTuple
 
 from microtune.ops.kernel import Routine
 from microtune.schedules.dsp.assembler import Assembler
-from microtune.schedules.dsp.loads import Operation, Pointer, Word, emit_operations
+from microtune.schedules.dsp.loads import LONGEST_OFFSET, Operation, Pointer, Word, emit_operations
 from microtune.schedules.dsp.requantize import Requantizer, Scaling
 from microtune.schedules.dsp.thumb import SP, Address, Register, asr, at, lsl, post, ror
 from microtune.schedules.schedule import divisors
 
 TILES, CHANNELS, PRODUCTS = 2, 4, 16  # The first two are what is summed at once.
 INPUT_STEP, WEIGHT_STEP = 4 * PRODUCTS * TILES, 4 * PRODUCTS * CHANNELS  # Bytes for a pair.
-_LONGEST_UNROLL = 8
+DEEPEST = LONGEST_OFFSET // 28 * 2  # Input channels, so that a pointer reaches two columns.
+_LONGEST_BODY = 8  # Pairs. With more, the whole routine would not fit the instruction cache.
 
 
-def unroll_for(pairs: int) -> int:
-    return divisors(pairs, _LONGEST_UNROLL)[-1]
+class PairLoop(NamedTuple):
+    """The first `lead` pairs are written out, and start the sums. The rest go round a loop."""
+
+    lead: int
+    unroll: int
+    rounds: int
+
+    @classmethod
+    def of(cls, pairs: int) -> "PairLoop":
+        if pairs <= _LONGEST_BODY:
+            return cls(pairs, 0, 0)
+        loops = (cls(pairs % n or n, n, (pairs - 1) // n) for n in range(1, _LONGEST_BODY))
+        fitting = [loop for loop in loops if loop.lead + loop.unroll <= _LONGEST_BODY]
+        fitting += [cls(0, n, pairs // n) for n in divisors(pairs, _LONGEST_BODY)]
+        return min(fitting, key=lambda loop: loop.overhead_cycles)
+
+    @property
+    def overhead_cycles(self) -> int:
+        return 7 * self.rounds + 2 * bool(self.rounds) + (0 if self.lead else TILES * CHANNELS)
 
 
 def input_routine(pairs: int, groups: int) -> Routine:
@@ -34,6 +53,8 @@ def input_routine(pairs: int, groups: int) -> Routine:
     asm = Assembler("transform_inputs", "const int16_t *patches", "int32_t *factors")
     patches, factors = asm.arguments
     row_bytes = 4 * pairs
+    is_deep = 15 * row_bytes > LONGEST_OFFSET  # Then the last two columns need their own pointer.
+    far = asm.register("far")
 
     def emit_row(number: int, values: list[Register], spare: Register) -> None:
         steps = (("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3))
@@ -43,7 +64,8 @@ def input_routine(pairs: int, groups: int) -> Routine:
 
     def load(registers: list[Register], row: int) -> None:
         for column, register in enumerate(registers):
-            asm.ldr(register, at(patches, (4 * column + row) * row_bytes))
+            base, column = (far, column - 2) if is_deep and column >= 2 else (patches, column)
+            asm.ldr(register, at(base, (4 * column + row) * row_bytes))
 
     with asm.repeat(groups):
         with asm.repeat(TILES):
@@ -51,6 +73,8 @@ def input_routine(pairs: int, groups: int) -> Routine:
                 upper, lower = values[:4], values[4:]
                 asm.constant(count, pairs)
                 with asm.count_down(count):
+                    if is_deep:
+                        asm.add_constant(far, patches, 8 * row_bytes)
                     for number, rows in ((0, (0, 2)), (3, (1, 3)), (2, (2, 1))):
                         load(upper, rows[0])
                         load(lower, rows[1])
@@ -139,7 +163,7 @@ class ProductRoutine:
 
     def _sum_products(self) -> None:
         """Into the bottom of the stack frame, as [product][channel][tile]."""
-        asm, unroll = self._asm, unroll_for(self._pairs)
+        asm, loop = self._asm, PairLoop.of(self._pairs)
         names = "inputs", "weights", *["operand"] * 4, *["total"] * (TILES * CHANNELS)
         with asm.borrow(*names) as (inputs, weights, *others):
             operands, totals = others[:4], others[4:]
@@ -154,11 +178,11 @@ class ProductRoutine:
             asm.mov(spare, SP)
             with asm.loop():
                 asm.str(spare, self._next_sums)
-                if unroll == self._pairs:
-                    emit_operations(asm, self._products(totals, starts=True), operands, pointers)
-                else:
-                    self._loop_over_pairs(totals, operands, pointers)
-                moved = self._pairs * (unroll < self._pairs)
+                lead = self._products(totals, range(loop.lead), starts=True)
+                emit_operations(asm, lead, operands, pointers)
+                if loop.rounds:
+                    self._loop_over_pairs(loop, totals, operands, pointers)
+                moved = self._pairs - loop.lead
                 asm.ldr(spare, self._next_sums)
                 asm.add_constant(inputs, inputs, 4 * TILES - moved * INPUT_STEP)
                 asm.add_constant(weights, weights, 4 * CHANNELS - moved * WEIGHT_STEP)
@@ -168,22 +192,28 @@ class ProductRoutine:
                 asm.cmp(spare, end)
 
     def _loop_over_pairs(
-        self, totals: list[Register], operands: list[Register], pointers: dict[str, Pointer]
+        self,
+        loop: PairLoop,
+        totals: list[Register],
+        operands: list[Register],
+        pointers: dict[str, Pointer],
     ) -> None:
-        asm, unroll, spare = self._asm, unroll_for(self._pairs), operands[0]
+        asm, spare = self._asm, operands[0]
         inputs, weights = pointers["inputs"].register, pointers["weights"].register
-        asm.add_constant(spare, inputs, self._pairs * INPUT_STEP)
+        asm.add_constant(spare, inputs, loop.rounds * loop.unroll * INPUT_STEP)
         asm.str(spare, self._last_input)
-        for total in totals:
-            asm.constant(total, 0)
+        if not loop.lead:
+            for total in totals:
+                asm.constant(total, 0)
         with asm.loop():
-            emit_operations(asm, self._products(totals, starts=False), operands, pointers)
+            body = self._products(totals, range(loop.lead, loop.lead + loop.unroll), starts=False)
+            emit_operations(asm, body, operands, pointers)
             asm.ldr(spare, self._last_input)
-            asm.add_constant(inputs, inputs, unroll * INPUT_STEP)
-            asm.add_constant(weights, weights, unroll * WEIGHT_STEP)
+            asm.add_constant(inputs, inputs, loop.unroll * INPUT_STEP)
+            asm.add_constant(weights, weights, loop.unroll * WEIGHT_STEP)
             asm.cmp(inputs, spare)
 
-    def _products(self, totals: list[Register], starts: bool) -> list[Operation]:
+    def _products(self, totals: list[Register], steps: range, starts: bool) -> list[Operation]:
         def multiply(channel: int, is_first: bool, weight: Register, *values: Register) -> None:
             for total, value in zip(totals[TILES * channel :], values, strict=False):
                 self._asm.emit(
@@ -195,7 +225,7 @@ class ProductRoutine:
                 )
 
         operations = []
-        for step in range(unroll_for(self._pairs)):
+        for step in steps:
             values = [Word("inputs", step * INPUT_STEP + 4 * tile) for tile in range(TILES)]
             for channel in range(CHANNELS):
                 weight = Word("weights", step * WEIGHT_STEP + 4 * channel)
@@ -219,12 +249,16 @@ class ProductRoutine:
                     self._combine(sums, values, results)
                     for number, register in enumerate(values):
                         asm.ldr(register, at(table, 4 * number))
-                    for number, result in enumerate(results):
+                    for result in results:
                         asm.add(result, values[0], asr(result, 2))
                         self._requantizer.emit(asm, result, Scaling(*values[1:]))
-                        asm.strb(
-                            result, at(output, number // 2 * row_step + number % 2 * column_step)
-                        )
+                    below, offset = output, row_step
+                    if row_step + column_step > LONGEST_OFFSET:
+                        below, offset = values[0], 0
+                        asm.add_constant(below, output, row_step)
+                    for column in (0, 1):
+                        asm.strb(results[column], at(output, column * column_step))
+                        asm.strb(results[2 + column], at(below, offset + column * column_step))
                     asm.add_constant(sums, sums, 4)
                     asm.add_constant(output, output, 2 * column_step)
                 asm.add_constant(table, table, 16)

@@ -173,7 +173,7 @@ class VectorConvolution(Schedule):
         )
         with (
             code.loop(conv.groups, "group") as group,
-            patches.fill(code, data, buffer, copy, group) as first,
+            patches.fill(code, data, buffer, copy, group) as (_, first),
         ):
             tables = weights.at(group * packed[0].size), constants.at(group * table[0].size)
             code.call(multiply, buffer.at(), *tables, output.at(first + group * self._channels))
