@@ -122,6 +122,15 @@ def _accumulator(data: Tensor) -> str:
     return {"float32": "float32", "int8": "int32", "int16": "int64"}[data.dtype]
 
 
+def cropped_before(node: Node) -> list[int]:
+    """The rows and the columns that a TRANSPOSE_CONV drops from the start of its output."""
+    if node.options["padding"] != "SAME":
+        return [0, 0]
+    strides = node.options["stride_h"], node.options["stride_w"]
+    axes = zip(node.output.shape[1:3], node.inputs[1].shape[1:3], strides, strict=True)
+    return [Axis(size, -(-size // stride), taps, stride).after // 2 for size, taps, stride in axes]
+
+
 def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
     (weights, source), output, bias = node.inputs[1:3], node.output, node.optional(3)
     _check_filters(source, weights)
@@ -142,10 +151,7 @@ def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
 
     def source_of(position: Expr, tap: Expr, axis: int) -> tuple[Expr, Expr]:
         """The input that a tap scatters to this position, and whether there is one."""
-        size, stride, count = out_sizes[axis], strides[axis], weights.shape[1 + axis]
-        is_same = node.options["padding"] == "SAME"
-        forward = Axis(size, -(-size // stride), count, stride)
-        offset = position + (forward.after // 2 if is_same else 0) - tap
+        offset, stride = position + cropped_before(node)[axis] - tap, strides[axis]
         return offset // stride, tirx.all(
             offset >= 0, offset % stride == 0, offset < sizes[axis] * stride
         )

@@ -261,6 +261,19 @@ def _exchange_depth(node: Node, code: ComputeBuilder) -> te.Tensor:
     )
 
 
+def _interleave(node: Node, code: ComputeBuilder) -> te.Tensor:
+    """DEPTH_TO_SPACE with a block of any shape, and cropped."""
+    (high, wide), (top, left) = node.options["strides"], node.options["offsets"]
+    source, shape = node.inputs[0], node.output.shape
+    data = code.read(source, (*source.shape[:3], high, wide, shape[3]))
+
+    def moved(n: Expr, y: Expr, x: Expr, c: Expr) -> Expr:
+        y, x = y + top, x + left
+        return data[n, y // high, x // wide, y % high, x % wide, c]
+
+    return code.compute(shape, moved)
+
+
 def _broadcast(node: Node, code: ComputeBuilder) -> te.Tensor:
     shape, data = node.output.shape, code.read(node.inputs[0])
     require(
@@ -313,6 +326,7 @@ OPERATORS = (
     Operator("BATCH_TO_SPACE_ND", ALL_TYPES, _batch_to_space),
     Operator("SPACE_TO_DEPTH", ALL_TYPES, _exchange_depth),
     Operator("DEPTH_TO_SPACE", ALL_TYPES, _exchange_depth),
+    Operator("INTERLEAVE", ALL_TYPES, _interleave, is_internal=True),
     Operator(
         "FILL",
         ALL_TYPES,

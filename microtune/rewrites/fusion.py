@@ -14,6 +14,7 @@ from microtune.ops.operator import integers
 Rule = Callable[[Node, Node], Node | None]
 
 _TAKE_ACTIVATIONS = CONVOLUTION_KINDS | {"ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
+_COPIES = {"SLICE", "STRIDED_SLICE", "CONCATENATION"}
 
 
 def fuse_pairs(graph: Graph, rule: Rule) -> Graph:
@@ -117,6 +118,14 @@ def fold_activation(node: Node, activation: Node) -> Node | None:
         outputs=activation.outputs,
         options={**node.options, "fused_activation_function": activation.kind},
     )
+
+
+def write_state_in_place(node: Node, assignment: Node) -> Node | None:
+    """What only ASSIGN_VARIABLE reads can be made in the variable itself."""
+    value, state = node.output, assignment.output
+    if assignment.kind != "ASSIGN_VARIABLE" or node.kind not in _COPIES:
+        return None
+    return replace(node, outputs=(state,)) if value.shape == state.shape else None
 
 
 def read_state_in_place(graph: Graph) -> Graph:

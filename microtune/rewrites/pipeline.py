@@ -7,15 +7,18 @@ from microtune.ops.convolution import as_dense
 from microtune.rewrites import fusion
 from microtune.rewrites.channels import drop_dead_channels
 from microtune.rewrites.lookups import tabulate
+from microtune.rewrites.transposed import as_convolution
 
 
 def rewrite(graph: Graph) -> Graph:
-    graph = replace(graph, nodes=tuple(map(as_dense, graph.nodes)))
+    nodes = (part for node in graph.nodes for part in as_convolution(as_dense(node)))
+    graph = replace(graph, nodes=tuple(nodes))
     for rule in (
         fusion.merge_transposes,
         fusion.fold_padding,
         fusion.fold_affine,
         fusion.fold_activation,
+        fusion.write_state_in_place,
     ):
         graph = fusion.fuse_pairs(graph, rule)
     for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):

@@ -12,7 +12,7 @@ from microtune.rewrites.pipeline import rewrite
 from tests.support import layers
 from tests.support.compare import assert_same
 from tests.support.models import Chain
-from tests.support.operator_cases import fixed, pick
+from tests.support.operator_cases import CASES, fixed, pick
 from tests.support.oracle import oracle_outputs, random_samples
 from tests.support.tflite_builder import to_tflite
 
@@ -126,6 +126,41 @@ def test_a_product_with_a_constant_matrix_is_a_dense_layer():
     )
     chain.add("BATCH_MATMUL", [chain.last, matrix], layers.activations(chain.rng, (2, 3, 4)))
     assert kinds(rewritten(chain.tflite())) == ["FULLY_CONNECTED"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_a_transposed_convolution_becomes_an_ordinary_one(dtype):
+    rng, kind = np.random.default_rng(0), "TRANSPOSE_CONV"
+    cases = layers.side_by_side(CASES[kind](rng, kind, dtype) for _ in range(30))
+    found = kinds(rewritten(to_tflite(cases)))
+    assert found.count("CONV_2D") > found.count("INTERLEAVE") > 15 > found.count(kind)
+
+
+@pytest.mark.parametrize("keeps_all", [False, True])
+def test_a_sliding_window_is_written_straight_into_its_variable(keeps_all):
+    rng = np.random.default_rng(0)
+    data = layers.activations(rng, (1, 6))
+    state = dataclasses.replace(layers.frozen(rng, layers.reshaped(data, (3, 6))), is_state=True)
+    old, kept, new, total = (layers.reshaped(data, (rows, 6)) for rows in (3, 2, 3, 3))
+    whole, bounds = layers.reshaped(data, (4, 6)), layers.constant([1, 0])
+    if keeps_all:
+        nodes = [
+            Node("CONCATENATION", (old, data), (whole,), {"axis": 0}),
+            Node("SLICE", (whole, bounds, layers.constant([3, 6])), (new,)),
+        ]
+    else:
+        nodes = [
+            Node("SLICE", (old, bounds, layers.constant([2, 6])), (kept,)),
+            Node("CONCATENATION", (kept, data), (new,), {"axis": 0}),
+        ]
+    nodes = (
+        Node("READ_VARIABLE", (state,), (old,)),
+        Node("ADD", (old, data), (total,)),
+        *nodes,
+        Node("ASSIGN_VARIABLE", (new,), (state,)),
+    )
+    found = kinds(rewritten(to_tflite(Graph((data,), (total,), nodes))))
+    assert sorted(found) == ["ADD", "CONCATENATION", "SLICE"]
 
 
 @pytest.mark.parametrize("assigns_first", [False, True])

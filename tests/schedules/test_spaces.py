@@ -27,8 +27,10 @@ def _with_extremes(rng, graph):
     values, quantization = filters.data.copy(), filters.quantization
     if rng.random() < 0.3:
         values = rng.choice(np.array([pick(rng, -127, -128), 127, 0], np.int8), values.shape)
-    if rng.random() < 0.3 and data.dtype == "int8":
-        factors = 2.0 ** rng.choice([-24, -14, -3, 0, 0, 0, 4, 10], len(quantization.scales))
+    if rng.random() < 0.3:
+        # With int16, TFLite Micro takes only moderate multipliers.
+        powers = [-24, -14, -3, 0, 0, 0, 4, 10] if data.dtype == "int8" else [-8, -5, 0, 3]
+        factors = 2.0 ** rng.choice(powers, len(quantization.scales))
         quantization = Quantization(
             tuple(quantization.scales * factors), quantization.zero_points, quantization.axis
         )
@@ -49,6 +51,7 @@ def _options(rng, dtype):
         "activation": fused(rng),
         "gain": pick(rng, 1, 1, 4),
         **(ends if dtype == "int8" else {}),
+        **({"bias_dtype": pick(rng, "int64", "int64", "int32")} if dtype == "int16" else {}),
     }
 
 
@@ -97,13 +100,14 @@ def square(rng, dtype):
 
 
 def depthwise(rng, dtype):
-    shape, window = _image(rng)
+    (shape, window), options = _image(rng), _options(rng, dtype)
+    options.pop("bias_dtype", None)
     graph = layers.depthwise(
         rng,
         (*shape, pick(rng, 1, 3, 8, 19)),
         pick(rng, 1, 1, 1, 2),
         **window,
-        **_options(rng, dtype),
+        **options,
     )
     return _with_extremes(rng, graph)
 
@@ -135,17 +139,16 @@ def whole_image(rng, dtype):
     return layers.single("MEAN", operands, layers.activations(rng, shape[::3], reach=1))
 
 
+def small_windows(rng, dtype):
+    kind, shape = pick(rng, "MAX_POOL_2D", "AVERAGE_POOL_2D"), (2, 7, 9, pick(rng, 4, 7, 10, 32))
+    kernel = pick(rng, 2, 2, 3, (1, 2), (3, 2), (4, 9))
+    return layers.pool(rng, kind, shape, kernel, pick(rng, 1, 2), dtype=dtype)
+
+
 def other(rng, dtype):
     kind = pick(rng, "ADD", "SUB", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN", "pool")
     if kind == "pool":
-        return layers.pool(
-            rng,
-            "MAX_POOL_2D",
-            (2, 7, 9, pick(rng, 4, 24, 32)),
-            pick(rng, 2, 3),
-            pick(rng, 1, 2),
-            dtype=dtype,
-        )
+        return small_windows(rng, dtype)
     if kind in ("ADD", "SUB"):
         (node,) = layers.add(
             rng, (1, rng.integers(32, 300)), dtype=dtype, activation=fused(rng)
@@ -187,9 +190,10 @@ def check_space(loader, make, dtype, seed, count, schedule=None):
         "cases", graph, cpu, [calls.get(node) or Call.of(node) for node in graph.nodes]
     )
     samples = random_samples(graph, 2, seed)
-    if dtype == "int8":  # The ends of the range, where sums are largest.
-        samples.append([np.where(values > 0, 127, -128).astype(dtype) for values in samples[0]])
-        samples.append([np.full_like(values, -128) for values in samples[0]])
+    if dtype != "float32":  # The ends of the range, where sums are largest.
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        samples.append([np.where(values > 0, high, low).astype(dtype) for values in samples[0]])
+        samples.append([np.full_like(values, low) for values in samples[0]])
     descriptions = [chosen.get(node.output, "") for node in cases.nodes]
     assert_same(
         device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions
@@ -215,6 +219,8 @@ def test_dsp_kernels(make, seed):
         (square, "dsp_winograd"),
         (unpadded, "dsp_direct_depthwise"),
         (whole_image, "dsp_global_average"),
+        (small_windows, "dsp_pool"),
+        (dense, "dsp_dot_product"),
     ],
 )
 def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
@@ -222,9 +228,16 @@ def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
         check_space(loader, make, "int8", seed, 14, schedule)
 
 
+@pytest.mark.parametrize("make", [conv, dense])
+@pytest.mark.parametrize(("seed", "toolchain"), [(0, "zig"), (1, "auto")])
+def test_dsp_kernels_with_int16_activations(make, seed, toolchain):
+    with loader_for(NUCLEO, toolchain=toolchain) as loader:
+        check_space(loader, make, "int16", seed, 20)
+
+
 @FAMILIES
 @pytest.mark.parametrize(
-    ("cpu", "dtype"), [("cortex-m4f", "float32"), ("cortex-m4f", "int16"), ("cortex-m3", "int8")]
+    ("cpu", "dtype"), [("cortex-m4f", "float32"), ("cortex-m3", "int16"), ("cortex-m3", "int8")]
 )
 def test_plain_c_kernels(make, cpu, dtype, tmp_path):
     (tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\ncpu: {cpu}\n")

@@ -23,10 +23,13 @@ static inline float mt_quotient(float dividend, float divisor) { return dividend
 
 /* Rounds halves away from zero, and saturates well beyond int16. NaN gives 0. */
 static inline int32_t mt_round(float value) {
-    if (!(mt_absf(value) < 1.0e9f)) return value > 0.0f ? 1 << 30 : value < 0.0f ? -(1 << 30) : 0;
-    int32_t whole = (int32_t)value;
-    float rest = value - (float)whole;
-    return whole + (rest >= 0.5f) - (rest <= -0.5f);
+    mt_float number;
+    number.value = value;
+    if ((number.bits & 0x7FFFFFFF) >= 0x4E000000) { /* 2^29. Comparing floats takes longer. */
+        return value > 0.0f ? 1 << 29 : value < 0.0f ? -(1 << 29) : 0;
+    }
+    int32_t halves = (int32_t)(value + value);
+    return (halves + (halves >= 0)) >> 1;
 }
 
 /* exp(x) - 1 for |x| up to ln(2) / 2, by its Taylor series. */

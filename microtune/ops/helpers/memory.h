@@ -5,11 +5,13 @@ static inline void mt_move_down(void *target, const void *source, int32_t bytes)
     const uint8_t *from = source;
 #if defined(__ARM_FEATURE_UNALIGNED) || defined(__x86_64__)
     typedef uint32_t __attribute__((may_alias, aligned(1))) word;
-    for (; bytes >= 8; bytes -= 8, to += 8, from += 8) {
-        uint32_t first = ((const volatile word *)from)[0], second = ((const volatile word *)from)[1];
-        ((volatile word *)to)[0] = first;
-        ((volatile word *)to)[1] = second;
+    for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
+        const volatile word *in = (const volatile word *)from;
+        volatile word *out = (volatile word *)to;
+        uint32_t first = in[0], second = in[1], third = in[2], fourth = in[3];
+        out[0] = first, out[1] = second, out[2] = third, out[3] = fourth;
     }
+    for (; bytes >= 4; bytes -= 4, to += 4, from += 4) *(volatile word *)to = *(const volatile word *)from;
 #endif
     while (bytes-- > 0) *to++ = *(const volatile uint8_t *)from++;
 }

@@ -4,17 +4,19 @@ from microtune.schedules.dsp.addition import TableAddition
 from microtune.schedules.dsp.convolution import MatrixConvolution
 from microtune.schedules.dsp.depthwise import PlanarDepthwise
 from microtune.schedules.dsp.direct_depthwise import DirectDepthwise
+from microtune.schedules.dsp.dot import DotProduct
 from microtune.schedules.dsp.global_average import GlobalAverage
-from microtune.schedules.dsp.pooling import PackedMaxPool
+from microtune.schedules.dsp.pooling import PackedPool
 from microtune.schedules.dsp.winograd import WinogradConvolution
 from microtune.schedules.schedule import Schedule
 
 SCHEDULES: tuple[type[Schedule], ...] = (
     MatrixConvolution,
     WinogradConvolution,
+    DotProduct,
     PlanarDepthwise,
     DirectDepthwise,
     TableAddition,
-    PackedMaxPool,
+    PackedPool,
     GlobalAverage,
 )

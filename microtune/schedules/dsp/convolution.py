@@ -1,4 +1,4 @@
-"""int8 convolutions and dense layers, as `Patches` times `Product`."""
+"""Convolutions and dense layers with int8 weights, as `Patches` times `Product`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -81,19 +81,21 @@ class MatrixConvolution(Schedule):
         super().__init__(node, cpu)
         self.conv = Convolution.of(node)
         self.requantizer = Requantizer.of(self.conv)
+        self._widening = copies.Widening(self.conv.group_depth, self.conv.input.item_bytes)
         self._images = {flag: Image.of(self.conv, flag) for flag in (False, True)}
         self._patches = cache(partial(Patches, self.conv, alignment=2))
 
     @classmethod
     def applies(cls, node: Node, cpu: Cpu) -> bool:
-        conv = Convolution.matching(node, "int8")
+        conv = Convolution.matching(node, "int8", "int16")
         if not conv or "dsp" not in cpu.features or conv.output.dtype not in ("int8", "int16"):
             return False
-        return not conv.is_depthwise or conv.groups == 1
+        is_a_matrix = not conv.is_depthwise or conv.groups == 1
+        return is_a_matrix and conv.weights.dtype == np.int8 and Requantizer.of(conv).is_exact
 
     @cached_property
     def _is_packed(self) -> bool:
-        return can_pack(self.conv.weights)
+        return self.conv.input.dtype == "int8" and can_pack(self.conv.weights)
 
     @property
     def _group_channels(self) -> int:
@@ -191,7 +193,7 @@ class MatrixConvolution(Schedule):
         layout, conv = self._layout(knobs), self.conv
         patches, weight_bytes = layout.patches, layout.records * layout.record_bytes
         filling = patches.image.rows.taps * (
-            CALL_CYCLES + patches.buffer_columns * copies.widen_cycles(conv.group_depth)
+            CALL_CYCLES + patches.buffer_columns * self._widening.pixel_cycles
         )
         multiplying = 0.0
         for _, product in layout.products:
@@ -221,7 +223,7 @@ class MatrixConvolution(Schedule):
         weights = code.constant(self._records(layout), "weights")
         buffer = code.scratch(patches.buffer_size, "int16", "patches")
         stage = code.scratch(layout.stage_bytes // 4, "int32", "staged") if layout.staged else None
-        widen = copies.widen_routine(conv.group_depth, patches.column_size)
+        widen = self._widening.routine(patches.column_size)
         routines = [
             product.routine(name)
             for (_, product), name in zip(
@@ -263,7 +265,7 @@ class MatrixConvolution(Schedule):
     def _records(self, layout: _Layout) -> np.ndarray:
         """A last tile that would run past the channels is moved back, and does some twice."""
         product, size = layout.products[0][1], self._group_channels
-        matrix = layout.patches.matrix(2, copies.widened_order(self.conv.group_depth))
+        matrix = layout.patches.matrix(2, self._widening.order)
         starts = np.minimum(
             np.arange(layout.records) * product.tile.channels, size - product.stored_channels
         )

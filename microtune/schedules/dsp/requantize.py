@@ -12,6 +12,9 @@ signed      The carry flag brings in the sign. 5 instructions.
 general     Any sum, multiplier and shift. 9 instructions.
 
 A clamp narrower than the type adds two or three more.
+
+Where the reference sums in 64 bits, it rounds once and uses only the multiplier's upper half. That
+is the `wide` form. It has the rectified one's instructions, and needs sums that fit in 32 bits.
 """
 
 from dataclasses import dataclass
@@ -26,10 +29,9 @@ from microtune.model.quantization import rescale
 from microtune.schedules.dsp.assembler import Assembler
 from microtune.schedules.dsp.thumb import Address, Register
 
-Form = Literal["rectified", "signed", "general"]
+Form = Literal["rectified", "signed", "general", "wide"]
 
 _SUM_LIMIT = 2**30  # The short forms need one spare bit.
-_LONGEST_SHIFT = 21  # Beyond it, the shifted zero point could overflow.
 
 
 class Scaling(NamedTuple):
@@ -49,6 +51,7 @@ class Requantizer:
     bias: np.ndarray  # What is added to the kernel's own sum. Sums may wrap on the way.
     output: Tensor
     output_range: tuple[int, int]
+    is_wide: bool = False
 
     @classmethod
     def of(cls, conv: Convolution) -> "Requantizer":
@@ -59,7 +62,20 @@ class Requantizer:
             conv.folded_bias,
             conv.output,
             conv.output_range,
+            conv.accumulator == "int64",
         )
+
+    @property
+    def is_exact(self) -> bool:
+        """Only the wide form has layers that it cannot do."""
+        if not self.is_wide:
+            return True
+        (lowest, highest), right = self.sum_range, -1 - self.requantization[1].astype(np.int64)
+        return bool(np.all((np.maximum(-lowest, highest) < 2**31) & self._can_shift_by(right)))
+
+    def _can_shift_by(self, right: np.ndarray) -> np.ndarray:
+        """The short forms add the zero point before they shift, and that must not overflow."""
+        return (right >= 1) & (abs(2 * self._centre + 1) * 2.0 ** (right - 1) < _SUM_LIMIT)
 
     @property
     def output_bytes(self) -> int:
@@ -71,10 +87,12 @@ class Requantizer:
 
     @cached_property
     def form(self) -> Form:
+        if self.is_wide:
+            return "wide"
         lowest, highest = self.sum_range
         right = -self.requantization[1]
         is_small = np.maximum(-lowest, highest) < _SUM_LIMIT
-        is_ordinary = is_small & (right >= 1) & (right <= _LONGEST_SHIFT)
+        is_ordinary = is_small & self._can_shift_by(right)
         if not np.all(is_ordinary | self._is_step):
             return "general"
         return "rectified" if self.output_range[0] >= self.output.zero_point else "signed"
@@ -92,10 +110,10 @@ class Requantizer:
 
     @property
     def instructions(self) -> int:
-        """How many `emit` emits, each of one cycle."""
+        """About how many `emit` emits, each of one cycle."""
         low, high = self.output_range
         clamp = 3 if high < self._limit - 1 else 2 if low > -self._limit else 0
-        return {"rectified": 3, "signed": 5, "general": 9}[self.form] + clamp
+        return {"rectified": 3, "wide": 3, "signed": 5, "general": 9}[self.form] + clamp
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -106,7 +124,7 @@ class Requantizer:
     def emit(self, asm: Assembler, value: Register, scaling: Scaling) -> None:
         """Turn a sum into its output, in place. This changes the flags."""
         multiplier, offset, shift = scaling
-        if self.form == "rectified":
+        if self.form in ("rectified", "wide"):
             asm.smmla(value, value, multiplier, offset)
             asm.asrs(value, value, shift)
         elif self.form == "signed":
@@ -121,7 +139,9 @@ class Requantizer:
             asm.tst(value, shift)
             asm.emit_if("mi", "sub", value, value, 1)
             asm.asrs(value, value, shift)
-            asm.emit("adc" if self._centre >= 0 else "sbc", value, value, self._centre_operand)
+            near = self._centre if abs(self._centre) < 256 else 0
+            asm.emit("adc" if near >= 0 else "sbc", value, value, near if near >= 0 else ~near)
+            asm.add_constant(value, value, self._centre - near)
         self._emit_clamp(asm, value)
 
     def _emit_clamp(self, asm: Assembler, value: Register) -> None:
@@ -142,10 +162,6 @@ class Requantizer:
         """The output's zero point, once the lowest output has slid to the type's lowest."""
         return self.output.zero_point - (self.output_range[0] + self._limit)
 
-    @property
-    def _centre_operand(self) -> int:
-        return self._centre if self._centre >= 0 else ~self._centre
-
     @cached_property
     def _constants(self) -> np.ndarray:
         """Rows of head starts for the sums, multipliers, offsets and shifts."""
@@ -156,7 +172,11 @@ class Requantizer:
             left = np.where(multiplier == 0, 32, np.maximum(shift, 0))
             right = np.where(shift < 0, 2**31 - shift, 0)
             return np.stack([np.zeros_like(left), 2 * multiplier, left, right])
-        right = np.clip(-shift, 1, _LONGEST_SHIFT)
+        if self.form == "wide":
+            upper, right = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), -1 - shift
+            rounding = (2 * self._centre + 1) << (right - 1)
+            return np.stack([np.zeros_like(right), upper << 16, rounding, right])
+        right = np.where(self._can_shift_by(-shift), -shift, 1)
         rounding = (2 * self._centre + 1) << (right - 1)
         if self.form == "signed":
             # With the sum's top bit flipped, doubling it leaves a borrow where it is negative.

@@ -44,6 +44,7 @@ class WinogradConvolution(Schedule):
         super().__init__(node, cpu)
         self.conv = conv = Convolution.of(node)
         self.requantizer = Requantizer.of(conv)
+        self._widening = copies.Widening(conv.in_channels)
         self._pairs, self._records = -(-conv.in_channels // 2), -(-conv.out_channels // CHANNELS)
 
     @classmethod
@@ -92,7 +93,7 @@ class WinogradConvolution(Schedule):
             PRODUCTS * product + TILES * CHANNELS * (64 + 4 * self.requantizer.instructions) + 70
         )
         multiplying = self._records * (CALL_CYCLES + knobs["width"] // _BLOCK * group)
-        widening = CALL_CYCLES + patches.buffer_columns * copies.widen_cycles(2 * pairs)
+        widening = CALL_CYCLES + patches.buffer_columns * self._widening.pixel_cycles
         filling = patches.lines * widening + knobs["width"] // 2 * (84 * pairs + 15) + CALL_CYCLES
         fillings = 1 if keeps else -(-self._records // knobs["staged"])
         scratch = (
@@ -112,7 +113,7 @@ class WinogradConvolution(Schedule):
         conv = self.conv
         firsts = np.minimum(np.arange(self._records) * CHANNELS, conv.out_channels - CHANNELS)
         channels = firsts[:, None] + np.arange(CHANNELS)
-        ordered = conv.weights[channels][..., copies.widened_order(conv.in_channels)]
+        ordered = conv.weights[channels][..., self._widening.order]
         paired = np.pad(ordered, [(0, 0)] * 4 + [(0, conv.in_channels % 2)])
         taps = paired.reshape(-1, CHANNELS // 2, 2, 9, self._pairs, 2).transpose(0, 4, 1, 3, 5, 2)
         words = np.ascontiguousarray(taps).reshape(self._records, -1).view("<i4")
@@ -131,7 +132,7 @@ class WinogradConvolution(Schedule):
         inputs = code.scratch(kept * input_words, "int32", "inputs")
         factors = code.scratch(staged * weight_words, "int32", "factors")
         groups = knobs["width"] // _BLOCK
-        widen = copies.widen_routine(conv.in_channels, patches.column_size)
+        widen = self._widening.routine(patches.column_size)
         transform = winograd_routines.input_routine(pairs, groups)
         product = winograd_routines.ProductRoutine(
             pairs, groups, patches.image.output_steps, self.requantizer
