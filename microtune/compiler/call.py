@@ -12,6 +12,7 @@ from microtune.ops.registry import OPERATORS
 
 # What a C function may take of the stack for saved and spilled registers.
 _FRAME_BYTES = 160
+_LARGE_HELPERS = "cosf divide expf floored log logistic reciprocal rescale sinf sqrtf tanh".split()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,10 @@ class Call:
 def c_code_bytes(text: str) -> int:
     """From the number of operations in the text, and of helpers that may be inlined."""
     operations = sum(map(text.count, ("[", ";", ",", " * ", " + ", " < ", "?")))
-    large = ("rescale", "expf", "tanh", "logistic", "sqrtf", "log", "reciprocal", "divide")
     return (
-        4 * operations + 48 * text.count("mt_") + 200 * sum(f"mt_{name}" in text for name in large)
+        4 * operations
+        + 48 * text.count("mt_")
+        + 200 * sum(f"mt_{name}" in text for name in _LARGE_HELPERS)
     )
 
 

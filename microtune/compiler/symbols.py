@@ -14,7 +14,15 @@ from microtune.ops.kernel import Routine
 from microtune.version import __version__
 
 # A file may use those before it.
-_HELPER_FILES = ("integer.h", "fixed_point.h", "interpolation.h", "float.h", "memory.h", "vector.h")
+_HELPER_FILES = (
+    "integer.h",
+    "fixed_point.h",
+    "interpolation.h",
+    "float.h",
+    "periodic.h",
+    "memory.h",
+    "vector.h",
+)
 
 
 @dataclass(frozen=True)

@@ -269,22 +269,9 @@ _RENAMED = {
     "sigmoid": "LOGISTIC",
     "negative": "NEG",
 }
-_SAME_NAMED = (
-    "add",
-    "maximum",
-    "minimum",
-    "relu",
-    "relu6",
-    "tanh",
-    "exp",
-    "log",
-    "floor",
-    "ceil",
-    "sqrt",
-    "rsqrt",
-    "abs",
-    "square",
-)
+_SAME_NAMED = """
+    abs add ceil cos exp floor log maximum minimum relu relu6 rsqrt sin sqrt square tanh
+""".split()
 
 CONVERTERS: dict[str, Converter] = {
     **{name: _elementwise(kind) for name, kind in _RENAMED.items()},

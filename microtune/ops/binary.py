@@ -11,6 +11,7 @@ from microtune.model.quantization import quantize_multiplier
 from microtune.ops.expressions import (
     centred,
     element,
+    float_call,
     fused_activation,
     int_call,
     is_quantized,
@@ -61,6 +62,14 @@ def _quotient(x: Expr, y: Expr) -> Expr:
 
 def _fold_quotient(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (x - np.fmod(x, y)) // y
+
+
+def _floored(part: str) -> Callable[[Expr, Expr], Expr]:
+    def divide(x: Expr, y: Expr) -> Expr:
+        require(str(x.ty.dtype) == "float32", "its int32 operands must be known before it runs")
+        return float_call(f"mt_floored_{part}", x, y)
+
+    return divide
 
 
 def _sum_of_all(node: Node, code: ComputeBuilder) -> te.Tensor:
@@ -144,6 +153,6 @@ OPERATORS = (
     _binary("SQUARED_DIFFERENCE", _WITH_INT32, lambda x, y: (x - y) * (x - y), _squared_difference),
     _binary("PRELU", ACTIVATION_TYPES, lambda x, y: tirx.Select(x >= real(0), x, x * y), _prelu),
     Operator("ADD_N", ("float32",), _sum_of_all, is_elementwise=True),
-    Operator("FLOOR_DIV", ("int32",), fold=lambda node, x, y: x // y),
-    Operator("FLOOR_MOD", ("int32",), fold=lambda node, x, y: x % y),
+    _binary("FLOOR_DIV", ("int32", "float32"), _floored("quotient"), fold=np.floor_divide),
+    _binary("FLOOR_MOD", ("int32", "float32"), _floored("remainder"), fold=np.mod),
 )

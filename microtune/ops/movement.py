@@ -165,39 +165,6 @@ def _pad(node: Node, code: ComputeBuilder) -> te.Tensor:
     return code.compute(shape, lambda *index: data(*map(mirrored, index, paddings, source.shape)))
 
 
-def _gather_shapes(node: Node) -> tuple[tuple[int, int, int, int], int]:
-    """The input as (batch, outer, axis, inner), and the number of indices in each batch."""
-    source, indices = node.inputs
-    axis, batch_dims = axis_of(source, node.options["axis"]), node.options.get("batch_dims", 0)
-    batch_dims += len(indices.shape) if batch_dims < 0 else 0
-    fits = 0 <= batch_dims <= axis and source.shape[:batch_dims] == indices.shape[:batch_dims]
-    require(fits and indices.dtype in ("int32", "int64"), "its indices do not fit its input")
-    batch, outer = math.prod(source.shape[:batch_dims]), math.prod(source.shape[batch_dims:axis])
-    return (
-        batch,
-        outer,
-        source.shape[axis],
-        math.prod(source.shape[axis + 1 :]),
-    ), indices.size // batch
-
-
-def _gather(node: Node, code: ComputeBuilder) -> te.Tensor:
-    (batch, outer, size, inner), count = _gather_shapes(node)
-    data = code.read(node.inputs[0], (batch, outer, size, inner))
-    indices = code.read(node.inputs[1], (batch, count))
-
-    def gathered(n: Expr, i: Expr, j: Expr, k: Expr) -> Expr:
-        # An index comes from the caller, so it must not reach outside the tensor.
-        return data[n, i, tirx.max(tirx.min(cast(indices[n, j], "int32"), size - 1), 0), k]
-
-    return code.compute((batch, outer, count, inner), gathered)
-
-
-def _fold_gather(node: Node, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    shape, count = _gather_shapes(node)
-    return np.take_along_axis(values.reshape(shape), indices.reshape(-1, 1, count, 1), 2)
-
-
 def _blocks(node: Node) -> tuple[list[int], list[list[int]], list[int]]:
     """The block, the margins and the input's shape, with a 1-D case made 2-D."""
     block, shape = integers(node.inputs[1], "block shape"), list(node.inputs[0].shape)
@@ -321,7 +288,6 @@ OPERATORS = (
         fold=lambda node, x, *_: np.broadcast_to(x, node.output.shape),
     ),
     Operator("REVERSE_V2", ALL_TYPES, _reverse),
-    Operator("GATHER", ALL_TYPES, _gather, fold=_fold_gather),
     Operator("SPACE_TO_BATCH_ND", ALL_TYPES, _space_to_batch, oracle_flaw=_pads_with_garbage),
     Operator("BATCH_TO_SPACE_ND", ALL_TYPES, _batch_to_space),
     Operator("SPACE_TO_DEPTH", ALL_TYPES, _exchange_depth),
@@ -335,5 +301,10 @@ OPERATORS = (
         data_operand=1,
     ),
     Operator("SHAPE", ALL_TYPES, fold=lambda node, values: np.array(values.shape)),
+    Operator(
+        "BROADCAST_ARGS",
+        ("int32", "int64"),
+        fold=lambda node, x, y: np.array(np.broadcast_shapes(tuple(x), tuple(y))),
+    ),
     Operator("ZEROS_LIKE", ALL_TYPES, fold=lambda node, values: np.zeros_like(values)),
 )

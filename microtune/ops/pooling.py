@@ -12,13 +12,16 @@ from microtune.model.window import Axis, window_axes
 from microtune.ops.expressions import (
     cast,
     centred,
+    float_call,
     fused_activation,
     int_call,
     is_quantized,
     real,
+    scaled,
     stored,
 )
-from microtune.ops.kernel import ComputeBuilder, Expr
+from microtune.ops.kernel import ComputeBuilder, Expr, Kernel
+from microtune.ops.loops import LoopBuilder
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, axis_of, integers, require
 from microtune.ops.window import check_window, taps
 
@@ -39,6 +42,7 @@ def pooled(node: Node, total: Expr, count: Expr) -> Expr:
     """The output, from the sum or maximum of a window's stored values. Pools never rescale."""
     if node.output.dtype == "float32":
         result = total if node.kind == "MAX_POOL_2D" else total / cast(count, "float32")
+        result = float_call("mt_sqrtf", result) if node.kind == "L2_POOL_2D" else result
     else:
         is_average = node.kind == "AVERAGE_POOL_2D"
         result = centred(int_call("mt_average", total, count) if is_average else total, node.output)
@@ -58,6 +62,7 @@ def _pool(node: Node, code: ComputeBuilder) -> te.Tensor:
         value = cast(data[n, window.row, window.column, channel], dtype)
         if node.kind == "MAX_POOL_2D":
             return te.max(window.or_else(value, tirx.min_value(dtype)), axis=window.axes)
+        value = value * value if node.kind == "L2_POOL_2D" else value
         return te.sum(window.or_else(value, cast(0, dtype)), axis=window.axes)
 
     totals = code.reduction(shape, total)
@@ -125,6 +130,35 @@ def _extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
     return code.compute(reduction.kept, reduction.element(reducer, reduction.source.dtype))
 
 
+def _all(node: Node, code: ComputeBuilder) -> te.Tensor:
+    reduction = _Reduction(node, code)
+    least = code.reduction(reduction.kept, reduction.element(te.min, "int32"))
+    return code.compute(reduction.kept, lambda *index: least(*index or [0]) > 0)
+
+
+def _running_sum(node: Node, builder: ComputeBuilder) -> Kernel:
+    source, output, code = node.inputs[0], node.output, LoopBuilder()
+    require((source.shape, source.dtype) == (output.shape, output.dtype), "it changes the type")
+    axis = axis_of(source, integers(node.inputs[1], "axis")[0])
+    size, inner = source.shape[axis], math.prod(source.shape[axis + 1 :])
+    is_float = not is_quantized(source)
+    data, result = code.tensor(source), code.tensor(output)
+    total = code.scratch(1, "float32" if is_float else "int32", "total")
+    value = total[0]
+    if is_quantized(output):
+        shifted = int_call("mt_shift_left", value, 19)
+        value = stored(scaled(shifted, source.scale / (2**19 * output.scale)), output)
+    with code.loop(source.size // (size * inner)) as i, code.loop(inner, "k") as k:
+        code.store(total, 0, -source.zero_point)  # TFLite Micro starts from a stored zero.
+        with code.loop(size, "j") as j:
+            at = (i * size + (size - 1 - j if node.options["reverse"] else j)) * inner + k
+            term = data[at] if is_float else centred(data[at], source)
+            steps = [(total, 0, total[0] + term), (result, at, value)]
+            for step in steps[:: -1 if node.options["exclusive"] else 1]:
+                code.store(*step)
+    return code.finish()
+
+
 def _position_of_extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
     reduction = _Reduction(node, code)
     require(len(reduction.axes) == 1, "it takes one axis")
@@ -143,6 +177,9 @@ def _position_of_extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
 OPERATORS = (
     Operator("AVERAGE_POOL_2D", ACTIVATION_TYPES, _pool),
     Operator("MAX_POOL_2D", ACTIVATION_TYPES, _pool),
+    Operator("L2_POOL_2D", ("float32",), _pool),
+    Operator("CUMSUM", ("int8", "float32"), _running_sum),
+    Operator("REDUCE_ALL", ("bool",), _all),
     Operator("MEAN", ACTIVATION_TYPES, _sum),
     Operator("SUM", ACTIVATION_TYPES, _sum),
     Operator("REDUCE_MAX", ACTIVATION_TYPES, _extreme),

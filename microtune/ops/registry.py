@@ -3,6 +3,8 @@
 from microtune.ops import (
     binary,
     convolution,
+    indexing,
+    logic,
     movement,
     normalization,
     pooling,
@@ -12,7 +14,18 @@ from microtune.ops import (
 )
 from microtune.ops.operator import Operator
 
-_MODULES = (convolution, binary, unary, normalization, pooling, movement, resize, recurrent)
+_MODULES = (
+    convolution,
+    binary,
+    unary,
+    logic,
+    normalization,
+    pooling,
+    movement,
+    indexing,
+    resize,
+    recurrent,
+)
 
 OPERATORS: dict[str, Operator] = {
     operator.kind: operator for module in _MODULES for operator in module.OPERATORS

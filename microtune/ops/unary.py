@@ -181,6 +181,8 @@ OPERATORS = (
         float32=_plain(lambda x: real(1) / float_call("mt_sqrtf", x)),
     ),
     _elementwise("LOG", float32=_helper("mt_logf")),
+    _elementwise("SIN", float32=_helper("mt_sinf")),
+    _elementwise("COS", float32=_helper("mt_cosf")),
     _elementwise("FLOOR", float32=_helper("mt_floorf")),
     _elementwise("CEIL", float32=_plain(lambda x: -float_call("mt_floorf", -x))),
     _elementwise("ROUND", float32=_helper("mt_nearest_evenf")),

@@ -37,10 +37,10 @@ def _dense_with(data_type, weight_type):
 def _unsupported():
     return (
         Chain((1, 8), "float32")
-        .unary("SIN")
+        .unary("SIGN")
         .unary("RELU")
         .unary("CUSTOM(Mine)")
-        .unary("SIN")
+        .unary("SIGN")
         .tflite()
     )
 
@@ -66,7 +66,7 @@ def _unsupported():
         (lambda: _dense_with("float32", "int8"), "hybrid", "representative_dataset"),
         (lambda: _dense_with("uint8", "uint8"), "legacy uint8", "TFLITE_BUILTINS_INT8"),
         (lambda: Chain((1, 8)).unary("CUSTOM(ethos-u)").tflite(), "Vela", "went into Vela"),
-        (_unsupported, "SIN (operators 0, 3): not supported CUSTOM(Mine) (operator 2)", "Replace"),
+        (_unsupported, "SIGN (operators 0, 3): not supported CUSTOM(Mine) (operator 2)", "Replace"),
         (lambda: Chain((1, 8)).unary("EXP").tflite(), "takes float32, but not int8", "Replace"),
         (lambda: Chain((1, 900, 900, 1)).unary("RELU").tflite(), "bytes of RAM", "larger board"),
     ],

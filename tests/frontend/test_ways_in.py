@@ -111,8 +111,8 @@ def test_a_relax_module_with_params():
 
 
 def test_unsupported_relax_operators_are_all_listed():
-    with pytest.raises(ModelError, match=r"(?s)sin \(operator 0\).*cos \(operator 1\)"):
-        load_model(_relax(lambda x: relax.op.cos(relax.op.sin(x)), x=(4,)))
+    with pytest.raises(ModelError, match=r"(?s)asin \(operator 0\).*acos \(operator 1\)"):
+        load_model(_relax(lambda x: relax.op.acos(relax.op.asin(x)), x=(4,)))
 
 
 def _onnx(path, shape, steps):

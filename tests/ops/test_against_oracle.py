@@ -24,6 +24,8 @@ _ORACLE_TYPES = {
             "DEPTH_TO_SPACE",
             "SPACE_TO_DEPTH",
             "GATHER",
+            "GATHER_ND",
+            "EMBEDDING_LOOKUP",
             "MIRROR_PAD",
             "FILL",
             "ZEROS_LIKE",
@@ -32,6 +34,7 @@ _ORACLE_TYPES = {
         ],
         ("int8", "float32"),
     ),
+    **dict.fromkeys(["LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT", "REDUCE_ALL"], ("bool",)),
     "DEQUANTIZE": ("int8", "int16", "uint8"),
     "QUANTIZE": ("int8", "int16", "uint8", "int32", "float32"),
     "CAST": ("int8", "int16", "int32", "float32"),
@@ -79,6 +82,18 @@ def test_plain_int32_arithmetic(kind):
     left, right, output = (Tensor("x", (6,), "int32") for _ in range(3))
     graph = load_model(to_tflite(single(kind, (left, right), output)))
     samples = [[np.array(row, "int32") for row in ([7, -7, 7, -7, 0, 9], [2, 2, -2, -1, 5, 3])]]
+    assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
+
+
+@pytest.mark.parametrize("kind", ["SIN", "COS", "FLOOR_DIV", "FLOOR_MOD"])
+def test_periodic_functions_reduce_any_argument_exactly(kind):
+    rng, data = np.random.default_rng(0), Tensor("x", (), "float32")
+    pairs = rng.normal(size=(300, 2)) * 10.0 ** rng.integers(-12, 36, (300, 1))
+    pairs[:, 0] *= rng.choice([1, 50], 300)
+    pairs[:6] = (1, 0.1), (-1, 0.1), (6, -3), (0, 2), (0.3, 0.1), (-1e-20, 1e20)
+    operands = [reshaped(data, ()) for _ in range(1 + kind.startswith("FLOOR"))]
+    graph = load_model(to_tflite(single(kind, operands, data)))
+    samples = [list(row[: len(operands)]) for row in pairs.astype("float32")]
     assert_same(reference_outputs(graph, samples), oracle_outputs(graph, samples))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from microtune.c_text import c_type, initializer
 from microtune.frontend.load import load_model
 from tests.support import needs
 from tests.support.cli import command, microtune
@@ -42,13 +43,10 @@ class Exported:
             *self.sample,
             *(np.zeros(tensor.shape, tensor.dtype) for tensor in self.graph.outputs),
         ]
-        types = [
-            {"float32": "float"}.get(array.dtype.name, f"{array.dtype.name}_t") for array in arrays
-        ]
         lines = [
-            f"static {kind} v{i}[] __attribute__((aligned(4))) ="
-            f" {{{', '.join(map(repr, array.ravel().tolist()))}}};"
-            for i, (kind, array) in enumerate(zip(types, arrays, strict=True))
+            f"static {c_type(array.dtype.name)} v{i}[] __attribute__((aligned(4))) ="
+            f" {initializer(array)};"
+            for i, array in enumerate(arrays)
         ]
         lines += [
             f"static uint64_t work[{self.name.upper()}_SELF_TEST_BYTES / 8];",

@@ -37,6 +37,8 @@ def random_samples(graph, count=3, seed=0):
     def draw(tensor):
         if tensor.dtype == "float32":
             return rng.uniform(-1, 1, tensor.shape).astype("float32")
+        if tensor.dtype == "bool":
+            return rng.random(tensor.shape) < 0.6
         limits = np.iinfo(tensor.dtype)
         return rng.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
 

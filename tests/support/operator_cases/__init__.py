@@ -1,0 +1,16 @@
+"""For each operator, a function from a random generator and a type to a one-node graph."""
+
+from tests.support.operator_cases import arithmetic, logic, movement, stateful
+from tests.support.operator_cases.drawing import CASES, fixed, fused, pick, random_window
+
+__all__ = [
+    "CASES",
+    "arithmetic",
+    "fixed",
+    "fused",
+    "logic",
+    "movement",
+    "pick",
+    "random_window",
+    "stateful",
+]
