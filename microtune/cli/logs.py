@@ -1,7 +1,7 @@
 """`microtune log`: looking at tuning logs, and combining them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from microtune.cli import options as shared
 from microtune.cli import output
 from microtune.cli.options import value
 from microtune.report.tables import table
+
+if TYPE_CHECKING:
+    from microtune.tuning.log import Log
 
 app = typer.Typer(
     help="Show, merge and trim tuning logs.", no_args_is_help=True, rich_markup_mode=None
@@ -48,24 +51,24 @@ def merge(
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="The logs.")], out: Out = None
 ) -> None:
     """Join logs, keeping one of each repeated line."""
-    from microtune.tuning.log_tools import merged_lines
+    from microtune.tuning.log_tools import merged
 
-    _write(merged_lines(logs), out)
+    _write(merged(logs), out)
 
 
 @app.command()
 def best(log: File, out: Out = None) -> None:
     """Keep only the records that a build could choose."""
-    from microtune.tuning.log_tools import best_lines
+    from microtune.tuning.log_tools import trimmed
 
-    _write(best_lines(log), out)
+    _write(trimmed(log), out)
 
 
-def _write(lines: list[str], out: Path | None) -> None:
-    from microtune.tuning.log_tools import write_lines
+def _write(log: "Log", out: Path | None) -> None:
+    from microtune.tuning.log_tools import write_log
 
     if out:
-        write_lines(out, lines)
-        output.show([f"Wrote {len(lines)} lines to {out}."])
+        write_log(out, log)
+        output.show([f"Wrote {len(log.lines())} lines to {out}."])
     else:
-        print(*lines, sep="\n")
+        print(*log.lines(), sep="\n")

@@ -19,7 +19,8 @@ def from_onnx(data: bytes) -> Graph:
         from google.protobuf.message import DecodeError
     except ImportError:
         raise ModelError(
-            "This is an ONNX model, which needs an extra.", 'Run `pip install "microtune[onnx]"`.'
+            "This is an ONNX model, which needs microtune's `onnx` extra.",
+            "Run `pip install onnx onnxruntime`.",
         ) from None
     from microtune.frontend.onnx_to_relax import to_relax
 

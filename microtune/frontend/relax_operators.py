@@ -72,7 +72,14 @@ def _convolution(graph: GraphBuilder, call: RelaxCall) -> Tensor:
     filters = graph.reshape(filters, (filters.shape[0], *(1, *filters.shape[1:])[-3:]))
 
     def apply(data: Tensor, shape: list[int], options: dict[str, Any]) -> Tensor:
-        return graph.add("CONV_2D", [data, filters], shape, **options)
+        if not call.name.endswith("transpose"):
+            return graph.add("CONV_2D", [data, filters], shape, **options)
+        is_plain = {int(call.attrs.groups), *call.integers("dilation")} == {1}
+        require(is_plain, "a transposed convolution cannot be grouped or dilated")
+        require(np.all(np.less(options["padding"], filters.shape[1:3])), "its padding is too wide")
+        return graph.add(
+            "TRANSPOSE_CONV", [ints(shape), filters, data], shape, data.dtype, **options
+        )
 
     return _windowed(graph, call, str(call.attrs.data_layout), apply)
 
@@ -139,6 +146,19 @@ def _batch_norm(graph: GraphBuilder, call: RelaxCall) -> list[Tensor]:
     offsets = (beta if call.attrs.center else 0) - mean * factors
     scaled = graph.elementwise("MUL", call.data, _along_channels(call, factors))
     return [graph.elementwise("ADD", scaled, _along_channels(call, offsets)), *call.arguments[3:5]]
+
+
+def _layer_norm(graph: GraphBuilder, call: RelaxCall) -> Tensor:
+    data, gamma, beta = call.arguments
+    axes = sorted(axis % len(call.shape) for axis in call.integers("axes"))
+    require(axes == list(range(axes[0], len(call.shape))), "its axes must be the last ones")
+    reduced = call.shape[: axes[0]] + (1,) * len(axes)
+    centred = graph.elementwise("SUB", data, graph.add("MEAN", [data, ints(axes)], reduced))
+    variance = graph.add("MEAN", [graph.elementwise("SQUARE", centred), ints(axes)], reduced)
+    spread = graph.elementwise("ADD", variance, _scalar(call.attrs.epsilon))
+    result = graph.elementwise("MUL", centred, graph.elementwise("RSQRT", spread))
+    result = graph.elementwise("MUL", result, gamma) if call.attrs.scale else result
+    return graph.elementwise("ADD", result, beta) if call.attrs.center else result
 
 
 def _clip(graph: GraphBuilder, call: RelaxCall) -> Tensor:
@@ -276,7 +296,7 @@ _SAME_NAMED = """
 CONVERTERS: dict[str, Converter] = {
     **{name: _elementwise(kind) for name, kind in _RENAMED.items()},
     **{name: _elementwise(name.upper()) for name in _SAME_NAMED},
-    **dict.fromkeys(("conv1d", "conv2d"), _convolution),
+    **dict.fromkeys(("conv1d", "conv2d", "conv1d_transpose", "conv2d_transpose"), _convolution),
     **dict.fromkeys(("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"), _pool),
     **dict.fromkeys(
         ("mean", "sum", "max", "min", "adaptive_avg_pool1d", "adaptive_avg_pool2d"), _reduce
@@ -294,6 +314,7 @@ CONVERTERS: dict[str, Converter] = {
         "CONCATENATION", call.arguments[0], call.shape, axis=call.axis()
     ),
     "dropout": lambda graph, call: [call.data, call.data],
+    "layer_norm": _layer_norm,
     "leakyrelu": lambda graph, call: graph.elementwise(
         "LEAKY_RELU", call.data, alpha=call.attrs.alpha
     ),

@@ -12,6 +12,7 @@ from pathlib import Path
 from microtune.boards.profile import Probe
 from microtune.boards.section import suggestion
 from microtune.errors import DeviceError, InputError, MicrotuneError
+from microtune.hardware.zephyr_sdk import sdk_tool_folders
 from microtune.processes import run_tool
 
 _CUBE_FOLDERS = (
@@ -31,10 +32,9 @@ class Flasher:
     folders: tuple[str, ...] = ()  # Where its installer puts it.
 
     def find(self) -> str | None:
-        folders = (os.path.expandvars(Path(folder).expanduser()) for folder in self.folders)
-        return shutil.which(self.program) or shutil.which(
-            self.program, path=os.pathsep.join(folders)
-        )
+        folders = [os.path.expandvars(Path(folder).expanduser()) for folder in self.folders]
+        elsewhere = os.pathsep.join([*folders, *map(str, sdk_tool_folders())])
+        return shutil.which(self.program) or shutil.which(self.program, path=elsewhere)
 
 
 FLASHERS = {

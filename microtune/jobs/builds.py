@@ -75,7 +75,7 @@ def choose_build(
         return Chosen(selector.first_guess, "first_guess")
     history = History(stored.records, profile.name)
     match = _match(selector.tasks, stored, history, os.fspath(log or ""), require_tuned)
-    return Chosen(selector.tuned(history), "tuned", match)
+    return Chosen(selector.tuned(history, stored.rejected), "tuned", match)
 
 
 def _match(

@@ -28,7 +28,7 @@ from microtune.report.html import report_page
 from microtune.report.schema import Report, Trials
 from microtune.tuning.history import History
 from microtune.tuning.limits import Limits
-from microtune.tuning.log import Record, append_records, prepare_for_appending
+from microtune.tuning.log import Record, append_records, prepare_for_appending, reject_build
 from microtune.tuning.measure import LocalBuilder, LocalRunner, MeasureOption
 from microtune.tuning.selection import Build, Selector, untuned_build
 from microtune.tuning.task import Task
@@ -140,13 +140,14 @@ class _Run:
         trials = self._tune(history, log_path, stored.records)
 
         self._progress.stage("Verifying and timing the three builds")
-        tuned = selector.tuned(History(stored.records, selector.board.name, conditions))
+        history = History(stored.records, selector.board.name, conditions)
+        tuned = selector.tuned(history, stored.rejected)
         untuned, first, best = self._bench_all(tuned, references)
         if best.report.time_us > first.report.time_us and conditions.timing != "meaningless":
             self._notes.append(
-                "The log's winners were no faster as a whole, so the library is the first guess,"
-                " as `export` writes it without --log."
+                "The log's winners were no faster as a whole, so the library is the first guess."
             )
+            reject_build(log_path, selector.build_id(tuned, history))
             tuned, best = selector.first_guess, first
         self._check_limits(best)
         report = Report(

@@ -124,8 +124,8 @@ def _accumulator(data: Tensor) -> str:
 
 def cropped_before(node: Node) -> list[int]:
     """The rows and the columns that a TRANSPOSE_CONV drops from the start of its output."""
-    if node.options["padding"] != "SAME":
-        return [0, 0]
+    if (padding := node.options["padding"]) != "SAME":
+        return [0, 0] if padding == "VALID" else list(padding)
     strides = node.options["stride_h"], node.options["stride_w"]
     axes = zip(node.output.shape[1:3], node.inputs[1].shape[1:3], strides, strict=True)
     return [Axis(size, -(-size // stride), taps, stride).after // 2 for size, taps, stride in axes]

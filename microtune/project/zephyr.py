@@ -19,6 +19,7 @@ from microtune.emulator.renode import RenodeTransport, find_renode
 from microtune.errors import BoardError, BuildError, InputError
 from microtune.files import text_encoding, write_atomically
 from microtune.hardware.flashers import Flasher, choose_flasher
+from microtune.hardware.zephyr_sdk import sdk_folders
 from microtune.processes import Command, run_tool
 from microtune.project.microcontroller import MicrocontrollerTemplate
 from microtune.project.options import Options
@@ -227,16 +228,7 @@ def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
 
 def _has_sdk() -> bool:
     """Whether Zephyr will find a toolchain by itself."""
-    is_chosen = os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or os.environ.get(
-        "ZEPHYR_SDK_INSTALL_DIR"
-    )
-    folders = (Path.home(), Path.home() / ".local", Path("/opt"), Path("/usr/local"))
-    is_registered = (Path.home() / ".cmake" / "packages" / "Zephyr-sdk").exists()
-    return (
-        bool(is_chosen)
-        or is_registered
-        or any(any(folder.glob("zephyr-sdk-*")) for folder in folders)
-    )
+    return bool(os.environ.get("ZEPHYR_TOOLCHAIN_VARIANT") or sdk_folders())
 
 
 def _find_compiler() -> str:

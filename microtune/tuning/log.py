@@ -1,5 +1,6 @@
 """The tuning log: a line of JSON for each trial. docs/formats.md describes it."""
 
+import codecs
 import json
 import os
 import re
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from microtune.errors import LogError, MicrotuneError
 from microtune.files import decode_text, text_encoding, write_atomically
@@ -16,6 +17,7 @@ from microtune.project.conditions import Conditions
 
 FORMAT = 1
 _LINE_START = f'{{"format":{FORMAT},"task":"'.encode()
+_HEADER_START = f'{{"format":{FORMAT},"rejected":'.encode()
 
 Scalar = bool | int | str
 TensorType = tuple[str, list[int]]
@@ -59,10 +61,39 @@ class Record(BaseModel):
         return self.model_dump_json() + "\n"
 
 
+class Header(BaseModel):
+    """The first line, in a log that needs one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal[1] = 1
+    rejected: list[str]
+
+
 @dataclass
 class Log:
     records: list[Record] = field(default_factory=list)
     other_lines: list[str] = field(default_factory=list)  # Damaged, or from a later version.
+    rejected: set[str] = field(default_factory=set)  # Builds that lost to their first guess.
+
+    def lines(self) -> list[str]:
+        header = [Header(rejected=sorted(self.rejected)).model_dump_json()] * bool(self.rejected)
+        records = [record.line().rstrip() for record in self.records]
+        return list(dict.fromkeys(header + records + self.other_lines))
+
+    def add_line(self, line: str) -> None:
+        try:
+            entry = _ENTRY.validate_json(line)
+        except ValidationError:
+            self.other_lines.append(line)
+            return
+        if isinstance(entry, Header):
+            self.rejected.update(entry.rejected)
+        else:
+            self.records.append(entry)
+
+
+_ENTRY = TypeAdapter[Record | Header](Record | Header)
 
 
 def read_log(path: str | os.PathLike[str]) -> Log:
@@ -75,10 +106,7 @@ def read_log(path: str | os.PathLike[str]) -> Log:
         ) from None
     log = Log()
     for line in filter(None, (line.strip("\ufeff \t\0") for line in re.split(r"[\r\n]", text))):
-        try:
-            log.records.append(Record.model_validate_json(line))
-        except ValidationError:
-            log.other_lines.append(line)
+        log.add_line(line)
     if not log.records and not all(_is_torn(line.encode()) for line in log.other_lines):
         raise _not_a_log(path, log.other_lines)
     return log
@@ -129,6 +157,14 @@ def append_records(path: str | os.PathLike[str], records: Iterable[Record]) -> N
             f"Cannot write to the log {path}: {error.strerror}.",
             "Its earlier records are safe. Make room, and run the same command to resume.",
         ) from None
+
+
+def reject_build(path: Path, build_id: str) -> None:
+    """Note in the header that these winners, together, were slower than the first guess."""
+    header = Header(rejected=sorted({*read_log(path).rejected, build_id})).model_dump_json()
+    lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    kept = (line for line in lines if not line.startswith(_HEADER_START))
+    write_atomically(path, b"".join([header.encode(), b"\n", *kept]))
 
 
 def prepare_for_appending(path: str | os.PathLike[str]) -> Log:

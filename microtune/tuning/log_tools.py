@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from microtune.errors import InputError
 from microtune.files import write_atomically
 from microtune.project.conditions import Conditions
-from microtune.tuning.log import Record, read_log
+from microtune.tuning.log import Log, Record, read_log
 from microtune.tuning.task import workload_name
 
 
@@ -49,13 +50,16 @@ def summarise(records: Iterable[Record]) -> dict[Conditions, list[TaskSummary]]:
     return summaries
 
 
-def merged_lines(paths: Sequence[Path]) -> list[str]:
+def merged(paths: Sequence[Path]) -> Log:
     logs = list(map(read_log, paths))
-    lines = [record.line().rstrip() for log in logs for record in log.records]
-    return list(dict.fromkeys(lines + [line for log in logs for line in log.other_lines]))
+    return Log(
+        [record for log in logs for record in log.records],
+        [line for log in logs for line in log.other_lines],
+        {build for log in logs for build in log.rejected},
+    )
 
 
-def best_lines(path: Path) -> list[str]:
+def trimmed(path: Path) -> Log:
     """For each task and conditions, the fastest record, and those that are slower but smaller."""
 
     def is_beaten(record: Record, rivals: list[Record]) -> bool:
@@ -72,13 +76,15 @@ def best_lines(path: Path) -> list[str]:
         kept += [
             record for rank, record in enumerate(passed) if not is_beaten(record, passed[:rank])
         ]
-    return [record.line().rstrip() for record in kept] + log.other_lines
+    return replace(log, records=kept)
 
 
-def write_lines(path: Path, lines: list[str]) -> None:
-    """An existing log may be replaced only by one that has all its lines."""
-    if path.exists() and not set(merged_lines([path])) <= set(lines):
+def write_log(path: Path, log: Log) -> None:
+    """An existing log may be replaced only by one that has all that it has."""
+    old = read_log(path) if path.exists() else Log()
+    has_all_lines = set(replace(old, rejected=set()).lines()) <= set(log.lines())
+    if not (has_all_lines and old.rejected <= log.rejected):
         raise InputError(
             f"{path} exists, and has records that would be lost.", "Choose another --out."
         )
-    write_atomically(path, "".join(f"{line}\n" for line in lines))
+    write_atomically(path, "".join(f"{line}\n" for line in log.lines()))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -10,6 +10,7 @@ from microtune.boards.profile import Board
 from microtune.compiler.call import Call, untuned_calls
 from microtune.compiler.library import Library
 from microtune.compiler.memory import Lifetimes, aligned
+from microtune.files import digest
 from microtune.model.graph import Graph, Node
 from microtune.rewrites.pipeline import rewrite
 from microtune.schedules.schedule import Config, Estimate
@@ -68,8 +69,20 @@ class Selector:
         for task in self.tasks:
             self._restrict(task)
 
-    def tuned(self, history: History) -> Build:
-        return self._fit({task: self._by_record(task, history) for task in self.tasks})
+    def tuned(self, history: History, rejected: Container[str] = ()) -> Build:
+        build = self._fit({task: self._by_record(task, history) for task in self.tasks})
+        return self.first_guess if self.build_id(build, history) in rejected else build
+
+    def build_id(self, build: Build, history: History) -> str:
+        """Names the kernels, the first guess's, and the conditions that they were chosen under."""
+        return digest(
+            *(
+                f"{task.id} {_sorted_knobs(each.configs[node])}"
+                for each in (build, self.first_guess)
+                for node, task in self._task_of.items()
+            ),
+            *(r.conditions.model_dump_json() for t in self.tasks for r in history.deciding(t)[:1]),
+        )
 
     def _by_record(self, task: Task, history: History) -> list[_Option]:
         records = [record for record in history.deciding(task) if trust(record.conditions)]
@@ -189,6 +202,10 @@ class Selector:
 
     def _make_call(self, node: Node, config: Config | None) -> Call:
         return self._task_of[node].call(config, node) if config else Call.of(node)
+
+
+def _sorted_knobs(config: Config) -> str:
+    return f"{config.schedule} {sorted(config.knobs.items())}"
 
 
 def _by_rule(task: Task) -> list[_Option]:

@@ -141,7 +141,7 @@ def _onnx(path, shape, steps):
     graph = onnx.helper.make_graph(nodes, "net", [next(ends)], [next(ends)], weights)
     onnx.save(
         onnx.helper.make_model(
-            graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)]
+            graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]
         ),
         str(path),
         "protobuf",
@@ -162,6 +162,7 @@ _IMAGES = [
     ("LeakyRelu", [], {"alpha": 0.1}),
     ("Resize", ["", np.array([1, 1, 2, 2], "float32")], {"mode": "linear"}),
     ("Resize", ["", np.array([1, 1, 2, 1], "float32")], {}),
+    ("ConvTranspose", [(16, 16, 3, 4), (16,)], {"strides": [2, 3], "pads": [1, 2, 0, 1]}),
     ("Max", [np.array(0.01, "float32")], {}),
     ("HardSigmoid", [], {}),
     ("GlobalAveragePool", [], {}),
@@ -180,7 +181,10 @@ _SIGNALS = [
     ("Sigmoid", [], {}),
     ("Mul", ["t7"], {}),
     ("ReduceMean", [], {"axes": [1]}),
-    ("Reshape", [np.array([1, -1])], {}),
+    ("Reshape", [np.array([1, 1, -1])], {}),
+    ("ConvTranspose", [(1, 2, 3)], {"strides": [2], "pads": [1, 1], "output_padding": [1]}),
+    ("LayerNormalization", [(14,), (14,)], {"axis": -1}),
+    ("Sin", [], {}),
 ]
 
 

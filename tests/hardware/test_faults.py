@@ -175,6 +175,16 @@ def test_an_openocd_that_cannot_select_a_probe_is_refused(attached, tmp_path, mo
     assert "0.12 or later" in refusal("doctor", "--hardware", "--port", "loop://", status=1)
 
 
+@pytest.mark.parametrize("named", ["zephyr-sdk-0.17.4", "."])
+def test_the_zephyr_sdks_openocd_is_found(tmp_path, monkeypatch, named):
+    program = tmp_path / "zephyr-sdk-0.17.4/sysroots/x86_64-pokysdk-linux/usr/bin/openocd"
+    program.parent.mkdir(parents=True)
+    program.touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ZEPHYR_SDK_INSTALL_DIR", str(tmp_path / named))
+    assert FLASHERS["openocd"].find() == str(program)
+
+
 def test_direct_flashers_select_the_probe():
     openocd = direct_command(FLASHERS["openocd"], BOARD.probe, "066AFF", "firmware.elf")
     assert openocd[1:5] == ["-f", "board/st_nucleo_l4.cfg", "-c", "adapter serial 066AFF"]

@@ -57,7 +57,8 @@ def command(*words, status=0, environment=None, timeout=900, **options):
 
 
 def records(folder):
-    return [json.loads(line) for line in (folder / "tuning.jsonl").read_text().splitlines()]
+    entries = map(json.loads, (folder / "tuning.jsonl").read_text().splitlines())
+    return [entry for entry in entries if "rejected" not in entry]
 
 
 def _checked(result, status):

@@ -92,6 +92,22 @@ def test_hardware_records_outrank_faster_emulated_ones(tuned, model_file, tmp_pa
     assert selector.tuned(History(stored)).configs[selector.graph.nodes[0]] == config_of(stored[3])
 
 
+def test_winners_that_lose_as_a_whole_stay_rejected(tuned, export, model_file, tmp_path):
+    slowest = max(records(tuned)[:6], key=lambda record: record["seconds"])
+    flattered = [r | {"seconds": 1e-9} if r == slowest else r for r in records(tuned)[:6]]
+    (folder := tmp_path / "again").mkdir()
+    log = _write(folder / "tuning.jsonl", flattered)
+    report = microtune_json("run", model_file, "--board", NUCLEO, "--trials", 1, "--out", folder)
+    assert report["tuned"] == report["first_guess"] and "no faster" in report["notes"][0]
+    assert records(folder)[:6] == flattered
+
+    microtune("log", "best", log, "--out", tmp_path / "best")
+    microtune("log", "merge", log, tmp_path / "best", "--out", tmp_path / "both")
+    for each in (log, tmp_path / "best", tmp_path / "both"):
+        assert "warning" not in microtune(*export, "--log", each).stderr
+        assert _files(tmp_path / "library") == _files(folder / "library")
+
+
 def test_records_from_another_compiler_are_not_reused(tuned, model_file, tmp_path):
     _write(
         tmp_path / "tuning.jsonl",
