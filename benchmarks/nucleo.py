@@ -8,6 +8,7 @@ from pathlib import Path
 from common import model_files, print_table
 
 import microtune
+from microtune.tuning.log import read_log
 
 BASELINES = json.loads(Path(__file__).with_name("baselines.json").read_text())["models"]
 DEVICE = microtune.Device("nucleo_l4r5zi", hardware=False)
@@ -15,9 +16,9 @@ DEVICE = microtune.Device("nucleo_l4r5zi", hardware=False)
 
 def _layers_without_the_first_guess(log: Path) -> float:
     """The sum of each task's best cycles, without the first trial, which every tuner is given."""
-    by_task: dict[str, list[int]] = {}
-    for record in map(json.loads, log.read_text().splitlines()):
-        by_task.setdefault(record["task"], []).append(record["cycles"])
+    by_task: dict[str, list[int | None]] = {}
+    for record in read_log(log).records:
+        by_task.setdefault(record.task, []).append(record.cycles)
     return sum(min(filter(None, cycles[1:] or cycles)) for cycles in by_task.values())
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 _PARENTS = ("~", "~/.local", "~/.local/opt", "~/bin", "/opt", "/usr/local", "/usr")
-_TOOL_FOLDERS = ("sysroots/*/usr/bin", "hosttools/sysroots/*/usr/bin", "hosttools/**/bin")
+_TOOL_FOLDERS = ("sysroots/*/usr/bin", "hosttools/**/bin")
 
 
 def sdk_folders() -> list[Path]:
