@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, StringConstraints
 
 from microtune.boards.cpu import CPUS, Cpu
-from microtune.boards.section import Section, suggestion
+from microtune.boards.section import Section, spelt, suggestion
 from microtune.boards.units import Frequency, Size
 
 FORMAT = 1
@@ -25,10 +25,13 @@ def _as_list(value: object) -> object:
 
 
 # A name goes into folder names and generated files.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$")]
+Name = Annotated[str, spelt(r"[A-Za-z0-9][\w.+-]*", "ASCII letters, digits and _ . + -")]
 NamedCpu = Annotated[Cpu, PlainValidator(_find_cpu), PlainSerializer(lambda cpu: cpu.name)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-UsbId = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$", to_upper=True)]
+UsbId = Annotated[
+    str, StringConstraints(to_upper=True), spelt(r"[0-9A-F]{4}:[0-9A-F]{4}", "the form 0483:374B")
+]
+NodeLabel = Annotated[str, spelt(r"[a-z_][a-z0-9_]*", "a devicetree label, such as usart2")]
 UsbIds = Annotated[tuple[UsbId, ...], BeforeValidator(_as_list)]
 
 
@@ -51,13 +54,11 @@ class Serial(Section):
 class Zephyr(Section):
     """How Zephyr builds for the board, and flashes it."""
 
-    board: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][\w.@/-]*$")]
+    board: Annotated[str, spelt(r"[A-Za-z0-9][\w.@/-]*", "a Zephyr board, such as mps2/an386")]
     board_root: str | None = None  # For an out-of-tree board; relative to the profile.
     overlay: str = ""  # Devicetree source.
     config: Words = ()  # Lines for prj.conf.
-    uart: Annotated[str, StringConstraints(pattern=r"^[a-z_][a-z0-9_]*$")] | None = (
-        None  # A node label.
-    )
+    uart: NodeLabel | None = None
     runners: Words = ()  # West's names for the flashers that work, the preferred one first.
 
 

@@ -1,10 +1,11 @@
 """The base of everything that people write by hand: profiles and project options."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -12,6 +13,17 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     nearest = difflib.get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def spelt(pattern: str, description: str) -> AfterValidator:
+    """Text that matches a pattern, which the error describes in words."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} cannot be used. Use {description}.")
+        return text
+
+    return AfterValidator(check)
 
 
 class Section(BaseModel):

@@ -8,7 +8,7 @@ from typing import Any
 
 from microtune.errors import ModelError
 from microtune.frontend.relax_module import from_relax
-from microtune.model.graph import Graph
+from microtune.model.graph import Graph, Tensor
 
 _AGAIN = "Export it again, with fixed shapes and its weights inside the file."
 
@@ -44,6 +44,8 @@ def from_onnx(data: bytes) -> Graph:
         raise ModelError(f"TVM cannot import the ONNX model: {reason}", _AGAIN) from error
 
     graph = from_relax(module)
+    for tensor, value in zip(graph.outputs, model.graph.output, strict=False):
+        _check_shape(tensor, value)
     edges = zip((*graph.inputs, *graph.outputs), (*inputs, *model.graph.output), strict=False)
     named = {tensor: replace(tensor, name=value.name) for tensor, value in edges}
     sides = (
@@ -59,6 +61,17 @@ def from_onnx(data: bytes) -> Graph:
     )
 
 
+def _check_shape(tensor: Tensor, declared: Any) -> None:
+    """TVM's importer passes over some attributes in silence, and that shows here."""
+    sizes = [dimension.dim_value for dimension in declared.type.tensor_type.shape.dim]
+    if any(0 < size != ours for size, ours in zip(sizes[1:], tensor.shape[1:], strict=False)):
+        raise ModelError(
+            f"The ONNX model gives its output {declared.name!r} the shape {sizes}, but as TVM"
+            f" imports it, that is {list(tensor.shape)}.",
+            _AGAIN,
+        )
+
+
 def _refuse_unusable(model: Any) -> None:
     kinds = {node.op_type for node in model.graph.node}
     if quantised := sorted(
@@ -70,6 +83,11 @@ def _refuse_unusable(model: Any) -> None:
             f"This is a quantised ONNX model (it has {', '.join(quantised)}), and only float32"
             " ONNX is read.",
             "Give the float32 model, or for int8, a fully quantised .tflite.",
+        )
+    if any(each.name == "output_shape" for node in model.graph.node for each in node.attribute):
+        raise ModelError(
+            "The ONNX model has a ConvTranspose with `output_shape`, which TVM ignores.",
+            "Export it with `pads` instead.",
         )
     if any(tensor.external_data for tensor in model.graph.initializer):
         raise ModelError("The ONNX model keeps its weights in other files.", _AGAIN)

@@ -75,7 +75,11 @@ def choose_build(
         return Chosen(selector.first_guess, "first_guess")
     history = History(stored.records, profile.name)
     match = _match(selector.tasks, stored, history, os.fspath(log or ""), require_tuned)
-    return Chosen(selector.tuned(history, stored.rejected), "tuned", match)
+    tuned = selector.tuned(history)
+    if stored.rejected and selector.build_id(tuned, history) in stored.rejected:
+        _log.info("Its winners were no faster as a whole, so this is the first guess.")
+        return Chosen(selector.first_guess, "first_guess", match)
+    return Chosen(tuned, "tuned", match)
 
 
 def _match(

@@ -42,11 +42,12 @@ class References:
         seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
         is_made_up = samples is None
         if samples is None:
-            seeds = [
-                [_seed(run, number, t) for number, t in enumerate(graph.inputs)]
+            runs = [
+                [_made_up(run, number, tensor) for number, tensor in enumerate(graph.inputs)]
                 for run in range(_SEEDED_SAMPLES)
             ]
-            samples = [list(map(_made_up, row, graph.inputs)) for row in seeds]
+            seeds = [[seed for seed, _ in run] for run in runs]
+            samples = [[values for _, values in run] for run in runs]
         expected = reference_values(graph, [*graph.outputs, *self.logits], samples)
         if is_made_up and not _are_finite(expected):
             # A root or a logarithm needs positive inputs, and NaN would agree with anything.
@@ -116,14 +117,11 @@ def _are_finite(runs: list[dict[Tensor, np.ndarray]]) -> bool:
     return all(np.isfinite(values).all() for run in runs for values in run.values())
 
 
-def _seed(run: int, number: int, tensor: Tensor) -> int | None:
-    return (1 + run * 1024 + number) * 0x0100_0193 % 2**32 if tensor.dtype in SEEDED_TYPES else None
-
-
-def _made_up(seed: int | None, tensor: Tensor) -> np.ndarray:
-    if seed is not None:
-        return seeded_values(seed, tensor.shape, tensor.dtype)
+def _made_up(run: int, number: int, tensor: Tensor) -> tuple[int | None, np.ndarray]:
+    """An input's values, after their seed if the device can make them from it."""
+    seed = (1 + run * 1024 + number) * 0x0100_0193 % 2**32
+    if tensor.dtype in SEEDED_TYPES:
+        return seed, seeded_values(seed, tensor.shape, tensor.dtype)
     # A wide integer is likely to be an index or a count, so it is kept small.
-    return (seeded_values(0, tensor.shape, "uint8") % (2 if tensor.dtype == "bool" else 3)).astype(
-        tensor.dtype
-    )
+    choices = 2 if tensor.dtype == "bool" else 3
+    return None, (seeded_values(seed, tensor.shape, "uint8") % choices).astype(tensor.dtype)

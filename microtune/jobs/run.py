@@ -26,9 +26,9 @@ from microtune.project.generated import AnyPath
 from microtune.project.loader import AutoTvmModuleLoader
 from microtune.report.html import report_page
 from microtune.report.schema import Report, Trials
-from microtune.tuning.history import History
+from microtune.tuning.history import History, trust
 from microtune.tuning.limits import Limits
-from microtune.tuning.log import Record, append_records, prepare_for_appending, reject_build
+from microtune.tuning.log import Record, append_records, prepare_for_appending, set_rejected
 from microtune.tuning.measure import LocalBuilder, LocalRunner, MeasureOption
 from microtune.tuning.selection import Build, Selector, untuned_build
 from microtune.tuning.task import Task
@@ -141,13 +141,15 @@ class _Run:
 
         self._progress.stage("Verifying and timing the three builds")
         history = History(stored.records, selector.board.name, conditions)
-        tuned = selector.tuned(history, stored.rejected)
+        tuned = selector.tuned(history)
         untuned, first, best = self._bench_all(tuned, references)
-        if best.report.time_us > first.report.time_us and conditions.timing != "meaningless":
+        is_slower = trust(conditions) > 0 and best.report.time_us > first.report.time_us
+        if ((build_id := selector.build_id(tuned, history)) in stored.rejected) != is_slower:
+            set_rejected(log_path, stored.rejected ^ {build_id})
+        if is_slower:
             self._notes.append(
                 "The log's winners were no faster as a whole, so the library is the first guess."
             )
-            reject_build(log_path, selector.build_id(tuned, history))
             tuned, best = selector.first_guess, first
         self._check_limits(best)
         report = Report(

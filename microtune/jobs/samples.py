@@ -125,4 +125,6 @@ def _stacked(array: np.ndarray, tensor: Tensor) -> np.ndarray:
             f" {list(array.shape)}.",
             remedy,
         )
+    if tensor.dtype == "bool" and array.view(np.uint8).max() > 1:
+        raise InputError(f"The model expects {_described(tensor)}, so each byte must be 0 or 1.")
     return array.astype(tensor.dtype, order="C").reshape(-1, *tensor.shape)

@@ -70,6 +70,11 @@ def _check_bias(bias: Tensor | None, data: Tensor, channels: int) -> None:
         require(bias.size == channels, "its bias does not fit its weights")
 
 
+def _check_output(data: Tensor, output: Tensor) -> None:
+    allowed = ("float32",) if data.dtype == "float32" else ("int8", "int16")
+    require(output.dtype in allowed, f"it cannot make {output.dtype} from {data.dtype}")
+
+
 def _checked(node: Node) -> Convolution:
     data, filters = node.inputs[:2]
     _check_filters(data, filters)
@@ -86,8 +91,7 @@ def _checked(node: Node) -> Convolution:
     require(
         divides and filters.size == conv.out_channels * depth, "its weights do not fit its shapes"
     )
-    is_float = data.dtype == "float32"
-    require(is_float == (node.output.dtype == "float32"), "it mixes float and integer activations")
+    _check_output(data, node.output)
     _check_bias(node.optional(2), data, conv.out_channels)
     return conv
 
@@ -134,6 +138,7 @@ def cropped_before(node: Node) -> list[int]:
 def _transposed_convolution(node: Node, code: ComputeBuilder) -> te.Tensor:
     (weights, source), output, bias = node.inputs[1:3], node.output, node.optional(3)
     _check_filters(source, weights)
+    _check_output(source, output)
     channels, height, width, depth = weights.shape
     _check_bias(bias, source, channels)
     (batch, *sizes, in_channels), (out_batch, *out_sizes, out_channels) = source.shape, output.shape
@@ -180,6 +185,7 @@ def _matrix_sizes(node: Node) -> tuple[int, int, int]:
 def _batch_matmul(node: Node, code: ComputeBuilder) -> te.Tensor:
     left, right = node.inputs
     _check_filters(left, right)
+    _check_output(left, node.output)
     rows, depth, columns = _matrix_sizes(node)
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns)
     first, second = code.read(left), code.read(right)

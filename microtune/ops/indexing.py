@@ -7,7 +7,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node
-from microtune.ops.expressions import cast
+from microtune.ops.expressions import int_call
 from microtune.ops.kernel import ComputeBuilder, Expr
 from microtune.ops.operator import ALL_TYPES, Operator, axis_of, require
 
@@ -16,7 +16,7 @@ _INDEX_TYPES = ("int32", "int64")
 
 def _inside(index: Expr, last: int) -> Expr:
     """An index comes from the caller, so it must not reach outside the tensor."""
-    return tirx.max(tirx.min(cast(index, "int32"), last), 0)
+    return int_call("mt_index", index, last)
 
 
 def _gather_shapes(node: Node) -> tuple[tuple[int, int, int, int], int]:

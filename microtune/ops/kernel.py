@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from microtune.model.graph import Tensor
@@ -45,6 +46,18 @@ class Kernel:
     arguments: tuple[Tensor | np.ndarray, ...]
     routines: tuple[Routine, ...] = ()
     overlaps: Mapping[Tensor, int] = field(default_factory=dict)
+
+
+def guard_loop(function: tirx.PrimFunc, index: tirx.Var, condition: Expr) -> tirx.PrimFunc:
+    """Run the body of the loop over `index` only where a condition holds. No schedule does that."""
+
+    def guarded(loop: tirx.For) -> tirx.For:
+        if not loop.loop_var.same_as(index):
+            return loop
+        body = tirx.IfThenElse(condition, loop.body, None)
+        return tirx.For(index, loop.min, loop.extent, loop.kind, body)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, [(tirx.For, guarded)]))
 
 
 class ComputeBuilder:

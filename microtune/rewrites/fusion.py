@@ -125,7 +125,11 @@ def write_state_in_place(node: Node, assignment: Node) -> Node | None:
     value, state = node.output, assignment.output
     if assignment.kind != "ASSIGN_VARIABLE" or node.kind not in _COPIES:
         return None
-    return replace(node, outputs=(state,)) if value.shape == state.shape else None
+    # The node's inputs then last until the assignment, so they must not be much larger.
+    is_small = (
+        sum(tensor.nbytes for tensor in node.inputs if not tensor.is_constant) <= 2 * state.nbytes
+    )
+    return replace(node, outputs=(state,)) if is_small and value.shape == state.shape else None
 
 
 def read_state_in_place(graph: Graph) -> Graph:

@@ -10,8 +10,11 @@ from microtune.rewrites.lookups import tabulate
 from microtune.rewrites.transposed import as_convolution
 
 
-def rewrite(graph: Graph) -> Graph:
-    nodes = (part for node in graph.nodes for part in as_convolution(as_dense(node)))
+def rewrite(graph: Graph, may_grow: bool = True) -> Graph:
+    """`may_grow` allows the rewrites that buy speed with memory."""
+    nodes = list(map(as_dense, graph.nodes))
+    if may_grow:
+        nodes = [part for node in nodes for part in as_convolution(node)]
     graph = replace(graph, nodes=tuple(nodes))
     for rule in (
         fusion.merge_transposes,
@@ -24,3 +27,7 @@ def rewrite(graph: Graph) -> Graph:
     for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
         graph = step(graph)
     return graph.pruned()
+
+
+def can_grow(graph: Graph) -> bool:
+    return any(node.kind == "TRANSPOSE_CONV" for node in graph.nodes)

@@ -159,12 +159,11 @@ def append_records(path: str | os.PathLike[str], records: Iterable[Record]) -> N
         ) from None
 
 
-def reject_build(path: Path, build_id: str) -> None:
-    """Note in the header that these winners, together, were slower than the first guess."""
-    header = Header(rejected=sorted({*read_log(path).rejected, build_id})).model_dump_json()
+def set_rejected(path: Path, rejected: set[str]) -> None:
+    """Give the log a header with these builds, or none. Every other line stays as it is."""
+    header = "".join(f"{line}\n" for line in Log(rejected=rejected).lines()).encode()
     lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-    kept = (line for line in lines if not line.startswith(_HEADER_START))
-    write_atomically(path, b"".join([header.encode(), b"\n", *kept]))
+    write_atomically(path, header + b"".join(x for x in lines if not x.startswith(_HEADER_START)))
 
 
 def prepare_for_appending(path: str | os.PathLike[str]) -> Log:

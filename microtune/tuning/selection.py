@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 from microtune.boards.profile import Board
 from microtune.compiler.call import Call, untuned_calls
 from microtune.compiler.library import Library
 from microtune.compiler.memory import Lifetimes, aligned
+from microtune.errors import DoesNotFitError
 from microtune.files import digest
 from microtune.model.graph import Graph, Node
-from microtune.rewrites.pipeline import rewrite
+from microtune.rewrites.pipeline import can_grow, rewrite
 from microtune.schedules.schedule import Config, Estimate
 from microtune.tuning.history import History, config_of, trust
 from microtune.tuning.limits import Limits, Room
@@ -55,13 +56,21 @@ class Selector:
         self, graph: Graph, board: Board, limits: Limits | None = None, name: str = "model"
     ) -> None:
         self.imported, self.board, self.name = graph, board, name
-        self.graph = rewrite(graph)
-        self._lifetimes = Lifetimes(self.graph)
         self.limits = limits or Limits()
         self._room = Room(board, self.limits, graph)
         self._state_bytes = sum(aligned(tensor.nbytes) for tensor in graph.state)
-        self._room.check_weights(self.graph, self._state_bytes + self._tensor_bytes(0))
-        self.tasks = tasks_of(self.graph, board.cpu)
+        try:
+            self._guess(rewrite(graph))
+        except DoesNotFitError:
+            if not can_grow(graph):
+                raise
+            self._guess(rewrite(graph, may_grow=False))
+
+    def _guess(self, graph: Graph) -> None:
+        self.graph, self._lifetimes = graph, Lifetimes(graph)
+        self._room.check_weights(graph, self._state_bytes + self._tensor_bytes(0))
+        self._arena_target = self._arena_allowance()
+        self.tasks = tasks_of(graph, self.board.cpu)
         self._task_of = {node: task for task in self.tasks for node in task.nodes}
         self._shares = _flash_shares(self._task_of)
         self._call = cache(self._make_call)
@@ -69,9 +78,8 @@ class Selector:
         for task in self.tasks:
             self._restrict(task)
 
-    def tuned(self, history: History, rejected: Container[str] = ()) -> Build:
-        build = self._fit({task: self._by_record(task, history) for task in self.tasks})
-        return self.first_guess if self.build_id(build, history) in rejected else build
+    def tuned(self, history: History) -> Build:
+        return self._fit({task: self._by_record(task, history) for task in self.tasks})
 
     def build_id(self, build: Build, history: History) -> str:
         """Names the kernels, the first guess's, and the conditions that they were chosen under."""
@@ -125,8 +133,7 @@ class Selector:
     def _arena_with(self, node: Node, estimate: Estimate) -> int:
         return self._lifetimes.bytes_during(node, estimate.overlap_gap) + estimate.scratch_bytes
 
-    @cached_property
-    def _arena_target(self) -> float:
+    def _arena_allowance(self) -> float:
         allowed = self._room.ram_bytes - self._state_bytes - _TYPICAL_STACK_BYTES
         modest = self._tensor_bytes(None) + _MODEST_SCRATCH[self.board.cpu.family]
         return allowed if self.limits.max_ram else min(allowed, modest)

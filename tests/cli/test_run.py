@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from microtune.frontend.load import load_model
+from microtune.jobs.references import References
+from microtune.model.graph import Tensor
 from tests.support import layers
 from tests.support.cli import MICROTUNE, command, microtune, microtune_json, records, refusal
 from tests.support.devices import NUCLEO
@@ -169,6 +171,18 @@ def test_a_model_that_needs_positive_inputs_is_verified_on_those(tmp_path):
     (tmp_path / "features.tflite").write_bytes(chain.tflite())
     profile = microtune_json("profile", tmp_path / "features.tflite", "--board", "host")
     assert (profile["verified"], profile["notes"], profile["name"]) == (True, [], "model_features")
+
+
+def test_flags_are_made_up_afresh_for_each_input_and_checked_when_given(tmp_path):
+    left, right, both = (Tensor("flags", (40,), "bool") for _ in range(3))
+    model = tmp_path / "and.tflite"
+    model.write_bytes(to_tflite(layers.single("LOGICAL_AND", (left, right), both)))
+    cases = References(load_model(model)).cases
+    assert len({values.tobytes() for case in cases for values in case.inputs}) == 2 * len(cases)
+    profile = ("profile", model, "--board", NUCLEO)
+    assert microtune_json(*profile)["verified"]
+    (tmp_path / "in.bin").write_bytes(bytes(range(80)))
+    assert "0 or 1" in refusal(*profile, "--inputs", tmp_path / "in.bin")
 
 
 def test_max_time_is_a_gate(model_file):

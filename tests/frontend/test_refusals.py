@@ -34,6 +34,15 @@ def _dense_with(data_type, weight_type):
     return to_tflite(layers.single("FULLY_CONNECTED", (data, weights), output))
 
 
+@pytest.mark.parametrize("kind", ["CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"])
+@pytest.mark.parametrize(("dtype", "made"), [("float32", "int8"), ("int8", "int32")])
+def test_a_layer_with_an_impossible_output_type(kind, dtype, made):
+    (node,) = CASES[kind](np.random.default_rng(0), kind, dtype).nodes
+    output = dataclasses.replace(node.output, dtype=made, quantization=layers.quantization(0.1))
+    with pytest.raises(ModelError, match=f"cannot make {made} from {dtype}"):
+        load_model(layers.single(kind, node.operands, output, **node.options))
+
+
 def _unsupported():
     return (
         Chain((1, 8), "float32")

@@ -115,7 +115,7 @@ def test_unsupported_relax_operators_are_all_listed():
         load_model(_relax(lambda x: relax.op.acos(relax.op.asin(x)), x=(4,)))
 
 
-def _onnx(path, shape, steps):
+def _onnx(path, shape, steps, output_shape=None):
     """A step is an operator, its other inputs (names, weights' shapes, arrays), and attributes."""
     onnx, rng = needs.package("onnx"), np.random.default_rng(0)
     nodes, weights = [], []
@@ -136,7 +136,7 @@ def _onnx(path, shape, steps):
         )
     ends = (
         onnx.helper.make_tensor_value_info(name, 1, sizes)
-        for name, sizes in (("t0", shape), (f"t{len(steps)}", None))
+        for name, sizes in (("t0", shape), (f"t{len(steps)}", output_shape))
     )
     graph = onnx.helper.make_graph(nodes, "net", [next(ends)], [next(ends)], weights)
     onnx.save(
@@ -206,6 +206,11 @@ def test_onnx_refusals(tmp_path):
         [("QuantizeLinear", [scale], {}), ("DequantizeLinear", [scale], {})],
     )
     assert "quantised ONNX" in refusal("inspect", quantised, "--board", "host")
+    sized = [("ConvTranspose", [(3, 2, 3, 3)], {"strides": [2, 2], "output_shape": [8, 10]})]
+    path = _onnx(tmp_path / "sized.onnx", [1, 3, 4, 5], sized)
+    assert "`output_shape`" in refusal("inspect", path, "--board", "host")
+    path = _onnx(tmp_path / "odd.onnx", [1, 4], [("Relu", [], {})], output_shape=[1, 5])
+    assert "the shape [1, 5]" in refusal("inspect", path, "--board", "host")
     whole = _onnx(tmp_path / "cut.onnx", [1, 3, 8, 10], _IMAGES)
     whole.write_bytes(whole.read_bytes()[:700])
     assert "truncated" in refusal("inspect", whole, "--board", "host")

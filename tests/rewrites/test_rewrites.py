@@ -5,12 +5,16 @@ import dataclasses
 import numpy as np
 import pytest
 
+from microtune.boards.catalog import load_board
 from microtune.compiler.reference import reference_outputs
 from microtune.frontend.load import load_model
 from microtune.model.graph import Graph, Node
 from microtune.rewrites.pipeline import rewrite
+from microtune.tuning.limits import Limits
+from microtune.tuning.selection import Selector
 from tests.support import layers
 from tests.support.compare import assert_same
+from tests.support.devices import NUCLEO
 from tests.support.models import Chain
 from tests.support.operator_cases import CASES, fixed, pick
 from tests.support.oracle import oracle_outputs, random_samples
@@ -134,6 +138,16 @@ def test_a_transposed_convolution_becomes_an_ordinary_one(dtype):
     cases = layers.side_by_side(CASES[kind](rng, kind, dtype) for _ in range(30))
     found = kinds(rewritten(to_tflite(cases)))
     assert found.count("CONV_2D") > found.count("INTERLEAVE") > 15 > found.count(kind)
+
+
+def test_a_transposed_convolution_stays_as_it_is_where_memory_is_short():
+    shapes = (1, 16, 16, 8), (16, 3, 3, 8), (1, 32, 32, 16)
+    options = {"padding": "SAME", "stride_h": 2, "stride_w": 2}
+    (node,) = layers.weighted(np.random.default_rng(0), "TRANSPOSE_CONV", *shapes, options).nodes
+    operands = layers.constant(shapes[2]), *node.inputs[1::-1]
+    graph = load_model(layers.single(node.kind, operands, node.output, **options))
+    for limit, expected in ((None, ["CONV_2D", "INTERLEAVE"]), (1024, [node.kind])):
+        assert kinds(Selector(graph, load_board(NUCLEO), Limits(limit)).graph) == expected
 
 
 @pytest.mark.parametrize("keeps_all", [False, True])

@@ -97,14 +97,15 @@ def test_winners_that_lose_as_a_whole_stay_rejected(tuned, export, model_file, t
     flattered = [r | {"seconds": 1e-9} if r == slowest else r for r in records(tuned)[:6]]
     (folder := tmp_path / "again").mkdir()
     log = _write(folder / "tuning.jsonl", flattered)
-    report = microtune_json("run", model_file, "--board", NUCLEO, "--trials", 1, "--out", folder)
-    assert report["tuned"] == report["first_guess"] and "no faster" in report["notes"][0]
-    assert records(folder)[:6] == flattered
+    run = "run", model_file, "--board", NUCLEO, "--trials", 1, "--out", folder
+    for report in (microtune_json(*run), microtune_json(*run)):
+        assert report["tuned"] == report["first_guess"] and "no faster" in report["notes"][0]
+    assert records(folder)[:6] == flattered and log.read_text().count("rejected") == 1
 
     microtune("log", "best", log, "--out", tmp_path / "best")
     microtune("log", "merge", log, tmp_path / "best", "--out", tmp_path / "both")
     for each in (log, tmp_path / "best", tmp_path / "both"):
-        assert "warning" not in microtune(*export, "--log", each).stderr
+        assert "no faster" in microtune(*export, "--log", each).stderr
         assert _files(tmp_path / "library") == _files(folder / "library")
 
 

@@ -5,6 +5,10 @@ static inline int32_t mt_clamp(int32_t value, int32_t low, int32_t high) {
     return value > high ? high : value;
 }
 
+static inline int32_t mt_index(int64_t index, int32_t last) {
+    return index < 0 ? 0 : index > last ? last : (int32_t)index;
+}
+
 static inline int32_t mt_shift_left(int32_t value, int32_t bits) {
     return (int32_t)((uint32_t)value << bits);
 }

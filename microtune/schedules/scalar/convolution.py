@@ -1,7 +1,7 @@
 """Convolutions and dense layers of any type, as TE with a tile of sums in registers."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
 from tvm import s_tir, te, tirx
 
@@ -10,7 +10,7 @@ from microtune.model.convolution import Convolution
 from microtune.model.graph import Node, constant
 from microtune.ops.convolution import epilogue
 from microtune.ops.expressions import cast, float_call
-from microtune.ops.kernel import ComputeBuilder, Expr, Kernel
+from microtune.ops.kernel import ComputeBuilder, Expr, Kernel, guard_loop
 from microtune.schedules.schedule import Estimate, Knobs, Schedule, divisors, grid
 
 
@@ -30,6 +30,8 @@ class TiledConvolution(Schedule):
         self.conv = conv = Convolution.of(node)
         self._is_float = conv.accumulator == "float32"
         self._is_padded = conv.rows.is_padded or conv.columns.is_padded
+        # An integer layer's bias counts on the padding's products.
+        self._skips_padded_rows = self._is_float and conv.rows.is_padded and conv.rows.taps > 1
         self._depth = conv.rows.taps * conv.columns.taps * conv.group_depth
         # The inner loop runs along memory: a whole row of the window, if that has no gaps.
         self._is_dense_row = conv.groups == 1 and conv.columns.dilation == 1
@@ -150,7 +152,14 @@ class TiledConvolution(Schedule):
         code.write(
             conv.output, code.compute(shape, lambda *i: finish(totals(*i), i[3] * channels + i[4]))
         )
-        return code.finish(arrange=partial(self._arrange, knobs))
+        indices: list[tirx.Var] = []
+        kernel = code.finish(arrange=lambda each: indices.extend(self._arrange(knobs, each)))
+        if not self._skips_padded_rows:
+            return kernel
+        y, ky = indices
+        row = y * rows.stride + ky * rows.dilation - rows.before
+        is_inside = tirx.all(row >= 0, row < rows.input)
+        return replace(kernel, function=guard_loop(kernel.function, ky, is_inside))
 
     def _padded(self, code: ComputeBuilder) -> te.Tensor:
         """The input, with each row's columns and channels as one axis."""
@@ -172,7 +181,8 @@ class TiledConvolution(Schedule):
             (conv.batch, rows.extent, columns.extent * conv.in_channels), padded, "padded"
         )
 
-    def _arrange(self, knobs: Knobs, schedule: s_tir.Schedule) -> None:
+    def _arrange(self, knobs: Knobs, schedule: s_tir.Schedule) -> list[tirx.Var]:
+        """Returns the indices of the loops over the output's rows and the window's."""
         output, total = schedule.get_sblock("output"), schedule.get_sblock("total")
         n, y, x, block, lane = schedule.get_loops(output)
         strip, pixel = schedule.split(x, [None, knobs["pixels"]])
@@ -194,3 +204,4 @@ class TiledConvolution(Schedule):
         start = schedule.decompose_reduction(total, ky)
         for loop in schedule.get_loops(start)[-2:]:
             schedule.unroll(loop)
+        return [schedule.get(loop).loop_var for loop in (y, ky)]

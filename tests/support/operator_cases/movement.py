@@ -133,6 +133,7 @@ def _update(rng, kind, dtype):
     data = activations(rng, random_shape(rng), dtype)
     update = reshaped(data, rng.integers(1, np.add(data.shape, 1)))
     starts = constant(rng.integers(-1, 5, len(data.shape)))
+    starts = pick(rng, starts, constant(starts.data.astype("int64") << 32, "int64"))
     return single(kind, (data, update, starts), reshaped(data, data.shape))
 
 
