@@ -160,6 +160,7 @@ def test_a_hopeless_link_fails(project, monkeypatch):
             session.write(COUNT, 0, bytes(200))
 
 
+@pytest.mark.slow
 def test_noise_does_not_change_a_tuning_run(model_file, tmp_path, monkeypatch):
     run = ("run", model_file, "--board", NUCLEO, "--trials", 14, "--out")
     clean = microtune_json(*run, tmp_path / "clean")

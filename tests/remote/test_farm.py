@@ -71,6 +71,7 @@ def test_a_stock_server_is_killed_and_no_trial_is_lost_or_recorded_twice(
     assert report["verified"] and report["trials"]["failed"] == 0
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(("board", "key"), [("host", "stock"), (NUCLEO, "nucleo")])
 def test_a_crash_and_a_hang_leave_the_server_usable(farm, board, key):
@@ -83,6 +84,7 @@ def test_a_crash_and_a_hang_leave_the_server_usable(farm, board, key):
     farm.await_free(**{key: 1})
 
 
+@pytest.mark.slow
 def test_an_emulated_nucleo_is_tuned_through_serve_as_it_is_locally(farm, model_file, tmp_path):
     run = ("run", model_file, "--board", NUCLEO, "--trials", 3, "--out")
     assert (

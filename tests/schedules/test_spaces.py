@@ -247,7 +247,7 @@ def test_plain_c_kernels(make, cpu, dtype, tmp_path):
 
 @FAMILIES
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
-@pytest.mark.parametrize("board", ["host", "rpi4", "rpi5"])
+@pytest.mark.parametrize("board", ["host", "rpi4", pytest.param("rpi5", marks=pytest.mark.slow)])
 def test_vector_kernels(make, dtype, board):
     if board != "host":
         needs.tool("qemu-aarch64")

@@ -62,7 +62,7 @@ def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
     assert 0.3 < sum(config.knobs["transposed"] for config in configs) / len(configs) < 0.7
 
 
-@pytest.mark.parametrize("tuner", ["evolutionary", "random"])
+@pytest.mark.parametrize("tuner", ["evolutionary", pytest.param("random", marks=pytest.mark.slow)])
 def test_a_seed_repeats_a_run_exactly(tmp_path, tuner):
     (tmp_path / "layer.tflite").write_bytes(one_layer())
     for folder, seed in (("first", 1), ("again", 1), ("other", 2)):
@@ -97,6 +97,7 @@ def test_a_small_space_is_enumerated(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", ["host", NUCLEO])
 def test_the_tutorial(board):
     printed = command(
@@ -108,6 +109,7 @@ def test_the_tutorial(board):
     assert "Done." in printed and "The outputs agree." in printed
 
 
+@pytest.mark.slow
 def test_local_tuning_needs_no_fork_no_main_guard_and_no_socket(tmp_path, model_file):
     (tmp_path / "script.py").write_text(
         "import multiprocessing, sys\n"
