@@ -16,8 +16,10 @@ from microtune.hardware.serial_transport import SerialTransport, open_port
 from microtune.jobs.device import hardware_is_requested
 from microtune.processes import run_tool
 from tests.support.cli import command, microtune, refusal
-from tests.support.devices import NUCLEO, loader_for
+from tests.support.devices import NUCLEO, loader_for, locks_boards
 from tests.support.planted import programs
+
+pytestmark = locks_boards
 
 BOARD = load_board(NUCLEO)
 FIRST, SECOND = UsbPort("COM3", "0483:374B", "066AFF"), UsbPort("COM12", "0483:3752", "0670FF")

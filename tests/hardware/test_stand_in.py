@@ -8,11 +8,14 @@ from microtune.hardware import discovery
 from microtune.hardware.discovery import UsbPort
 from tests.support import needs
 from tests.support.cli import command, microtune, microtune_json, records
-from tests.support.devices import NUCLEO
+from tests.support.devices import NUCLEO, locks_boards
 from tests.support.models import one_layer
 from tests.support.standin import StandInBoard, flasher_commands, install_flasher
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals")
+pytestmark = [
+    locks_boards,
+    pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals"),
+]
 
 PYTEST = (sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "hil")
 

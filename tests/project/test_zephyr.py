@@ -16,10 +16,12 @@ from microtune.resources import data_folder
 from tests.support import needs
 from tests.support.cli import microtune as cli
 from tests.support.cli import microtune_json, refusal
-from tests.support.devices import NUCLEO
+from tests.support.devices import NUCLEO, locks_boards
 from tests.support.oracle import oracle_outputs
 from tests.support.planted import programs
 from tests.support.zephyr import zephyr_tree
+
+pytestmark = locks_boards
 
 TEMPLATE = microtune.get_microtvm_template_projects("zephyr")
 OTHER_BOARD = """

@@ -1,5 +1,7 @@
 """Short ways to get code onto a device."""
 
+import pytest
+
 from microtune.compiler.harness import model_module
 from microtune.device.executor import Executor
 from microtune.project.generated import get_microtvm_template_projects
@@ -7,6 +9,9 @@ from microtune.project.loader import AutoTvmModuleLoader
 
 NUCLEO = "nucleo_l4r5zi"
 M4 = ("-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard")
+
+# A board's lock holds for the whole machine, so tests that share made-up boards take turns.
+locks_boards = pytest.mark.xdist_group("boards")
 
 
 def loader_for(board, **options):
