@@ -52,7 +52,6 @@ class ZephyrOptions(Options):
 class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
     options_type = ZephyrOptions
     has_slow_builds = True
-    runtime_ram_bytes = 16 * 1024
     runtime_flash_bytes = 32 * 1024
 
     @property

@@ -49,7 +49,7 @@ class Schedule(ABC):
 
     @classmethod
     @abstractmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         """Whether this family can run the node."""
 
     def facts(self) -> Mapping[str, int | bool | str]:

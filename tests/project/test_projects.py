@@ -31,19 +31,14 @@ def _output(project, model_file):
         )
 
 
+def _create(model_file, folder):
+    options = "--board", NUCLEO, "--template", "baremetal", "--out", folder
+    cli("project", "create", model_file, *options)
+
+
 def test_a_project_is_created_built_moved_and_reopened(model_file, tmp_path):
     folder = tmp_path / "d\u00e9j\u00e0 vu"
-    cli(
-        "project",
-        "create",
-        model_file,
-        "--board",
-        NUCLEO,
-        "--template",
-        "baremetal",
-        "--out",
-        folder,
-    )
+    _create(model_file, folder)
     assert "not been built" in refusal("project", "flash", folder, status=1)
     assert "not empty" in refusal(
         "project", "create", model_file, "--board", NUCLEO, "--out", folder
@@ -58,17 +53,7 @@ def test_a_project_is_created_built_moved_and_reopened(model_file, tmp_path):
 
 def test_a_project_does_not_remember_that_hardware_was_asked_for(model_file, tmp_path, monkeypatch):
     monkeypatch.setenv("TVM_MICRO_USE_HW", "1")
-    cli(
-        "project",
-        "create",
-        model_file,
-        "--board",
-        NUCLEO,
-        "--template",
-        "baremetal",
-        "--out",
-        tmp_path / "p",
-    )
+    _create(model_file, tmp_path / "p")
     assert (
         microtune.GeneratedProject.from_directory(tmp_path / "p").template.measured_on == "emulator"
     )

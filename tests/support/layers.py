@@ -55,10 +55,6 @@ def random_values(rng, tensor):
     return np.asarray(rng.integers(low, high + 1, tensor.shape), tensor.dtype)
 
 
-def random_samples(rng, graph, count=2):
-    return [[random_values(rng, tensor) for tensor in graph.inputs] for _ in range(count)]
-
-
 def single(kind, operands, outputs, **options):
     """A graph of one node, whose inputs are the operands that are neither constant nor state."""
     outputs = (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)

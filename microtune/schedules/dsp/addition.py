@@ -56,13 +56,9 @@ class TableAddition(Schedule):
         )
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         is_addition = node.kind in ("ADD", "SUB") and node.output.dtype == "int8"
-        return (
-            is_addition
-            and "dsp" in cpu.features
-            and all(t.size == node.output.size >= 32 for t in node.inputs)
-        )
+        return is_addition and all(t.size == node.output.size >= 32 for t in node.inputs)
 
     def facts(self) -> dict[str, int | bool | str]:
         return {"subtracts_shifted": self._subtracts, **self._requantizer.facts}

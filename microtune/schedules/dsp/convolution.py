@@ -14,12 +14,13 @@ from microtune.ops.kernel import Expr, Kernel
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.dsp import copies
 from microtune.schedules.dsp.budget import CALL_CYCLES, CODE_BYTES, flash_wait_cycles
+from microtune.schedules.dsp.layer import QuantizedLayer
 from microtune.schedules.dsp.loads import LONGEST_OFFSET
 from microtune.schedules.dsp.matrix import Product, Tile, can_pack
 from microtune.schedules.dsp.requantize import Requantizer
 from microtune.schedules.image import Image, orientations, piece_sizes
 from microtune.schedules.patches import Patches
-from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.schedule import Estimate, Knobs, grid
 
 _TILES = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
 _LARGEST_STAGE_BYTES = 48 * 1024
@@ -63,7 +64,7 @@ class _Layout:
         return self.patches.overlap_gap if self.fills_once or self.chunks == 1 else None
 
 
-class MatrixConvolution(Schedule):
+class MatrixConvolution(QuantizedLayer):
     """Knobs:
 
     pixels, channels  The tile of outputs that is summed in registers.
@@ -79,16 +80,14 @@ class MatrixConvolution(Schedule):
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node, cpu)
-        self.conv = Convolution.of(node)
-        self.requantizer = Requantizer.of(self.conv)
         self._widening = copies.Widening(self.conv.group_depth, self.conv.input.item_bytes)
         self._images = {flag: Image.of(self.conv, flag) for flag in (False, True)}
         self._patches = cache(partial(Patches, self.conv, alignment=2))
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         conv = Convolution.matching(node, "int8", "int16")
-        if not conv or "dsp" not in cpu.features or conv.output.dtype not in ("int8", "int16"):
+        if not conv or conv.output.dtype not in ("int8", "int16"):
             return False
         is_a_matrix = not conv.is_depthwise or conv.groups == 1
         return is_a_matrix and conv.weights.dtype == np.int8 and Requantizer.of(conv).is_exact
@@ -102,7 +101,7 @@ class MatrixConvolution(Schedule):
         return self.conv.out_channels // self.conv.groups
 
     def facts(self) -> dict[str, int | bool | str]:
-        return {"packs": self._is_packed, **self.requantizer.facts}
+        return {"packs": self._is_packed, **super().facts()}
 
     def space(self) -> Iterator[Knobs]:
         for transposed in orientations(self.conv):

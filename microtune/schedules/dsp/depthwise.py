@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from microtune.boards.cpu import Cpu
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.ops.kernel import SAME_ADDRESS, Kernel
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.dsp.budget import CALL_CYCLES, CODE_BYTES, flash_wait_cycles
+from microtune.schedules.dsp.layer import QuantizedLayer
 from microtune.schedules.dsp.plane import Plane
-from microtune.schedules.dsp.requantize import Requantizer
 from microtune.schedules.image import Image, orientations, piece_sizes
-from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.schedule import Estimate, Knobs, grid
 
 
-class PlanarDepthwise(Schedule):
+class PlanarDepthwise(QuantizedLayer):
     """Knobs:
 
     height, width  The tile of one channel's outputs that is summed in registers.
@@ -27,26 +26,13 @@ class PlanarDepthwise(Schedule):
 
     name = "dsp_depthwise"
 
-    def __init__(self, node: Node, cpu: Cpu) -> None:
-        super().__init__(node, cpu)
-        self.conv = Convolution.of(node)
-        self.requantizer = Requantizer.of(self.conv)
-
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         conv = Convolution.matching(node, "int8")
-        if (
-            not conv
-            or "dsp" not in cpu.features
-            or not conv.is_depthwise
-            or conv.output.dtype != "int8"
-        ):
+        if not conv or not conv.is_depthwise or conv.output.dtype != "int8":
             return False
         # Every window has to reach some of the input.
         return all(max(axis.before, axis.after) < axis.span for axis in (conv.rows, conv.columns))
-
-    def facts(self) -> dict[str, int | bool | str]:
-        return self.requantizer.facts
 
     def space(self) -> Iterator[Knobs]:
         for transposed in orientations(self.conv):

@@ -12,24 +12,24 @@ from microtune.ops.kernel import Kernel, Routine
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.dsp.assembler import Assembler
 from microtune.schedules.dsp.budget import CALL_CYCLES, CODE_BYTES, flash_wait_cycles
+from microtune.schedules.dsp.layer import QuantizedLayer
 from microtune.schedules.dsp.loads import LONGEST_OFFSET
-from microtune.schedules.dsp.requantize import Requantizer, Scaling
+from microtune.schedules.dsp.requantize import Scaling
 from microtune.schedules.dsp.thumb import at, post, ror
-from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.schedule import Estimate, Knobs, grid
 
 _LANES = 4
 _LOOPED_TAPS = 8
 
 
-class DirectDepthwise(Schedule):
+class DirectDepthwise(QuantizedLayer):
     """Knob: how many `taps` are loaded at once."""
 
     name = "dsp_direct_depthwise"
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node, cpu)
-        self.conv = conv = Convolution.of(node)
-        self.requantizer = Requantizer.of(conv)
+        conv = self.conv
         rows, columns = np.indices((conv.rows.taps, conv.columns.taps)).reshape(2, -1)
         pixels = rows * conv.rows.dilation * conv.columns.input + columns * conv.columns.dilation
         self._offsets: list[int] = (pixels * conv.in_channels).tolist()
@@ -38,9 +38,9 @@ class DirectDepthwise(Schedule):
         self._rounds = len(pixels) // _LOOPED_TAPS if is_long else 0
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         conv = Convolution.matching(node, "int8")
-        if not conv or "dsp" not in cpu.features or conv.output.dtype != "int8":
+        if not conv or conv.output.dtype != "int8":
             return False
         is_plain = (
             not conv.rows.is_padded
@@ -48,9 +48,6 @@ class DirectDepthwise(Schedule):
             and conv.rows.taps * conv.columns.taps <= 256
         )
         return is_plain and conv.is_depthwise and conv.out_channels % _LANES == 0
-
-    def facts(self) -> dict[str, int | bool | str]:
-        return self.requantizer.facts
 
     def space(self) -> Iterator[Knobs]:
         return grid(taps=(1, 2) if self._offsets[-1] <= LONGEST_OFFSET else ())

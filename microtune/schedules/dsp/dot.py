@@ -12,33 +12,29 @@ from microtune.ops.kernel import Kernel, Routine
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.dsp.assembler import Assembler
 from microtune.schedules.dsp.budget import CALL_CYCLES, flash_wait_cycles
-from microtune.schedules.dsp.requantize import Requantizer, Scaling
+from microtune.schedules.dsp.layer import QuantizedLayer
+from microtune.schedules.dsp.requantize import Scaling
 from microtune.schedules.dsp.thumb import at, post, ror
-from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.schedule import Estimate, Knobs, grid
 
 _WORDS_AT_ONCE = 4
 
 
-class DotProduct(Schedule):
+class DotProduct(QuantizedLayer):
     """Knob: `unroll` groups of sixteen inputs for each turn of the loop."""
 
     name = "dsp_dot_product"
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node, cpu)
-        self.conv = Convolution.of(node)
-        self.requantizer = Requantizer.of(self.conv)
         self._words, self._singles = divmod(self.conv.in_channels, 4)
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         conv = Convolution.matching(node, "int8")
-        if not conv or "dsp" not in cpu.features or conv.output.dtype not in ("int8", "int16"):
+        if not conv or conv.output.dtype not in ("int8", "int16"):
             return False
         return node.kind == "FULLY_CONNECTED"
-
-    def facts(self) -> dict[str, int | bool | str]:
-        return self.requantizer.facts
 
     def space(self) -> Iterator[Knobs]:
         return grid(unroll=(1, 4))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from microtune.boards.cpu import Cpu
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast
 from microtune.ops.kernel import Kernel, Routine
@@ -22,9 +21,9 @@ class GlobalAverage(Schedule):
     name = "dsp_global_average"
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         source = node.inputs[0]
-        if "dsp" not in cpu.features or source.dtype != "int8" or len(source.shape) < 3:
+        if source.dtype != "int8" or len(source.shape) < 3:
             return False
         if node.kind == "MEAN":
             axes = {axis_of(source, axis) for axis in integers(node.inputs[1], "axes")}

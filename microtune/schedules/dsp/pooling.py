@@ -33,9 +33,9 @@ class PackedPool(Schedule):
         self._overlap_gap = self._channels if self._has_tail else 0
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         is_pool = node.kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D") and node.output.dtype == "int8"
-        if not is_pool or "dsp" not in cpu.features:
+        if not is_pool:
             return False
         (rows, columns), channels = pool_axes(node), node.output.shape[3]
         is_plain = not rows.is_padded and not columns.is_padded and channels >= 4

@@ -12,8 +12,8 @@ from microtune.ops.kernel import Expr, Kernel
 from microtune.ops.loops import LoopBuilder
 from microtune.schedules.dsp import copies, winograd_routines
 from microtune.schedules.dsp.budget import CALL_CYCLES
+from microtune.schedules.dsp.layer import QuantizedLayer
 from microtune.schedules.dsp.loads import LONGEST_OFFSET
-from microtune.schedules.dsp.requantize import Requantizer
 from microtune.schedules.dsp.winograd_routines import (
     CHANNELS,
     DEEPEST,
@@ -25,12 +25,12 @@ from microtune.schedules.dsp.winograd_routines import (
 )
 from microtune.schedules.image import Image, piece_sizes
 from microtune.schedules.patches import Patches
-from microtune.schedules.schedule import Estimate, Knobs, Schedule, grid
+from microtune.schedules.schedule import Estimate, Knobs, grid
 
 _BLOCK = 2 * TILES  # Pixels of a row that are summed at once.
 
 
-class WinogradConvolution(Schedule):
+class WinogradConvolution(QuantizedLayer):
     """Knobs:
 
     width         Pixels of a pair of rows whose inputs are transformed at once.
@@ -42,15 +42,14 @@ class WinogradConvolution(Schedule):
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node, cpu)
-        self.conv = conv = Convolution.of(node)
-        self.requantizer = Requantizer.of(conv)
+        conv = self.conv
         self._widening = copies.Widening(conv.in_channels)
         self._pairs, self._records = -(-conv.in_channels // 2), -(-conv.out_channels // CHANNELS)
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         conv = Convolution.matching(node, "int8")
-        if not conv or "dsp" not in cpu.features or conv.output.dtype != "int8":
+        if not conv or conv.output.dtype != "int8":
             return False
         is_plain = conv.groups == 1 and all(
             (axis.taps, axis.stride, axis.dilation) == (3, 1, 1)
@@ -63,9 +62,6 @@ class WinogradConvolution(Schedule):
         )
         # The results are four times the sums. With this few channels, no weights can overflow that.
         return is_plain and has_a_tile and conv.in_channels <= DEEPEST
-
-    def facts(self) -> dict[str, int | bool | str]:
-        return self.requantizer.facts
 
     def space(self) -> Iterator[Knobs]:
         sizes = piece_sizes(self.conv.columns.output, _BLOCK, (4, 8, 16, 32))

@@ -40,7 +40,7 @@ class TiledConvolution(Schedule):
         )
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         return Convolution.matching(node, "int8", "int16", "float32") is not None
 
     def space(self) -> Iterator[Knobs]:

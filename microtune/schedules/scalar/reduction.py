@@ -5,7 +5,6 @@ from functools import partial
 
 from tvm import s_tir
 
-from microtune.boards.cpu import Cpu
 from microtune.model.graph import Node
 from microtune.ops.kernel import Kernel
 from microtune.ops.operator import axis_of, integers
@@ -20,7 +19,7 @@ class TiledReduction(Schedule):
     name = "tiled_reduction"
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         if node.kind in ("MEAN", "SUM"):
             source = node.inputs[0]
             axes = {axis_of(source, axis) for axis in integers(node.inputs[1], "axes")}

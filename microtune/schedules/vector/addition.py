@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from microtune.boards.cpu import Cpu
 from microtune.model.graph import Node
 from microtune.model.quantization import activation_range, quantize_multiplier
 from microtune.ops.binary import addition_factors
@@ -22,15 +21,11 @@ class VectorAddition(Schedule):
     name = "vector_addition"
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
+    def applies(cls, node: Node) -> bool:
         is_addition = (
             node.kind == "ADD" and node.output.dtype == "int8" and node.output.size % LANES == 0
         )
-        return (
-            is_addition
-            and cpu.family != "cortex-m"
-            and all(t.size == node.output.size for t in node.inputs)
-        )
+        return is_addition and all(t.size == node.output.size for t in node.inputs)
 
     def space(self) -> Iterator[Knobs]:
         return grid(unroll=(1, 2))

@@ -42,8 +42,8 @@ class VectorConvolution(Schedule):
         self._channels = self.conv.out_channels // self.conv.groups
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
-        conv = vector_layer(node, cpu)
+    def applies(cls, node: Node) -> bool:
+        conv = vector_layer(node)
         return bool(conv and (conv.groups == 1 or not conv.is_depthwise))
 
     def space(self) -> Iterator[Knobs]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from microtune.boards.cpu import Cpu
 from microtune.c_text import c_type
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -27,8 +26,8 @@ class VectorDepthwise(Schedule):
     name = "vector_depthwise"
 
     @classmethod
-    def applies(cls, node: Node, cpu: Cpu) -> bool:
-        conv = vector_layer(node, cpu)
+    def applies(cls, node: Node) -> bool:
+        conv = vector_layer(node)
         return bool(
             conv
             and conv.is_depthwise

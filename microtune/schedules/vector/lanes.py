@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from microtune.boards.cpu import Cpu
 from microtune.c_text import literal, render
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -14,13 +13,9 @@ from microtune.ops.kernel import Routine
 LANES = 8
 
 
-def vector_layer(node: Node, cpu: Cpu) -> Convolution | None:
+def vector_layer(node: Node) -> Convolution | None:
     conv = Convolution.matching(node, "int8", "float32")
-    return (
-        conv
-        if conv and cpu.family != "cortex-m" and conv.output.dtype == conv.input.dtype
-        else None
-    )
+    return conv if conv and conv.output.dtype == conv.input.dtype else None
 
 
 def routine(name: str, **values: Any) -> Routine:
