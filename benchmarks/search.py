@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from common import print_table
 from stored_spaces import ESTIMATES, SPACES, shortfall
 
-from microtune.schedules.schedule import Config
+from microtune.kernels.schedule import Config
 from microtune.tuning.history import differences
 from microtune.tuning.tuners import TUNERS, Tuner
 

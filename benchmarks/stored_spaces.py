@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Node
-from microtune.schedules.schedule import Config, Estimate
 from microtune.tuning.tuners import Tuner, adaptive_budgets
 
 FOLDER = Path(__file__).with_name("spaces")

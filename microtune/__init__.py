@@ -10,7 +10,7 @@ from microtune.version import __version__
 
 _HOMES = {
     "boards.catalog": ("list_boards", "load_board"),
-    "compiler.library": ("Placement",),
+    "program.library": ("Placement",),
     "device.executor": ("create_local_debug_executor", "create_local_graph_executor"),
     "device.session": ("Session",),
     "errors": ("BuildError", "DeviceError", "InputError", "MicrotuneError", "VerificationError"),

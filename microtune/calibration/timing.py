@@ -6,15 +6,15 @@ import numpy as np
 
 from microtune.c_text import render
 from microtune.calibration.probes import Probe
-from microtune.compiler.call import Call
-from microtune.compiler.harness import trial_module
-from microtune.compiler.module import Module
 from microtune.device.session import DEFAULT_TIMEOUT
-from microtune.kernel.kernel import Routine
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node, Tensor
+from microtune.program.call import Call
+from microtune.program.harness import trial_module
+from microtune.program.module import Module
 from microtune.project.loader import Connection
 from microtune.targets.target import Target
+from microtune.tir.kernel import Routine
+from microtune.tir.loops import LoopBuilder
 
 _PROTOTYPE = "void probe(int32_t *ram, const int32_t *table, int32_t rounds);"
 _WARMING_ROUNDS, _LEAST_ROUNDS, _LEAST_PASSES = 3, 4, 2048

@@ -25,6 +25,7 @@ def quantize(
     resize: shared.Resize = False,
     label_column: shared.LabelColumn = None,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Turn a float model into an int8 one, on samples of its input."""
@@ -40,7 +41,7 @@ def quantize(
             out,
             activations=activations,
             input_options=options,
-            input_shapes=shared.input_shapes_from(input_shape),
+            **shared.model_options_from(context.params),
             progress=progress,
         )
     show_json(found) if as_json else show(quantization_summary(found))
@@ -70,6 +71,7 @@ def evaluate(
     resize: shared.Resize = False,
     label_column: shared.LabelColumn = None,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     as_json: shared.Json = False,
     log: shared.Log = None,
     timeout: shared.Timeout = 60.0,
@@ -104,6 +106,6 @@ def evaluate(
             log=log,
             timeout=timeout,
             progress=progress,
-            input_shapes=shared.input_shapes_from(input_shape),
+            **shared.model_options_from(context.params),
         )
     show_json(found) if as_json else show(evaluation_summary(found))

@@ -44,6 +44,7 @@ def run(
     ] = None,
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -80,7 +81,7 @@ def run(
                 search=search,
                 limits=limits,
                 progress=progress,
-                input_shapes=shared.input_shapes_from(input_shape),
+                **shared.model_options_from(context.params),
             )
     except KeyboardInterrupt:
         print(
@@ -119,6 +120,7 @@ def profile(
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -150,7 +152,7 @@ def profile(
         outputs=outputs,
         limits=limits,
         require_tuned=require_tuned,
-        input_shapes=shared.input_shapes_from(input_shape),
+        **shared.model_options_from(context.params),
         timeout=timeout,
     )
     show_json(result) if as_json else show(profile_summary(result))
@@ -174,6 +176,8 @@ def tradeoffs(
     io_in_arena: shared.IoInArena = False,
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
+    input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     toolchain: shared.Toolchain = None,
 ) -> None:
     """Show what each amount of RAM buys in time, and the --max-ram that selects it."""
@@ -184,12 +188,19 @@ def tradeoffs(
 
     with TerminalProgress() as progress:
         found = job(
-            model, device, log=log, io_in_arena=io_in_arena, timeout=timeout, progress=progress
+            model,
+            device,
+            log=log,
+            io_in_arena=io_in_arena,
+            timeout=timeout,
+            progress=progress,
+            **shared.model_options_from(context.params),
         )
     show_json(found) if as_json else show(tradeoffs_summary(found))
 
 
 def export(
+    context: typer.Context,
     model: shared.Model,
     board: shared.BoardName,
     out: Annotated[Path, value("DIR", "Where the files go.")],
@@ -201,6 +212,7 @@ def export(
         str, value("WORD", "c (the default), zephyr, mlf, arduino, esp-idf or cmsis-pack.")
     ] = "c",
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -215,8 +227,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as a library for your firmware."""
-    from microtune.compiler.library import Placement
     from microtune.jobs.builds import export as job
+    from microtune.program.library import Placement
 
     files = job(
         model,
@@ -229,25 +241,27 @@ def export(
         limits=limits_from(max_ram, max_flash, io_in_arena),
         placement=Placement(caller_arena, arena_section, weights_section),
         require_tuned=require_tuned,
-        input_shapes=shared.input_shapes_from(input_shape),
+        **shared.model_options_from(context.params),
     )
     readme = next(file.name for file in files if file.name.endswith("README.md"))
     show([f"Wrote {len(files)} files to {out}. Its {readme} shows how to use them."])
 
 
 def inspect(
+    context: typer.Context,
     model: shared.Model,
     board: Annotated[
         str | None, value("BOARD", "A board's name or profile. By default, every built-in board.")
     ] = None,
     as_json: shared.Json = False,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""
     from microtune.jobs.inspection import inspect_model
     from microtune.report.terminal import inspection_summary
 
-    found = inspect_model(model, board, input_shapes=shared.input_shapes_from(input_shape))
+    found = inspect_model(model, board, **shared.model_options_from(context.params))
     show_json(found) if as_json else show(inspection_summary(found))
     if found.problem:
         raise ModelError(found.problem)

@@ -10,6 +10,7 @@ from microtune.boards.units import parse_size
 from microtune.errors import InputError
 
 if TYPE_CHECKING:
+    from microtune.frontend.options import ModelOptions
     from microtune.jobs.device import Device
     from microtune.planning.limits import Limits
     from microtune.samples.source import InputOptions
@@ -29,6 +30,9 @@ Model = Annotated[
 InputShape = Annotated[
     list[str] | None,
     value("[NAME=]SIZES", "Fix an input's open sizes, such as x=1,3,96,96; repeatable."),
+]
+Signature = Annotated[
+    str | None, value("NAME", "Which of a TFLite file's signatures; serving_default by default.")
 ]
 BoardName = Annotated[
     str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")
@@ -132,6 +136,13 @@ def input_options_from(given: dict[str, Any]) -> "InputOptions":
             raise InputError(f"--input-range takes LOW,HIGH, such as -1,1, not {text!r}.") from None
         real_range = low, high
     return InputOptions(given["input_values"], real_range, given["resize"], given["label_column"])
+
+
+def model_options_from(given: dict[str, Any]) -> "ModelOptions":
+    return {
+        "input_shapes": input_shapes_from(given["input_shape"]),
+        "signature": given["signature"],
+    }
 
 
 def input_shapes_from(given: list[str] | None) -> dict[str, tuple[int, ...]]:

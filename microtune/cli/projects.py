@@ -29,6 +29,7 @@ def create(
     require_tuned: shared.RequireTuned = False,
     name: shared.Name = None,
     input_shape: shared.InputShape = None,
+    signature: shared.Signature = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -41,8 +42,8 @@ def create(
 ) -> None:
     """Generate a project around a model."""
     device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
-    from microtune.compiler.harness import model_module
     from microtune.jobs.builds import choose_build
+    from microtune.program.harness import model_module
     from microtune.project.generated import generate_project
 
     chosen = choose_build(
@@ -53,7 +54,7 @@ def create(
         name=name,
         limits=limits,
         require_tuned=require_tuned,
-        input_shapes=shared.input_shapes_from(input_shape),
+        **shared.model_options_from(context.params),
     )
     generate_project(
         device.template_folder, model_module(chosen.build.library), out, device.project_options

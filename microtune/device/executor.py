@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import TypeAdapter
 
-from microtune.compiler.module import Buffer, Module, Piece, Program, Step
 from microtune.device.session import DEFAULT_TIMEOUT, Session, Timing
 from microtune.errors import InputError
+from microtune.program.module import Buffer, Module, Piece, Program, Step
 
 
 @dataclass

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from microtune.c_text import render
-from microtune.compiler.library import Library, Placement
 from microtune.exports.cmsis_pack import cmsis_core, pack_archive
 from microtune.exports.mlf import mlf_archive
 from microtune.exports.self_test import self_test_source
 from microtune.model.graph import Graph
+from microtune.program.library import Library, Placement
 from microtune.targets.target import Target
 from microtune.version import __version__
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from microtune.c_text import render
-from microtune.compiler.library import Library
 from microtune.model.graph import Tensor
+from microtune.program.library import Library
 
 _KEYWORDS = frozenset(
     [

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from microtune.c_text import render
-from microtune.compiler.library import Library
-from microtune.compiler.packing import aligned
 from microtune.device.samples import FLOAT_TOLERANCE, SEEDED_TYPES, seeded_values
 from microtune.model.graph import Graph
+from microtune.program.library import Library
+from microtune.program.packing import aligned
 from microtune.verify.reference import reference_outputs
 from microtune.version import __version__
 

@@ -4,12 +4,13 @@ import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from microtune.errors import ModelError
 from microtune.frontend import c_array, formats
 from microtune.frontend.checking import checked
 from microtune.frontend.input_shapes import InputShapes, fixed_shapes
+from microtune.frontend.options import ModelOptions
 from microtune.frontend.tflite.importer import from_tflite
 from microtune.model import limits
 from microtune.model.graph import Graph
@@ -21,30 +22,28 @@ ModelSource = str | os.PathLike[str] | bytes | Graph | Any
 def load_model(
     model: ModelSource,
     params: Mapping[str, Any] | None = None,
-    *,
-    input_shapes: InputShapes | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Graph:
     """Read a .tflite file, a C array that holds one, an ONNX file or a Relax module.
 
-    `params` gives a Relax module's weights. `input_shapes` gives the shapes of inputs that have
-    open sizes, by name. Raises ModelError unless all of it can be compiled.
+    `params` gives a Relax module's weights. Raises ModelError unless all of it can be compiled.
     """
-    return checked(read_model(model, params, input_shapes=input_shapes))
+    return checked(read_model(model, params, **options))
 
 
 def read_model(
     model: ModelSource,
     params: Mapping[str, Any] | None = None,
-    *,
-    input_shapes: InputShapes | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Graph:
     """The model's operators as they are written, supported or not."""
+    input_shapes = options.get("input_shapes")
     if isinstance(model, Graph):
         return _held_to(input_shapes, model)
     if isinstance(model, bytes):
-        return _parse(model, "The model", None, input_shapes)
+        return _parse(model, "The model", None, options)
     if isinstance(model, str | os.PathLike):
-        return _parse(_read_file(Path(model)), os.fspath(model), Path(model).parent, input_shapes)
+        return _parse(_read_file(Path(model)), os.fspath(model), Path(model).parent, options)
     from microtune.frontend.relax.reader import from_relax  # Importing Relax takes a second.
 
     return from_relax(model, params, input_shapes)
@@ -73,7 +72,8 @@ def _read_file(path: Path) -> bytes:
         raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
 
 
-def _parse(data: bytes, name: str, folder: Path | None, input_shapes: InputShapes | None) -> Graph:
+def _parse(data: bytes, name: str, folder: Path | None, options: ModelOptions) -> Graph:
+    input_shapes = options.get("input_shapes")
     if formats.is_tflite(data):
         return _held_to(input_shapes, from_tflite(data))
     formats.refuse_known_impostors(data, name)
@@ -88,7 +88,7 @@ def _parse(data: bytes, name: str, folder: Path | None, input_shapes: InputShape
         return from_onnx(data, folder, input_shapes)
     limits.check_limit(f"{name} is no binary model. Its size", len(data), limits.MAX_SOURCE_BYTES)
     if embedded := c_array.embedded_model(data, name):
-        return _parse(embedded, name, folder, input_shapes)
+        return _parse(embedded, name, folder, options)
     raise ModelError(
         f"{name} is not a model in a format that microtune reads.",
         "Give a .tflite file, a C array that holds one, or an ONNX file.",

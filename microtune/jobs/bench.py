@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from microtune.compiler.chain import layers_of, unchained
-from microtune.compiler.harness import model_layers, model_module, model_tensors
-from microtune.compiler.library import Library
 from microtune.device.executor import Executor, StepRun
 from microtune.device.session import Timing
 from microtune.errors import DoesNotFitError, ImageTooLargeError, VerificationError
 from microtune.model.graph import Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
+from microtune.program.chain import layers_of, unchained
+from microtune.program.harness import model_layers, model_module, model_tensors
+from microtune.program.library import Library
 from microtune.project.conditions import Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
 from microtune.report.layers import arena_blocks, describe_layers, operator_label

@@ -7,26 +7,26 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from microtune.boards.catalog import load_board
 from microtune.boards.profile import Board
 from microtune.boards.section import suggestion
 from microtune.c_text import check_identifier, identifier
-from microtune.compiler.harness import model_module
-from microtune.compiler.library import Placement
-from microtune.compiler.module import Module
 from microtune.errors import InputError
 from microtune.exports.folder import OutputFolder
 from microtune.exports.formats import FORMATS
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource, load_model
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.loading import load_for
 from microtune.model.graph import Graph
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
+from microtune.program.harness import model_module
+from microtune.program.library import Placement
+from microtune.program.module import Module
 from microtune.project.emulated import warn_if_never_emulated
 from microtune.project.generated import AnyPath, get_microtvm_template_projects
 from microtune.report.schema import LogMatch
@@ -70,7 +70,7 @@ def choose_build(
     name: str | None = None,
     limits: Limits | None = None,
     require_tuned: bool = False,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Chosen:
     if log and untuned:
         raise InputError("--log and --untuned ask for different builds.", "Give only one of them.")
@@ -81,7 +81,7 @@ def choose_build(
         library_name(model, name),
         read_log(log) if log else None,
     )
-    graph = load_for(model, profile, input_shapes)
+    graph = load_for(model, profile, **model_options)
     if untuned:
         return Chosen(untuned_build(graph, profile, limits or Limits(), name), "untuned")
     if not stored:
@@ -117,12 +117,12 @@ def export(
     limits: Limits | None = None,
     placement: Placement | None = None,
     require_tuned: bool = False,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> list[Path]:
     """Write the model as a library, and return its files. With no log, it is the first guess."""
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
-    name, graph = library_name(model, name), load_for(model, load_board(board), input_shapes)
+    name, graph = library_name(model, name), load_for(model, load_board(board), **model_options)
     chosen = choose_build(
         graph,
         board,
@@ -166,11 +166,10 @@ def extract_tasks(
     model: ModelSource,
     target: BoardSource,
     params: Mapping[str, Any] | None = None,
-    *,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> list[Task]:
     """A task for each distinct layer that can be tuned."""
-    return prepare(load_model(model, params, input_shapes=input_shapes), load_board(target)).tasks
+    return prepare(load_model(model, params, **model_options), load_board(target)).tasks
 
 
 @contextmanager
@@ -190,13 +189,13 @@ def build(
     *,
     untuned: bool = False,
     name: str | None = None,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Module:
     """The model as a module for `generate_project`: tuned within `apply_history_best`."""
     log, name = None if untuned else _applied_log.get(), library_name(model, name)
     return model_module(
         choose_build(
-            load_model(model, params, input_shapes=input_shapes),
+            load_model(model, params, **model_options),
             target,
             log=log,
             untuned=untuned,

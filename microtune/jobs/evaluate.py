@@ -6,22 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from microtune.accuracy.answers import Answers, Classifier
 from microtune.accuracy.scores import Confusion, Difference, Score
 from microtune.accuracy.signal import MOST_SAMPLES, Signal, compare_layers
-from microtune.compiler.harness import model_module
 from microtune.device.executor import Executor
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import InputError
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource, load_model
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.builds import choose_build
 from microtune.jobs.device import Device
 from microtune.jobs.progress import Progress
 from microtune.model.graph import Graph
+from microtune.program.harness import model_module
 from microtune.project.generated import AnyPath
 from microtune.project.template import MeasuredOn
 from microtune.report.accuracy import Against, Error, Evaluation, LayerSignal
@@ -49,7 +50,7 @@ def evaluate(
     log: AnyPath | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress | None = None,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Evaluation:
     """Score one output against labels, and against another model, which runs on the host.
 
@@ -57,8 +58,8 @@ def evaluate(
     """
     options, progress = input_options or InputOptions(), progress or Progress()
     host = Device("host", hardware=False)
-    device, graph = device or host, load_model(model, input_shapes=input_shapes)
-    other = None if against is None else load_model(against, input_shapes=input_shapes)
+    device, graph = device or host, load_model(model, **model_options)
+    other = None if against is None else load_model(against, **model_options)
     _check_fit(graph, other, output)
     label_path = None if labels is None else Path(labels)
     is_apart = label_path is not None and label_path not in as_paths(inputs)

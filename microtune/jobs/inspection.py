@@ -4,33 +4,34 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Unpack
 
 from microtune.boards.catalog import list_boards, load_board
 from microtune.boards.profile import Board
 from microtune.errors import DoesNotFitError, ModelError
 from microtune.frontend.checking import checked, refuse_whole_model, review
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource, read_model
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.builds import BoardSource
 from microtune.jobs.loading import refuse_far_too_large
 from microtune.jobs.summary import board_memory
+from microtune.kernels.registry import schedules_for
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.convolution import as_dense
 from microtune.planning.planner import prepare
 from microtune.report.layers import macs_of
 from microtune.report.schema import BoardFit, BoardMemory, Inspection, OperatorFacts, TensorFacts
-from microtune.schedules.registry import schedules_for
 
 
 def inspect_model(
-    model: ModelSource, board: BoardSource | None = None, *, input_shapes: InputShapes | None = None
+    model: ModelSource, board: BoardSource | None = None, **model_options: Unpack[ModelOptions]
 ) -> Inspection:
     """Unsupported operators and a model that is too large are reported, not raised.
 
     With no board, it is tried on every built-in microcontroller board.
     """
     profile = None if board is None else load_board(board)
-    graph = read_model(model, input_shapes=input_shapes)
+    graph = read_model(model, **model_options)
     refuse_whole_model(graph)
     boards = [profile] if profile else _microcontroller_boards()
     operators = _operators(graph, boards)

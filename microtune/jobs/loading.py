@@ -1,19 +1,21 @@
 """Loading a model for one board."""
 
+from typing import Unpack
+
 import numpy as np
 
 from microtune.boards.profile import Board
 from microtune.frontend.checking import checked
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource, read_model
+from microtune.frontend.options import ModelOptions
 from microtune.model.graph import Graph
 from microtune.planning.limits import Limits, Room
 
 _QUICKLY_PLANNED_BYTES = 4 * 2**20  # Of weights.
 
 
-def load_for(model: ModelSource, board: Board, input_shapes: InputShapes | None = None) -> Graph:
-    graph = read_model(model, input_shapes=input_shapes)
+def load_for(model: ModelSource, board: Board, **model_options: Unpack[ModelOptions]) -> Graph:
+    graph = read_model(model, **model_options)
     refuse_far_too_large(graph, board)
     return checked(graph)
 

@@ -1,10 +1,11 @@
 """Verify and time one build, on made-up inputs or the user's."""
 
 from pathlib import Path
+from typing import Unpack
 
 from microtune.device.session import DEFAULT_TIMEOUT
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.bench import bench
 from microtune.jobs.builds import choose_build, library_name
 from microtune.jobs.device import Device
@@ -31,10 +32,10 @@ def profile(
     limits: Limits | None = None,
     require_tuned: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Profile:
     name, board = library_name(model, None), device.profile
-    graph = load_for(model, board, input_shapes)
+    graph = load_for(model, board, **model_options)
     samples = read_samples(inputs, graph.inputs, input_options) if inputs else None
     if outputs is not None:
         check_output_path(Path(outputs), graph.outputs)

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from microtune.accuracy.scores import Difference
 from microtune.errors import InputError, ModelError, VerificationError
 from microtune.files import write_atomically
 from microtune.frontend.checking import checked
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource, load_model, read_model
+from microtune.frontend.options import ModelOptions
 from microtune.frontend.tflite.writer import to_tflite
 from microtune.jobs.progress import Progress
 from microtune.model.graph import Graph, Tensor
@@ -42,8 +43,8 @@ def quantize(
     *,
     activations: str = "int8",
     input_options: InputOptions | None = None,
-    input_shapes: InputShapes | None = None,
     progress: Progress | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Quantized:
     """Weights become int8. Float inputs and outputs get the type of the activations."""
     path, progress = Path(out), progress or Progress()
@@ -52,7 +53,7 @@ def quantize(
     _check_replaceable(path, model)
     # A graph that has been checked has lost its composite operators, and its file has not.
     source = (model.flatbuffer or model) if isinstance(model, Graph) else model
-    imported = read_model(source, input_shapes=input_shapes)
+    imported = read_model(source, **model_options)
     graph = checked(imported)
     if not _float_kinds(graph):
         raise ModelError(

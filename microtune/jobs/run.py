@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Unpack
 
 import filelock
 
 from microtune.boards.profile import Board
 from microtune.boards.section import suggestion
-from microtune.compiler.library import Placement
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import DoesNotFitError, InputError, MicrotuneError
 from microtune.exports.folder import OutputFolder
 from microtune.exports.formats import FORMATS
-from microtune.frontend.input_shapes import InputShapes
 from microtune.frontend.load import ModelSource
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.bench import Result, bench
 from microtune.jobs.builds import library_name
 from microtune.jobs.device import Device
@@ -30,6 +30,7 @@ from microtune.planning.limits import Limits
 from microtune.planning.planner import Plan, prepare, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
+from microtune.program.library import Placement
 from microtune.project.generated import AnyPath
 from microtune.project.loader import AutoTvmModuleLoader
 from microtune.report.html import report_page
@@ -78,12 +79,12 @@ def run(
     search: Search | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
-    input_shapes: InputShapes | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Report:
     """Leaves the log, the reports and library/ in `out`. A log that is there is resumed."""
     name, progress, board = library_name(model, name), progress or Progress(), device.profile
     folder = output_folder(name, board.name, out)
-    graph, search = load_for(model, board, input_shapes), search or Search()
+    graph, search = load_for(model, board, **model_options), search or Search()
     with device.loader() as loader:
         if device.uses_hardware:
             loader.check()

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from typing import Unpack
 
 from microtune.boards.profile import Board
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.frontend.load import ModelSource
+from microtune.frontend.options import ModelOptions
 from microtune.jobs.bench import bench
 from microtune.jobs.builds import chosen_by_log, library_name
 from microtune.jobs.device import Device
@@ -36,10 +38,11 @@ def tradeoffs(
     io_in_arena: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Tradeoffs:
     """Each build is verified and timed, and is the one that `profile` gives for its `max_ram`."""
     name, board, progress = library_name(model, None), device.profile, progress or Progress()
-    graph = load_for(model, board)
+    graph = load_for(model, board, **model_options)
     with device.loader() as loader:
         loader.check()
         progress.stage("Planning for each amount of RAM")

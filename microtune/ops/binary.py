@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.expressions import (
@@ -23,6 +21,8 @@ from microtune.ops.expressions import (
     stored,
 )
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 Rule = Callable[[Node, Expr, Expr], Expr]
 

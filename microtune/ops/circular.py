@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node, Tensor
 from microtune.ops.operator import ALL_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel
+from microtune.tir.loops import LoopBuilder
 
 
 def stride_of(node: Node) -> int:

@@ -1,4 +1,4 @@
-"""IF and WHILE, whose work is in the node's `bodies`. compiler/control.py makes their code.
+"""IF and WHILE, whose work is in the node's `bodies`. program/control.py makes their code.
 
     IF      operands: flag, shared...          bodies: then, and maybe else     (shared) -> outputs
     WHILE   operands: initial..., shared...    bodies: a turn, and maybe a test

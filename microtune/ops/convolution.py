@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node, Tensor, constant
 from microtune.model.quantization import output_factors, quantize_multiplier
@@ -23,6 +21,8 @@ from microtune.ops.expressions import (
 )
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
 from microtune.ops.window import check_window, taps
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 Epilogue = Callable[[Expr, Expr], Expr]
 

@@ -4,11 +4,11 @@ The outputs are the boxes (top, left, bottom, right), their classes, their score
 Slots beyond that number are zero. The time that it takes depends on the scores.
 """
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel
 from microtune.model.graph import Node
 from microtune.ops.operator import Operator, require
 from microtune.ops.routines import routine_kernel
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel
 
 
 def _detect(node: Node, code: ComputeBuilder) -> Kernel:

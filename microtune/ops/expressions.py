@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node, Tensor
 from microtune.model.quantization import ACTIVATION_BOUNDS, activation_range, quantize_multiplier
 from microtune.ops.operator import require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from tvm import te
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import SAME_ADDRESS, Expr, Kernel
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node
 from microtune.ops.expressions import int_call
 from microtune.ops.operator import ALL_TYPES, Operator, axis_of, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import SAME_ADDRESS, Expr, Kernel
+from microtune.tir.loops import LoopBuilder
 
 _INDEX_TYPES = ("int32", "int64")
 

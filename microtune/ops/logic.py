@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node, Tensor
 from microtune.ops.expressions import centred, element, is_quantized, scaled
 from microtune.ops.operator import ALL_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 _ORDERED_TYPES = ("int8", "uint8", "int16", "int32", "int64", "float32")
 

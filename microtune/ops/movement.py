@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr, Kernel
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast, element
 from microtune.ops.indexing import moving_slice, slice_is_inside
 from microtune.ops.operator import ALL_TYPES, Operator, axis_of, integers, known, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.loops import LoopBuilder
 
 
 def _copy(node: Node, builder: ComputeBuilder) -> Kernel:

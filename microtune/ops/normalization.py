@@ -5,8 +5,6 @@ from collections.abc import Callable
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier, rescale
 from microtune.ops import tables
@@ -22,6 +20,8 @@ from microtune.ops.expressions import (
     scaled,
 )
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 
 class _Rows:

@@ -8,9 +8,9 @@ import numpy as np
 from tvm import s_tir, te
 
 from microtune.errors import ModelError
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel
 from microtune.model.graph import Node, Tensor
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel
 
 ACTIVATION_TYPES = ("int8", "int16", "float32")
 ALL_TYPES = (*ACTIVATION_TYPES, "uint8", "int32", "int64", "uint32", "bool")

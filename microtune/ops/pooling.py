@@ -6,9 +6,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr, Kernel
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.model.window import Axis, window_axes
@@ -25,6 +22,9 @@ from microtune.ops.expressions import (
 )
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, axis_of, integers, require
 from microtune.ops.window import check_window, taps
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.loops import LoopBuilder
 
 
 def pool_axes(node: Node) -> tuple[Axis, Axis]:

@@ -6,12 +6,12 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.c_text import c_type
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr, Kernel
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast, rows_of
 from microtune.ops.operator import ACTIVATION_TYPES, ALL_TYPES, Operator, axis_of, require
 from microtune.ops.routines import routine_kernel
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr, Kernel
 
 
 def _top_k(node: Node, code: ComputeBuilder) -> Kernel:

@@ -7,9 +7,6 @@ from dataclasses import replace
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr, Kernel
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node, Quantization, Tensor, constant
 from microtune.model.quantization import output_factors, round_half_away
 from microtune.ops import tables
@@ -25,6 +22,9 @@ from microtune.ops.expressions import (
     stored,
 )
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, known, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.loops import LoopBuilder
 
 _GATE = Quantization((2**-12,), (0,))
 UNIT = 2**-15  # The scale of a gate after its activation.

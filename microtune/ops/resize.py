@@ -3,11 +3,11 @@
 import numpy as np
 from tvm import te
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast, int_call, real
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 _LARGEST_SIZE = 2**20  # Each row and each column has an entry in a table.
 

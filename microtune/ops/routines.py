@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from microtune.c_text import render
-from microtune.kernel.kernel import Kernel, Routine
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
 
 _STACK_BYTES = 160
 

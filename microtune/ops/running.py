@@ -11,15 +11,15 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.c_text import c_type, literal
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel, Routine
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node, Tensor
 from microtune.ops.convolution import epilogue
 from microtune.ops.expressions import cast, is_quantized
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, axis_of, integers
 from microtune.ops.pooling import pool_axes, pooled, summed
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
 
 _MAXIMA = ("MAX_POOL_2D", "REDUCE_MAX")
 _LANES = 4  # Totals that are kept in registers at once.
@@ -114,6 +114,6 @@ OPERATORS = (
         is_internal=True,
     ),
     Operator("FINISH_TOTALS", ("int32", "int64", "float32"), _finish, is_internal=True),
-    # Its option `layers` are the nodes that it runs a few rows at a time: see compiler/chain.py.
+    # Its option `layers` are the nodes that it runs a few rows at a time: see program/chain.py.
     Operator("CHAIN", ACTIVATION_TYPES, is_internal=True),
 )

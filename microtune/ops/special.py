@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from tvm import te
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.ops.expressions import element, float_call
 from microtune.ops.operator import Operator, require
 from microtune.ops.tables import in_single
 from microtune.ops.unary import elementwise, tabulated
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 
 def _gelu(node: Node, code: ComputeBuilder, x: Expr) -> Expr:

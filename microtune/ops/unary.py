@@ -8,8 +8,6 @@ from functools import partial
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node, Tensor
 from microtune.model.quantization import ACTIVATION_BOUNDS, quantize_multiplier, real_values
 from microtune.ops import tables
@@ -25,6 +23,8 @@ from microtune.ops.expressions import (
     stored,
 )
 from microtune.ops.operator import ALL_TYPES, Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 # From a stored input to the stored output.
 Rule = Callable[[Node, ComputeBuilder, Expr], Expr]

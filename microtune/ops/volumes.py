@@ -2,13 +2,13 @@
 
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.model.window import Axis
 from microtune.ops.convolution import epilogue
 from microtune.ops.expressions import real
 from microtune.ops.operator import Operator, require
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr
 
 
 def volume_axes(node: Node, sizes: tuple[int, ...]) -> list[Axis]:

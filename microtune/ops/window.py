@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from tvm import te, tirx
 
-from microtune.kernel.kernel import Expr
 from microtune.model.graph import Node
 from microtune.model.limits import MAX_TENSOR_ELEMENTS
 from microtune.model.window import Axis
 from microtune.ops.operator import require
+from microtune.tir.kernel import Expr
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from microtune.compiler.call import Call
-from microtune.compiler.chain import layers_of
+from microtune.kernels.schedule import Config, Estimate, Knobs
 from microtune.model.graph import Node
 from microtune.planning.identity import workload_of
 from microtune.planning.problem import ChainSlots, Problem, Slot
 from microtune.planning.task import Task
-from microtune.schedules.schedule import Config, Estimate, Knobs
+from microtune.program.call import Call
+from microtune.program.chain import layers_of
 
 _FAMILY = "chain"
 

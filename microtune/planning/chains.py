@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from microtune.compiler.chain import Stage, row_bytes
-from microtune.compiler.packing import aligned
+from microtune.kernels.schedule import Bands
 from microtune.planning.problem import Slot
 from microtune.planning.segments import Segment, Segments
 from microtune.planning.sweeps import Pace
 from microtune.planning.task import LayerTask, LayerTasks
-from microtune.schedules.schedule import Bands
+from microtune.program.chain import Stage, row_bytes
+from microtune.program.packing import aligned
 
 # The first takes the least memory. A higher band reads the weights less often.
 _PACES = tuple(

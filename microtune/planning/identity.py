@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from microtune.files import digest
+from microtune.kernels.schedule import Schedule
 from microtune.model.graph import Node
-from microtune.schedules.schedule import Schedule
 
 _GEOMETRY = ("padding", "stride_", "dilation_", "filter_", "fused_activation")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from microtune.compiler.memory import Footprint, Lifetimes
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.planning.chains import ChainFinder
 from microtune.planning.limits import Room
 from microtune.planning.problem import ChainSlots, Problem, Slot
 from microtune.planning.segments import Segment, Segments
 from microtune.planning.task import LayerTasks
+from microtune.program.memory import Footprint, Lifetimes
 from microtune.targets.target import Target
 
 # With no limit given, speed may cost at most this much RAM beyond the tensors.

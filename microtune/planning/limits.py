@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 from microtune.boards.profile import Board
-from microtune.compiler.call import Call
-from microtune.compiler.chain import layers_of
-from microtune.compiler.library import Library
-from microtune.compiler.packing import aligned
 from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
+from microtune.program.call import Call
+from microtune.program.chain import layers_of
+from microtune.program.library import Library
+from microtune.program.packing import aligned
 
 # No firmware is smaller than this, beside the library.
 _FIRMWARE_BYTES = 4096

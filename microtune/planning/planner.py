@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from microtune.boards.profile import Board
-from microtune.compiler.control import untuned_calls
-from microtune.compiler.library import Library
 from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
 from microtune.planning.chain_task import ChainTask
@@ -17,6 +15,8 @@ from microtune.planning.layout import LEAST_STACK_BYTES, Layout
 from microtune.planning.limits import Limits, Room, weight_bytes
 from microtune.planning.problem import Build, Problem, Slot
 from microtune.planning.task import LayerTask, Task
+from microtune.program.control import untuned_calls
+from microtune.program.library import Library
 from microtune.rewrites.pipeline import can_grow, rewrite
 from microtune.version import RELEASE
 

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from microtune.compiler.call import Call
-from microtune.compiler.chain import Chain
-from microtune.compiler.chain_call import chain_call
-from microtune.compiler.control import calls_of
-from microtune.compiler.library import Library, stack_bytes_of
-from microtune.compiler.memory import Footprint
-from microtune.compiler.packing import aligned
-from microtune.compiler.residence import with_resident_weights
+from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Graph, Node
 from microtune.planning.limits import Room
 from microtune.planning.sweeps import Pace
 from microtune.planning.task import LayerTask
-from microtune.schedules.schedule import Config, Estimate
+from microtune.program.call import Call
+from microtune.program.chain import Chain
+from microtune.program.chain_call import chain_call
+from microtune.program.control import calls_of
+from microtune.program.library import Library, stack_bytes_of
+from microtune.program.memory import Footprint
+from microtune.program.packing import aligned
+from microtune.program.residence import with_resident_weights
 
 
 @dataclass(frozen=True, eq=False)

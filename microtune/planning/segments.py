@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from microtune.compiler.chain import Chain, LineBuffer, Stage
-from microtune.compiler.memory import Footprint, Lifetimes
-from microtune.compiler.packing import Block, aligned
 from microtune.model.graph import Node, Tensor
 from microtune.ops.running import in_two_parts
 from microtune.planning.stages import is_image, running_stage, stage_of
 from microtune.planning.sweeps import Pace, Sweeps
+from microtune.program.chain import Chain, LineBuffer, Stage
+from microtune.program.memory import Footprint, Lifetimes
+from microtune.program.packing import Block, aligned
 
 _STEP_CYCLES, _MOVE_CYCLES_PER_BYTE = 60, 0.9
 

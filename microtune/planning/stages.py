@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from microtune.compiler.chain import Stage
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node, Tensor
 from microtune.model.window import Axis, Reach
@@ -11,6 +10,7 @@ from microtune.ops.operator import ACTIVATION_TYPES
 from microtune.ops.pooling import pool_axes
 from microtune.ops.registry import OPERATORS
 from microtune.ops.resize import resized_rows
+from microtune.program.chain import Stage
 
 _ALONG_THE_LAST_AXIS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "FULLY_CONNECTED")
 

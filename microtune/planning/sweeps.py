@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from microtune.compiler.chain import LineBuffer, Stage, row_bytes
+from microtune.kernels.schedule import Bands
 from microtune.model.graph import Tensor
-from microtune.schedules.schedule import Bands
+from microtune.program.chain import LineBuffer, Stage, row_bytes
 
 _SWEEPS_TO_DRAIN = 96  # After the first stage has finished. A chain that needs more is not tried.
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from microtune.compiler.call import Call
-from microtune.compiler.chain import layers_of
+from microtune.kernels import orders
+from microtune.kernels.c.plain import PlainLoops
+from microtune.kernels.registry import schedules_for
+from microtune.kernels.schedule import Bands, Config, Estimate, Facts, Knobs, Schedule
 from microtune.model.graph import Graph, Node
 from microtune.ops.registry import OPERATORS
 from microtune.planning.identity import (
@@ -17,10 +19,8 @@ from microtune.planning.identity import (
     workload_name,
     workload_of,
 )
-from microtune.schedules import orders
-from microtune.schedules.registry import schedules_for
-from microtune.schedules.scalar.plain import PlainLoops
-from microtune.schedules.schedule import Bands, Config, Estimate, Facts, Knobs, Schedule
+from microtune.program.call import Call
+from microtune.program.chain import layers_of
 from microtune.targets.target import Target
 
 

@@ -13,12 +13,12 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from microtune.boards.section import explain, suggestion
-from microtune.compiler.module import Module, Program
 from microtune.device.session import PROTOCOL_VERSION
 from microtune.device.transport import Transport
 from microtune.errors import BuildError, InputError
 from microtune.files import digest, write_atomically
 from microtune.processes import show_commands
+from microtune.program.module import Module, Program
 from microtune.project.options import Options
 from microtune.project.template import Template
 from microtune.resources import data_folder

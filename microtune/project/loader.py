@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from microtune.compiler.module import Module
 from microtune.device.link import NoReplyError
 from microtune.device.session import Session, Timing
 from microtune.errors import DeviceError, InputError, MicrotuneError
 from microtune.hardware.lock import lock_board
 from microtune.processes import core_count
+from microtune.program.module import Module
 from microtune.project.conditions import Conditions
 from microtune.project.generated import AnyPath, GeneratedProject, generate_project, open_template
 from microtune.project.linux_status import ProcessorStatus, processor_status

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from microtune import errors
-from microtune.compiler.module import Module
 from microtune.device.session import Session
 from microtune.errors import DeviceError, InputError
+from microtune.program.module import Module
 from microtune.project.conditions import Conditions
 from microtune.project.generated import AnyPath, GeneratedProject
 from microtune.project.linux_status import ProcessorStatus, processor_status

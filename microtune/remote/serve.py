@@ -4,10 +4,10 @@ import struct
 from contextlib import ExitStack
 
 from microtune import errors
-from microtune.compiler.module import Module
 from microtune.device.transport import Transport
 from microtune.errors import DeviceError, MicrotuneError
 from microtune.files import write_atomically
+from microtune.program.module import Module
 from microtune.project.linux_status import processor_status
 from microtune.project.loader import AutoTvmModuleLoader, describe
 from microtune.remote import messages

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from microtune.kernels.c.plain import PlainLoops
+from microtune.kernels.registry import schedules_for
 from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
 from microtune.model.graph import Node
 from microtune.planning.problem import Build
-from microtune.schedules.registry import schedules_for
-from microtune.schedules.scalar.plain import PlainLoops
 from microtune.targets.target import Target
 
 _MOVES = {"TRANSPOSE", "CONCATENATION", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "SPLIT", "PACK"}

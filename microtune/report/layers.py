@@ -5,16 +5,16 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from microtune.compiler.call import padded_size
-from microtune.compiler.chain import layers_of
-from microtune.compiler.harness import model_layers
-from microtune.compiler.library import Library
+from microtune.kernels.c.plain import PlainLoops
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
+from microtune.program.call import padded_size
+from microtune.program.chain import layers_of
+from microtune.program.harness import model_layers
+from microtune.program.library import Library
 from microtune.report.advice import advice_for
 from microtune.report.schema import ArenaBlock, Layer
-from microtune.schedules.scalar.plain import PlainLoops
 
 Indices = tuple[int, ...]  # The operators of the user's model that one row of a report covers.
 

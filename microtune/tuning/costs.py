@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 from microtune.files import digest
+from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask, stage_configs
 from microtune.planning.choice import choose
 from microtune.planning.limits import Limits
 from microtune.planning.planner import Plan
 from microtune.planning.problem import Build, Costs, Option
 from microtune.planning.task import Task
-from microtune.schedules.schedule import Config
 from microtune.tuning.history import History, trust
 from microtune.tuning.log import Record
 

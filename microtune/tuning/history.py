@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from microtune.kernels.schedule import Config
 from microtune.planning.task import Task
 from microtune.project.conditions import Conditions
-from microtune.schedules.schedule import Config
 from microtune.tuning.log import Record
 
 _TRUST = {"cycles": 4, "wall": 3, "instructions": 1, "meaningless": 0}

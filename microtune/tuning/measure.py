@@ -9,9 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from microtune.compiler.call import Call
-from microtune.compiler.harness import trial_module
-from microtune.compiler.module import Program
 from microtune.errors import (
     BuildError,
     DeviceError,
@@ -19,11 +16,14 @@ from microtune.errors import (
     ProgramTimeoutError,
     VerificationError,
 )
+from microtune.kernels.schedule import Config
 from microtune.model.graph import Node, Tensor
 from microtune.planning.task import Task
+from microtune.program.call import Call
+from microtune.program.harness import trial_module
+from microtune.program.module import Program
 from microtune.project.conditions import Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
-from microtune.schedules.schedule import Config
 from microtune.tuning.log import Record
 from microtune.tuning.trial import Measured, Repeats, Trial, expected_outputs, run_trial
 

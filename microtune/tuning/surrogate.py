@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from microtune.schedules.schedule import Config, Estimate
+from microtune.kernels.schedule import Config, Estimate
 
 # A point is ranked by its predicted time less so many standard deviations, each in its turn.
 _OPTIMISM = (0, 2 / 3, 4 / 3, 2)

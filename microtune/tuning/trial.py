@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from microtune.compiler.call import Call
-from microtune.compiler.chain import layers_of
-from microtune.compiler.module import Program
 from microtune.device.samples import seeded_values
 from microtune.device.session import Timing
 from microtune.errors import VerificationError
+from microtune.kernels.schedule import Config
 from microtune.model.graph import Graph, Node
 from microtune.planning.task import Task
+from microtune.program.call import Call
+from microtune.program.chain import layers_of
+from microtune.program.module import Program
 from microtune.project.conditions import Conditions
 from microtune.project.loader import Connection
-from microtune.schedules.schedule import Config
 from microtune.tuning.log import Record, Workload
 from microtune.verify.reference import reference_outputs
 from microtune.version import RELEASE

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from microtune.compiler.chain import layers_of
 from microtune.errors import TuningError
+from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask
 from microtune.planning.task import Task
-from microtune.schedules.schedule import Config
+from microtune.program.chain import layers_of
 from microtune.tuning.history import History, config_of
 from microtune.tuning.log import Record
 from microtune.tuning.measure import MeasureOption

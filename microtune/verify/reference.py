@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from microtune.compiler.control import untuned_calls
-from microtune.compiler.library import Library
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.program.control import untuned_calls
+from microtune.program.library import Library
 from microtune.targets.catalog import HOST
 from microtune.toolchain.native import build_shared_library, unload
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import microtune as api
-from microtune.compiler.harness import model_module
 from microtune.jobs.builds import choose_build
 from microtune.planning.task import LayerTask
+from microtune.program.harness import model_module
 from microtune.verify.reference import reference_values
 from tests.support.cli import microtune, microtune_json, records, refusal
 from tests.support.devices import NUCLEO, loader_for

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from microtune.machine.instructions import Instruction
+from microtune.machine.isa.thumb.assembler import Assembler
 from microtune.machine.operands import at, post
 from microtune.machine.ordering import order_for, reorder
-from microtune.machine.thumb.assembler import Assembler
 from microtune.targets.cores import ORDERS
 
 DUAL = ORDERS["paired"]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import microtune
-from microtune.compiler.harness import model_module
 from microtune.device.executor import Executor
 from microtune.planning import chains
 from microtune.planning.layout import Layout
 from microtune.planning.limits import Limits, Room
 from microtune.planning.planner import Planner
 from microtune.planning.problem import Option
+from microtune.program.harness import model_module
 from microtune.rewrites.pipeline import rewrite
 from tests.support import layers, needs
 from tests.support.compare import assert_same

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import microtune
 from microtune.boards.profile import Board
-from microtune.compiler.harness import trial_module
 from microtune.planning.task import tasks_of
+from microtune.program.harness import trial_module
 from microtune.targets.catalog import TARGETS
 from tests.support import models
 

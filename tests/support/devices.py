@@ -3,8 +3,8 @@
 import pytest
 
 from microtune.boards.catalog import load_board
-from microtune.compiler.harness import model_module
 from microtune.device.executor import Executor
+from microtune.program.harness import model_module
 from microtune.project.choice import emulator_template
 from microtune.project.generated import get_microtvm_template_projects
 from microtune.project.loader import AutoTvmModuleLoader

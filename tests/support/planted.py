@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from microtune.compiler.call import Call
-from microtune.compiler.harness import trial_module
-from microtune.kernel.kernel import Routine
-from microtune.kernel.loops import LoopBuilder
 from microtune.model.graph import Node, Tensor
+from microtune.program.call import Call
+from microtune.program.harness import trial_module
+from microtune.tir.kernel import Routine
+from microtune.tir.loops import LoopBuilder
 
 BODIES = {
     "wrong": "output[0] = 1;",

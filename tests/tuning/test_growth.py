@@ -6,11 +6,11 @@ import pytest
 
 from microtune.boards.catalog import load_board
 from microtune.frontend.load import load_model
+from microtune.kernels import registry
+from microtune.kernels.c.plain import PlainLoops
+from microtune.kernels.schedule import Config
+from microtune.kernels.thumb2.convolution import MatrixConvolution
 from microtune.planning.limits import Limits
-from microtune.schedules import registry
-from microtune.schedules.dsp.convolution import MatrixConvolution
-from microtune.schedules.scalar.plain import PlainLoops
-from microtune.schedules.schedule import Config
 from microtune.targets.memory import MemoryCosts
 from microtune.tuning.applying import best_match
 from microtune.tuning.costs import tuned_build

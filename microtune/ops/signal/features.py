@@ -3,12 +3,12 @@
 import numpy as np
 from tvm import te, tirx
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Expr, Kernel
 from microtune.model.graph import Node, Tensor
 from microtune.ops.expressions import cast, int_call
 from microtune.ops.operator import Operator, known, require
 from microtune.ops.routines import routine_kernel
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Expr, Kernel
 
 _GAIN_TABLE_SIZE = 125
 

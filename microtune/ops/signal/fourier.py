@@ -11,11 +11,11 @@ import math
 
 import numpy as np
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel
 from microtune.model.graph import Node
 from microtune.ops.operator import Operator, require
 from microtune.ops.routines import routine_kernel
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel
 
 _LONGEST = 2**16
 

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from microtune.kernel.compute import ComputeBuilder
-from microtune.kernel.kernel import Kernel
 from microtune.model import limits
 from microtune.model.graph import Node, Tensor
 from microtune.ops.operator import Operator, require
 from microtune.ops.routines import routine_kernel
+from microtune.tir.compute import ComputeBuilder
+from microtune.tir.kernel import Kernel
 
 
 def zeroed_state(name: str, size: int, dtype: str) -> Tensor:

@@ -1,0 +1,10 @@
+"""What a user can say about how a model is read. Every function that takes a model takes these."""
+
+from typing import TypedDict
+
+from microtune.frontend.input_shapes import InputShapes
+
+
+class ModelOptions(TypedDict, total=False):
+    input_shapes: InputShapes | None  # Of inputs that have open sizes, by name.
+    signature: str | None  # Which of a TFLite file's signatures.

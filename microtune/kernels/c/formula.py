@@ -1,0 +1,73 @@
+"""Runs in C, for a layer whose every output is one formula of its operands `x` and `y`.
+
+    const int32_t a = constants[0], b = constants[1], c = constants[2];
+    do {
+        const int32_t x0 = x[0], x1 = x[1], y0 = y[0], y1 = y[1];
+        output[0] = mt_clamp((y0 * b + c + x0 * a) >> 22, -128, 127);
+        output[1] = mt_clamp((y1 * b + c + x1 * a) >> 22, -128, 127);
+        x += 2, y += 2, output += 2;
+    } while (output != end);
+
+Loads come together, as do stores, since a load straight after a store waits for it.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from microtune.c_text import render
+from microtune.kernels.nests.runs import Elementwise, Run, output_range
+from microtune.model.graph import Node
+from microtune.tir.kernel import Expr, Routine
+from microtune.tir.loops import LoopBuilder
+
+_STACK_BYTES = 96
+
+
+def c_routine(template: str, name: str | None = None, /, **values: Any) -> Routine:
+    """A function from `templates/`. It has the template's name, unless that takes a `name`."""
+    source = render(__package__, f"{template}.c", name=name, **values)
+    return Routine(name or template, source, stack_bytes=_STACK_BYTES)
+
+
+def clamped(value: str, node: Node) -> str:
+    low, high = output_range(node)
+    return f"mt_saturate8({value})" if high - low == 255 else f"mt_clamp({value}, {low}, {high})"
+
+
+class Formula(Elementwise):
+    @property
+    @abstractmethod
+    def formula(self) -> str:
+        """C, with `{x}` and `{y}` for the operands."""
+
+    @property
+    def constants(self) -> Mapping[str, int]:
+        """By the names that the formula has for them."""
+        return {}
+
+    @property
+    def table_type(self) -> str | None:
+        """Of the array `table`, which starts with the constants."""
+        return "int32" if self.constants else None
+
+    def tables(self, code: LoopBuilder) -> list[Expr]:
+        values = np.array(list(self.constants.values()), np.int32)
+        return [code.constant(values).at()] if values.size else []
+
+    def routine(self, run: Run, unroll: int) -> Routine:
+        return c_routine(
+            "make_run",
+            operands=list(zip("xy", self.operands, run.steps, strict=False)),
+            output=self.node.output,
+            step=run.steps[-1],
+            length=run.length,
+            unroll=unroll,
+            at_once=4 if run.moving == 2 else 3,
+            is_ordered=not self.has_vectors,
+            formula=self.formula,
+            constants=list(self.constants),
+            table_type=self.table_type,
+        )

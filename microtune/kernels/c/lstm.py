@@ -1,0 +1,96 @@
+"""One step of an LSTM: its four gates, its cell and its output, in one short loop.
+
+In int8 the reference rescales three products. With a cell whose scale is a power of two, as TFLite
+Micro demands, two of those are shifts. No branch depends on the data.
+"""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from microtune.c_text import literal
+from microtune.kernels.c.formula import c_routine
+from microtune.kernels.c.products import right_scaling
+from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.model.graph import Node
+from microtune.ops.expressions import fused_activation
+from microtune.ops.recurrent import UNIT, cell_limit
+from microtune.ops.tables import sigmoid_steps
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+
+def _output_scaling(node: Node) -> dict[str, int] | None:
+    hidden = node.outputs[1]
+    return right_scaling(UNIT**2 / hidden.scale, hidden.zero_point)
+
+
+class _Cell(Schedule):
+    @abstractmethod
+    def routine(self, units: int) -> Routine:
+        """`cells(fed, fed_back, cell, hidden, output, *tables)`, for one sequence of the batch."""
+
+    def tables(self) -> list[np.ndarray]:
+        return []
+
+    def domains(self) -> Domains:
+        return {}
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code = self.node, LoopBuilder()
+        (output, hidden, _), batch = node.outputs, node.inputs[1].shape[0]
+        units, steps = hidden.size // batch, output.size // hidden.size
+        fed, fed_back, cells, step = map(code.tensor, node.inputs)
+        outputs, hiddens = code.tensor(output), code.tensor(hidden)
+        tables = [code.constant(values).at() for values in self.tables()]
+        with code.loop(batch, "n") as n:
+            row = step[0] * batch + n if node.options["time_major"] else n * steps + step[0]
+            gates = fed.at(4 * row * units), fed_back.at(4 * n * units)
+            results = cells.at(n * units), hiddens.at(n * units), outputs.at(row * units)
+            code.call(self.routine(units), *gates, *results, *tables)
+        return code.finish()
+
+
+class FloatCell(_Cell):
+    name = "float_lstm_cell"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_float = node.kind == "LSTM_STEP" and node.output.dtype == "float32"
+        return is_float and fused_activation(node) == "TANH"
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        return Estimate(240 * self.node.outputs[1].size + 2 * self.call_cycles, 0, 1500)
+
+    def routine(self, units: int) -> Routine:
+        clip = self.node.options["cell_clip"]
+        limit = literal(clip) if 0 < clip < math.inf else None
+        return c_routine("float_cells", units=units, limit=limit)
+
+
+class IntegerCell(_Cell):
+    name = "integer_lstm_cell"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if node.kind != "LSTM_STEP" or node.output.dtype != "int8":
+            return False
+        fraction, exponent = math.frexp(node.outputs[2].scale)
+        return fraction == 0.5 and -15 <= exponent - 1 <= -4 and _output_scaling(node) is not None
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        each = 125 + 2 * self.memory.flash_wait_states
+        return Estimate(each * self.node.outputs[1].size + 2 * self.call_cycles, 0, 2000)
+
+    def tables(self) -> list[np.ndarray]:
+        return [sigmoid_steps()]
+
+    def routine(self, units: int) -> Routine:
+        return c_routine(
+            "integer_cells",
+            units=units,
+            fraction_bits=-round(math.log2(self.node.outputs[2].scale)),
+            limit=cell_limit(self.node),
+            **_output_scaling(self.node) or {},
+        )

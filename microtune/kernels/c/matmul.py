@@ -1,0 +1,168 @@
+"""BATCH_MATMUL of two activations, as in attention. Neither can be packed beforehand.
+
+In float, a tile of sums reads both where they lie. In int8 they are centred and widened, so that
+each row of the left matrix and each column of the right is a line of int16. A tile then multiplies
+two rows by two columns, two products at a time:
+
+    rows      r0: k0 k1 k2 ...      total00 = mt_dot_pair(r0 + k, c0 + k, total00);
+              r1: k0 k1 k2 ...      total01 = mt_dot_pair(r0 + k, c1 + k, total01);
+    columns   c0: k0 k1 k2 ...      ...
+              c1: ...  a panel's worth
+
+A line of odd length ends with a zero. A last tile that would run past the matrix is moved back,
+and makes some outputs twice.
+"""
+
+import math
+from contextlib import AbstractContextManager
+
+import numpy as np
+from tvm import tirx
+
+from microtune.kernels.c.formula import c_routine
+from microtune.kernels.c.products import right_scaling
+from microtune.kernels.nests.runs import each_start, has_only, runs_of
+from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.model.graph import Node
+from microtune.model.quantization import output_factors
+from microtune.ops.convolution import matrix_sizes
+from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.loops import LoopBuilder
+
+_DEEPEST = 2**30 // 255**2  # As `mt_rescale_right` needs.
+
+
+def _scaling(node: Node) -> dict[str, int] | None:
+    factor = output_factors(node.inputs[0], node.inputs[1], node.output)[0]
+    return right_scaling(factor, node.output.zero_point)
+
+
+class _Matmul(Schedule):
+    def facts(self) -> Facts:
+        flags = {name: bool(self.node.options.get(name)) for name in ("adj_x", "adj_y")}
+        return {**flags, "constant_bytes": self._constant_bytes}
+
+    @property
+    def _constant_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.node.inputs if tensor.is_constant)
+
+    @property
+    def _steps(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """For the left matrix's rows and the right one's columns: to the next, and along one."""
+        (rows, depth, columns), options = matrix_sizes(self.node), self.node.options
+        return (
+            (1, rows) if options.get("adj_x") else (depth, 1),
+            (depth, 1) if options.get("adj_y") else (1, columns),
+        )
+
+    def _each_matrix(self, code: LoopBuilder) -> AbstractContextManager[list[Expr]]:
+        """With its number in each operand, and in the output."""
+        return each_start(code, runs_of([tensor.shape[:-2] for tensor in self.node.inputs]), 3)
+
+
+class FloatMatmul(_Matmul):
+    """Knobs: how `high` and `wide` a tile is."""
+
+    name = "float_matmul"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return node.kind == "BATCH_MATMUL" and has_only(node, "float32")
+
+    def domains(self) -> Domains:
+        rows, _, columns = matrix_sizes(self.node)
+        return {"high": range(1, min(rows, 4) + 1), "wide": range(1, min(columns, 4) + 1)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        (rows, depth, columns), high, wide = matrix_sizes(self.node), knobs["high"], knobs["wide"]
+        tile = depth * (2 * (high * wide + high + wide) + 6) + 4 * high * wide + self.call_cycles
+        tiles = self.node.output.size // (rows * columns) * -(-rows // high) * -(-columns // wide)
+        return Estimate(tiles * tile, 0, 500 + 30 * high * wide + self._constant_bytes)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code, high, wide = self.node, LoopBuilder(), knobs["high"], knobs["wide"]
+        (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self._steps
+        left, right, output = map(code.tensor, (*node.inputs, node.output))
+        steps = {"left_steps": left_steps, "right_steps": right_steps}
+        multiply = c_routine("multiply_floats", depth=depth, columns=columns, **steps, **knobs)
+        with (
+            self._each_matrix(code) as (first, second, made),
+            code.loop(math.ceil(rows / high), "i") as i,
+            code.loop(math.ceil(columns / wide), "j") as j,
+        ):
+            row, column = tirx.min(i * high, rows - high), tirx.min(j * wide, columns - wide)
+            code.call(
+                multiply,
+                left.at(first * rows * depth + row * left_steps[0]),
+                right.at(second * depth * columns + column * right_steps[0]),
+                output.at((made * rows + row) * columns + column),
+            )
+        return code.finish()
+
+
+class WidenedMatmul(_Matmul):
+    """Knobs: the columns in a `panel`, and how many pairs of products to `unroll`."""
+
+    name = "widened_matmul"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if node.kind != "BATCH_MATMUL" or not has_only(node, "int8"):
+            return False
+        rows, depth, columns = matrix_sizes(node)
+        return min(rows, columns) > 1 and depth <= _DEEPEST and _scaling(node) is not None
+
+    @property
+    def _line(self) -> int:
+        depth = matrix_sizes(self.node)[1]
+        return depth + depth % 2
+
+    def domains(self) -> Domains:
+        columns = matrix_sizes(self.node)[2]
+        panels = sorted({min(size, columns) for size in (2, 8, 16, 32, 64)})
+        return {"panel": panels, "unroll": (1, 4, 8)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        (rows, depth, columns), panel = matrix_sizes(self.node), knobs["panel"]
+        panels, pairs = math.ceil(columns / panel), math.ceil(rows / 2)
+        step = (10 if "dsp" in self.target.features else 19) + 6 / knobs["unroll"]
+        tiles = pairs * math.ceil(panel / 2) * (self._line / 2 * step + 60)
+        widening = (2 * pairs + panel) * (5.5 * depth + 10)
+        matrices = self.node.output.size // (rows * columns)
+        code_bytes = 1100 + 90 * (knobs["unroll"] + self._line // 2 % knobs["unroll"])
+        return Estimate(
+            matrices * panels * (tiles + widening + pairs * self.call_cycles),
+            2 * self._line * (panel + 2) + 8,
+            code_bytes + 32 + self._constant_bytes,
+            code_bytes=code_bytes,
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code, line, panel = self.node, LoopBuilder(), self._line, knobs["panel"]
+        rows, depth, columns = matrix_sizes(node)
+        left, right, output = map(code.tensor, (*node.inputs, node.output))
+        zero_points = [tensor.zero_point for tensor in node.inputs]
+        table = code.constant(np.array([*zero_points, *(_scaling(node) or {}).values()], np.int32))
+        two_rows = code.scratch(2 * line, "int16", "rows")
+        some_columns = code.scratch(panel * line, "int16", "columns")
+        left_steps, right_steps = self._steps
+        widen_rows, widen_columns = (
+            c_routine("widen_lines", name, lines=lines, steps=steps, depth=depth, line=line)
+            for name, lines, steps in (
+                ("widen_rows", 2, left_steps),
+                ("widen_columns", panel, right_steps),
+            )
+        )
+        multiply = c_routine("multiply_lines", line=line, columns=columns, **knobs)
+        with self._each_matrix(code) as (first, second, made):
+            with code.loop(math.ceil(columns / panel), "panel") as number:
+                column = tirx.min(number * panel, columns - panel)
+                source = right.at(second * depth * columns + column * right_steps[0])
+                code.call(widen_columns, source, some_columns.at(), table[1])
+                with code.loop(math.ceil(rows / 2), "pair") as pair:
+                    row = tirx.min(2 * pair, rows - 2)
+                    source = left.at(first * rows * depth + row * left_steps[0])
+                    code.call(widen_rows, source, two_rows.at(), table[0])
+                    target = output.at((made * rows + row) * columns + column)
+                    code.call(multiply, two_rows.at(), some_columns.at(), target, table.at(2))
+        return code.finish()

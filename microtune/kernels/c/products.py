@@ -1,0 +1,79 @@
+"""int8 MUL and SQUARED_DIFFERENCE, with no product wider than 32 bits."""
+
+from collections.abc import Mapping
+
+from microtune.kernels.c.formula import Formula, clamped
+from microtune.kernels.nests.runs import Run, is_int8_layer
+from microtune.model.graph import Node
+from microtune.model.quantization import quantize_multiplier
+from microtune.ops.binary import difference_factors, product_factor
+
+
+def right_scaling(factor: float, zero_point: int) -> dict[str, int] | None:
+    """The arguments of `mt_rescale_right`, where it can do that factor."""
+    multiplier, shift = quantize_multiplier(factor)
+    if not 1 <= -shift <= 23:
+        return None
+    rounding = (2 * zero_point + 1) << -shift - 1
+    return {"multiplier": multiplier, "rounding": rounding, "right": -shift}
+
+
+class Product(Formula):
+    name = "narrow_product"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return is_int8_layer(node, "MUL") and bool(right_scaling(product_factor(node), 0))
+
+    @property
+    def constants(self) -> Mapping[str, int]:
+        x, y = self.operands
+        scaling = right_scaling(product_factor(self.node), self.node.output.zero_point) or {}
+        multiplier = scaling.pop("multiplier")
+        upper = (multiplier + 2**15) >> 16
+        halves = {"upper": upper, "lower": multiplier - (upper << 16)}
+        return {"x_zero": x.zero_point, "y_zero": y.zero_point, **halves, **scaling}
+
+    @property
+    def formula(self) -> str:
+        product = "({x} - x_zero) * ({y} - y_zero)"
+        return clamped(f"mt_rescale_narrow({product}, upper, lower, rounding, right)", self.node)
+
+    def element_cycles(self, run: Run) -> float:
+        return 7.5 + 2.75 * run.moving
+
+
+class SquaredDifference(Formula):
+    """Where one operand is held, as a mean is in layer normalisation, it is rescaled only once."""
+
+    name = "squared_difference"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if not is_int8_layer(node, "SQUARED_DIFFERENCE"):
+            return False
+        _, *factors, last = difference_factors(node)
+        return all(right_scaling(each, 0) for each in (last, *(f for f in factors if f != 0.5)))
+
+    @property
+    def constants(self) -> Mapping[str, int]:
+        (_, *factors, last), constants = difference_factors(self.node), dict[str, int]()
+        for name, tensor, factor in zip("xy", self.operands, factors, strict=True):
+            scaling = {"zero": tensor.zero_point, **(right_scaling(factor, 0) or {})}
+            constants |= {f"{name}_{key}": value for key, value in scaling.items()}
+        return constants | (right_scaling(last, self.node.output.zero_point) or {})
+
+    @property
+    def formula(self) -> str:
+        def term(name: str) -> str:
+            centred = f"({{{name}}} - {name}_zero)"
+            if f"{name}_multiplier" not in self.constants:  # The larger scale's factor is a half.
+                return f"{centred} * 64"
+            scaling = f"{name}_multiplier, {name}_rounding, {name}_right"
+            return f"mt_rescale_right({centred} * 128, {scaling})"
+
+        square = f"mt_square({term('x')} - {term('y')})"
+        return clamped(f"mt_rescale_right({square}, multiplier, rounding, right)", self.node)
+
+    def element_cycles(self, run: Run) -> float:
+        return 4 + 9 * run.moving

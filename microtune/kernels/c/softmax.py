@@ -1,0 +1,126 @@
+"""SOFTMAX.
+
+A row takes three passes: for its largest element, for the sum of the exponentials, and for their
+shares of that sum. In int8 the exponentials come from a table. With two int8 classes, each
+output depends only on the difference between the two inputs, so the whole layer is a table.
+"""
+
+import math
+
+import numpy as np
+
+from microtune.c_text import literal
+from microtune.kernels.c.formula import c_routine
+from microtune.kernels.nests.runs import has_only
+from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.model.graph import Node
+from microtune.model.quantization import multiply_high, shift_rounding
+from microtune.ops.expressions import rows_of
+from microtune.ops.normalization import exponentials_of_drops
+from microtune.ops.operator import in_place
+from microtune.ops.tables import reciprocal_of_one_plus
+from microtune.tir.kernel import Kernel
+from microtune.tir.loops import LoopBuilder
+
+_MOST_CLASSES = 4095  # So that the sum stays within int32.
+
+
+def _exponentials(node: Node) -> np.ndarray:
+    """Of all 256 drops."""
+    values = exponentials_of_drops(node)[0][:256]
+    return np.pad(values, (0, 256 - len(values)))
+
+
+class RowSoftmax(Schedule):
+    """Knob: how many elements to `unroll` for each turn of a pass."""
+
+    name = "row_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if node.kind != "SOFTMAX" or not has_only(node, "int8"):
+            return False
+        # Fewer elements take too little time to be worth a task.
+        return node.output.size >= 32 and 2 < node.output.shape[-1] <= _MOST_CLASSES
+
+    def domains(self) -> Domains:
+        return {"unroll": (1, 4)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        rows, columns = rows_of(self.node.output)
+        each = 21 + 12 / knobs["unroll"] + 0.5 * self.memory.flash_wait_states
+        code_bytes = 600 + 110 * (knobs["unroll"] + columns % knobs["unroll"])
+        return Estimate(
+            rows * (110 + columns * each), 0, 1024 + code_bytes, 0, code_bytes=code_bytes
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
+        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
+        table = code.constant(_exponentials(self.node))
+        routine = c_routine("softmax_row", columns=columns, **knobs)
+        with code.loop(rows, "row") as row:
+            code.call(routine, data.at(row * columns), output.at(row * columns), table.at())
+        return code.finish(in_place(self.node))
+
+
+class FloatSoftmax(Schedule):
+    """Knob: as for int8."""
+
+    name = "float_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_float = node.kind == "SOFTMAX" and has_only(node, "float32")
+        return is_float and node.output.size >= 8 and 0 < node.options["beta"] < 2**64
+
+    def domains(self) -> Domains:
+        return {"unroll": (1, 4)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        (rows, columns), unroll = rows_of(self.node.output), knobs["unroll"]
+        code_bytes = 400 + 220 * (unroll + columns % unroll)
+        return Estimate(rows * (50 + columns * (44 + 16 / min(unroll, columns))), 0, code_bytes, 0)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
+        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
+        factor = literal(self.node.options["beta"] / math.log(2))
+        routine = c_routine("float_softmax_row", columns=columns, factor=factor, **knobs)
+        with code.loop(rows, "row") as row:
+            code.call(routine, data.at(row * columns), output.at(row * columns))
+        return code.finish(in_place(self.node))
+
+
+class PairSoftmax(Schedule):
+    name = "pair_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_pairs = node.kind == "SOFTMAX" and node.output.shape[-1:] == (2,)
+        return is_pairs and has_only(node, "int8") and node.output.size >= 8
+
+    def domains(self) -> Domains:
+        return {}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        each = 8 + 0.5 * self.memory.flash_wait_states
+        return Estimate(each * self.node.output.size, 0, 512 + 250, 0, code_bytes=250)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        code = LoopBuilder()
+        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
+        table = code.constant(self._table())
+        routine = c_routine("softmax_pairs", size=self.node.output.size)
+        code.call(routine, data.at(), output.at(), table.at(255))
+        return code.finish(in_place(self.node))
+
+    def _table(self) -> np.ndarray:
+        """By how far an input is above the other, from -255."""
+        exponentials, lead = _exponentials(self.node).astype(np.int64), np.arange(-255, 256)
+        own, other = exponentials[np.maximum(-lead, 0)], exponentials[np.maximum(lead, 0)]
+        total = shift_rounding(own, 12) + shift_rounding(other, 12)
+        zeros = 32 - np.frexp(total)[1].astype(np.int64)
+        inverse = reciprocal_of_one_plus((total << zeros) - 2**31)
+        share = shift_rounding(multiply_high(inverse, own), 35 - zeros)
+        return np.minimum(share - 128, 127).astype(np.int8)

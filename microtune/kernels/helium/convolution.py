@@ -1,0 +1,104 @@
+"""Convolutions, dense layers and depthwise layers on Helium, in int8, int16 and float32."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from microtune.kernels.helium.copies import Copying, VectorPatches
+from microtune.kernels.helium.dot import DotTile
+from microtune.kernels.helium.finishing import LANES, Finish
+from microtune.kernels.helium.lanes import FilterTile, FloatTile
+from microtune.kernels.helium.tile import VectorTile
+from microtune.kernels.nests.matrix import MatrixLayer
+from microtune.kernels.nests.patches import Patches
+from microtune.kernels.schedule import Facts, Knobs
+from microtune.kernels.thumb2.copies import Staging
+from microtune.kernels.thumb2.requantize import Requantizer
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+
+_INTEGER_SHAPES = ((2, 4), (1, 8), (1, 4))
+_FLOAT_SHAPES = ((3, 8), (2, 8), (4, 4), (1, 16), (1, 8), (1, 4))
+
+
+def _vector_layer(node: Node) -> Convolution | None:
+    conv = Convolution.matching(node, "int8", "int16", "float32")
+    if not conv or conv.input.dtype == "float32":
+        return conv if conv and conv.weights.dtype == conv.output.dtype == "float32" else None
+    is_narrow = conv.weights.dtype == "int8" and conv.output.dtype in ("int8", "int16")
+    return conv if is_narrow and Requantizer.of(conv).is_exact else None
+
+
+class _HeliumLayer(MatrixLayer):
+    """Biases and scales are always in a table."""
+
+    stager, patches_type = Staging(), VectorPatches
+
+    @property
+    def tile_type(self) -> type[VectorTile]:
+        return FloatTile if self.conv.input.dtype == "float32" else DotTile
+
+    @cached_property
+    def _finish(self) -> Finish:
+        return Finish.of(Convolution.of(self.node))
+
+    @cached_property
+    def gather(self) -> Copying:
+        return Copying(self.conv.group_depth, self.conv.input.dtype)
+
+    def facts(self) -> Facts:
+        return {"finish": " ".join(step.mnemonic for step in self._finish.steps)}
+
+    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> VectorTile:
+        shape = pixels, knobs["channels"], tiles, knobs["unroll"]
+        return self.tile_type(patches, self._finish, *shape)
+
+    def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
+        return self._suits(pixels, channels) and (pixels > 1 or columns <= 3)
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return self._suits(knobs["pixels"], knobs["channels"]) and super().is_possible(knobs)
+
+    def _suits(self, pixels: int, channels: int) -> bool:
+        return channels <= self.group_channels
+
+    def space(self) -> Iterator[Knobs]:
+        return filter(self._needs_its_runs, super().space())
+
+    def shortlist(self) -> Iterator[Knobs]:
+        return filter(self._needs_its_runs, super().shortlist())
+
+    def _needs_its_runs(self, knobs: Knobs) -> bool:
+        """No load is shared between pixels, so only dilation calls for separate runs."""
+        return knobs["shares_inputs"] == (self._images[knobs["transposed"]].columns.dilation > 1)
+
+
+class HeliumConvolution(_HeliumLayer):
+    name = "helium_matrix"
+    shapes = tuple(dict.fromkeys(_INTEGER_SHAPES + _FLOAT_SHAPES))
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = _vector_layer(node)
+        return bool(conv and conv.out_channels // conv.groups >= LANES)
+
+    def _suits(self, pixels: int, channels: int) -> bool:
+        shapes = _FLOAT_SHAPES if self.tile_type is FloatTile else _INTEGER_SHAPES
+        return (pixels, channels) in shapes and super()._suits(pixels, channels)
+
+
+class HeliumDepthwise(_HeliumLayer):
+    """The patches hold every channel, and each block of weights reads only its own."""
+
+    name = "helium_depthwise"
+    shapes = ((4, 4), (3, 4), (2, 4), (1, 4))
+    tile_type = FilterTile
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = _vector_layer(node)
+        return bool(conv and conv.is_depthwise and conv.groups >= LANES)
+
+    @cached_property
+    def conv(self) -> Convolution:
+        return replace(Convolution.of(self.node), groups=1)

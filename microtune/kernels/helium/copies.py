@@ -1,0 +1,77 @@
+"""Gathering patches, a vector at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from microtune.c_text import c_type
+from microtune.kernels.nests.patches import Patches
+from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.operands import at, post
+from microtune.tir.kernel import Routine
+
+VECTOR_BYTES = 16
+_LONGEST_RUN = 7  # Vectors, which is what an offset reaches.
+_PIECES = {
+    16: ("vldrb.u8", "vstrb.8"),
+    8: ("vldrb.s16", "vstrb.16"),
+    4: ("ldr", "str"),
+    2: ("ldrh", "strh"),
+    1: ("ldrb", "strb"),
+}
+
+
+class VectorPatches(Patches):
+    @property
+    def buffer_size(self) -> int:
+        """A run's last vector may reach past it."""
+        return super().buffer_size + VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class Copying:
+    """A `Gather` that leaves the elements as they are."""
+
+    depth: int
+    dtype: str
+
+    @property
+    def _item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def pixel_cycles(self) -> float:
+        return 1 + sum(4 if size > 4 else 3 for _, size in _pieces(self.depth * self._item_bytes))
+
+    def routine(self, target_step: int) -> Routine:
+        kind, item = c_type(self.dtype), self._item_bytes
+        parameters = f"const {kind} *source", f"{kind} *target", "int32_t columns", "int32_t step"
+        asm = HeliumAssembler("gather", *parameters)
+        source, target, columns, step = asm.arguments
+        vector, word = asm.register("vector", "q"), asm.register("word")
+        size, chunk = self.depth * item, _LONGEST_RUN * VECTOR_BYTES
+        rounds = max(size - VECTOR_BYTES, 0) // chunk
+        if item > 1:
+            asm.lsl(step, step, item // 2)
+        asm.add_constant(step, step, -rounds * chunk)
+        with asm.counted(columns):
+            if rounds:
+                asm.constant(word, rounds)
+                with asm.count_down(word):
+                    for _ in range(_LONGEST_RUN):
+                        asm.emit("vldrb.u8", vector, post(source, VECTOR_BYTES))
+                        asm.emit("vstrb.8", vector, post(target, VECTOR_BYTES))
+            for offset, piece in _pieces(size - rounds * chunk):
+                for mnemonic, pointer in zip(_PIECES[piece], (source, target), strict=True):
+                    asm.emit(mnemonic, vector if piece > 4 else word, at(pointer, offset))
+            asm.add(source, source, step)
+            asm.add_constant(target, target, target_step * item - rounds * chunk)
+        return asm.finish()
+
+
+def _pieces(size: int) -> Iterator[tuple[int, int]]:
+    """Offsets and sizes that cover so many bytes. The last piece may overlap the one before."""
+    piece = next(piece for piece in _PIECES if piece <= size)
+    for offset in range(0, size, piece):
+        yield min(offset, size - piece), piece

@@ -1,0 +1,130 @@
+"""From vectors of four channels' sums to their outputs.
+
+The integer forms are those of `thumb2/requantize.py`. In place of a right shift and two
+comparisons, a saturating left shift takes the output to the top of its lane, and so clamps it too:
+
+    vmulh.s32  sums, sums, multipliers
+    vadd.i32   sums, sums, offsets
+    vqshl.s32  sums, sums, shifts       24 less the right shift
+    vshr.s32   sums, sums, #24
+    vstrb.32   sums, [output]
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from microtune.kernels.helium.copies import VECTOR_BYTES
+from microtune.kernels.thumb2.requantize import Requantizer
+from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.operands import Register, at
+from microtune.model.convolution import Convolution
+from microtune.model.quantization import ACTIVATION_BOUNDS
+
+LANES = 4
+_STORES = {"int8": "vstrb.32", "int16": "vstrh.32", "float32": "vstrw.32"}
+
+
+class Step(NamedTuple):
+    """One instruction for each vector, with a constant for each channel or an immediate."""
+
+    mnemonic: str
+    constants: np.ndarray | int
+    lowers_negatives: bool = False  # By one, so that halves round away from zero.
+
+
+@dataclass(frozen=True, eq=False)
+class Finish:
+    starts: np.ndarray  # What each channel's sum starts from.
+    steps: tuple[Step, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, conv: Convolution) -> "Finish":
+        if conv.output.dtype != "float32":
+            return cls(*_integer_steps(Requantizer.of(conv)), conv.output.dtype)
+        bounds = zip(("vmaxnm.f32", "vminnm.f32"), ACTIVATION_BOUNDS[conv.activation], strict=True)
+        steps = (
+            Step(mnemonic, np.full(conv.out_channels, bound, np.float32).view(np.int32))
+            for mnemonic, bound in bounds
+            if np.isfinite(bound)
+        )
+        return cls(conv.bias.astype(np.float32).view(np.int32), tuple(steps), "float32")
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The starts, and then a row for each step that has constants."""
+        rows = (step.constants for step in self.steps if isinstance(step.constants, np.ndarray))
+        return np.stack([self.starts, *rows]).astype(np.int32)
+
+    @property
+    def store(self) -> str:
+        return _STORES[self.dtype]
+
+    @cached_property
+    def instructions(self) -> int:
+        """For each vector, with its store."""
+        return 1 + sum(1 + 2 * step.lowers_negatives for step in self.steps)
+
+    def emit(
+        self,
+        asm: HeliumAssembler,
+        values: Sequence[Register],
+        table: Register,
+        offset: int,
+        spares: Sequence[Register],
+    ) -> None:
+        """For sums of the same channels, whose starts are at `offset` from the table."""
+        constant, other = spares
+        for step in self.steps:
+            operand: Register | int
+            if isinstance(step.constants, np.ndarray):
+                offset += VECTOR_BYTES
+                constant, other = other, constant
+                asm.emit("vldrw.u32", operand := constant, at(table, offset))
+            else:
+                operand = step.constants
+            for value in values:
+                if not step.lowers_negatives:
+                    asm.emit(step.mnemonic, value, value, operand)
+                elif step.mnemonic == "vrshl.s32":  # Only where it shifts, by a negative number.
+                    asm.vand(other, value, operand)
+                    asm.emit("vshr.s32", other, other, 31)
+                    asm.emit("vqadd.s32", value, value, other)
+                    asm.emit(step.mnemonic, value, value, operand)
+                else:
+                    asm.emit("vshr.s32", other, value, 31)
+                    asm.emit(step.mnemonic, value, value, operand)
+                    asm.emit("vadd.i32", value, value, other)
+
+
+def _integer_steps(requantizer: Requantizer) -> tuple[np.ndarray, tuple[Step, ...]]:
+    starts, multipliers, offsets, rights = requantizer.table.T.astype(np.int64)
+    spare_bits, each = 32 - 8 * requantizer.output_bytes, np.ones_like(starts)
+    if requantizer.form == "general":
+        multipliers, shifts = requantizer.requantization
+        steps = [
+            Step("vshl.s32", np.maximum(shifts, 0)),
+            Step("vqrdmulh.s32", multipliers),
+            Step("vrshl.s32", np.minimum(shifts, 0), lowers_negatives=True),
+            Step("vqadd.s32", requantizer.centre * each),
+            Step("vqshl.s32", spare_bits),
+        ]
+    else:
+        is_signed = requantizer.form == "signed"
+        starts = starts + 2**31 * is_signed  # The scalar form has the top bit flipped.
+        steps = [
+            Step("vqrdmulh.s32" if is_signed else "vmulh.s32", multipliers, is_signed),
+            Step("vadd.i32", offsets),
+            Step("vqshl.s32", spare_bits - rights),
+        ]
+    steps.append(Step("vshr.s32", spare_bits))
+    (low, high), limit = requantizer.output_range, requantizer.limit
+    if low > -limit:
+        steps.append(Step("vadd.i32", (low + limit) * each))
+    if (low, high) != (-limit, limit - 1):
+        steps.append(Step("vmin.s32", high * each))
+    return starts, tuple(steps)

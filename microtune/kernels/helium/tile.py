@@ -1,0 +1,169 @@
+"""What the three Helium tiles share: their tables, and the loop over blocks of channels.
+
+A block's table is [first channel], and then a `Finish`'s rows for each four of its channels.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from microtune.c_text import c_type
+from microtune.kernels.helium.copies import VECTOR_BYTES
+from microtune.kernels.helium.finishing import LANES, Finish
+from microtune.kernels.nests.patches import Patches
+from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.operands import Register, at, lsl
+from microtune.targets.cores import HELIUM_OVERLAP
+from microtune.tir.kernel import Routine
+
+_LONGEST_CODE = 12 * 1024
+
+
+class Pointers(NamedTuple):
+    output: Register
+    weights: Register
+    inputs: Sequence[Register]  # One for each pixel.
+    table: Register
+
+
+@dataclass(frozen=True, eq=False)
+class VectorTile(ABC):
+    """A `MatrixTile`. Its instructions are written in their natural order, and then reordered."""
+
+    patches: Patches
+    finish: Finish
+    pixels: int
+    channels: int
+    tiles: int
+    unroll: int
+
+    pointer_bank: ClassVar[str] = "r"
+    reads_own_channels: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def steps(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def block_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def loop_bytes(self) -> int: ...
+
+    @abstractmethod
+    def cycles(self, from_flash: bool) -> float: ...
+
+    @abstractmethod
+    def weights(self) -> np.ndarray:
+        """As [output channel][step][what that step reads of it]."""
+
+    @abstractmethod
+    def emit_tiles(self, asm: HeliumAssembler, pointers: Pointers) -> None:
+        """A row of them, for one block. It leaves the weights' pointer where it found it."""
+
+    @property
+    def is_possible(self) -> bool:
+        return self.loop_bytes <= _LONGEST_CODE
+
+    @property
+    def groups(self) -> int:
+        """Of four channels."""
+        return self.channels // LANES
+
+    @property
+    def vectors(self) -> int:
+        return self.pixels * self.groups
+
+    @property
+    def input_bytes(self) -> int:
+        return self.patches.conv.input.item_bytes
+
+    @property
+    def tile_step(self) -> int:
+        """Bytes of the patches from a tile to the next."""
+        return self.pixels * self.patches.pixel_step * self.input_bytes
+
+    @property
+    def rounds(self) -> int:
+        """Of the inner loop. The steps before it are at least as many as in one round."""
+        return self.steps // self.unroll - 1 if self.steps >= 3 * self.unroll else 0
+
+    @property
+    def lead(self) -> int:
+        return self.steps - self.rounds * self.unroll
+
+    @property
+    def written_steps(self) -> int:
+        return self.lead + self.unroll * bool(self.rounds)
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 + self.constants_offset(self.groups) - self.constants_offset(0)
+
+    def constants_offset(self, group: int) -> int:
+        return 4 + group * len(self.finish.table) * VECTOR_BYTES
+
+    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
+        channels = np.add.outer(first_channels, np.arange(self.channels))
+        blocks = np.ascontiguousarray(self.weights()[channels].transpose(0, 2, 1, 3))
+        rows = self.finish.table[:, channels.reshape(len(channels), -1, LANES)]
+        tables = [channels[:, :1], rows.transpose(1, 2, 0, 3).reshape(len(channels), -1)]
+        return [blocks.reshape(-1).view(np.int32), np.hstack(tables).astype(np.int32).reshape(-1)]
+
+    def routine(self, name: str) -> Routine:
+        conv = self.patches.conv
+        asm = HeliumAssembler(
+            name,
+            f"const {c_type(conv.input.dtype)} *inputs",
+            "const int32_t *weights",
+            f"{c_type(conv.output.dtype)} *output",
+            "int32_t count",
+            "const int32_t *table",
+        )
+        first_input, first_weights, first_output, count = map(asm.spill, asm.arguments)
+        names = "output", "weights", *["inputs"] * self.pixels, "table"
+        output, weights, *inputs, table = asm.registers(*names, bank=self.pointer_bank)
+        asm.ldr(weights, first_weights)
+        asm.load_argument(table, 4)
+        with asm.loop():
+            with asm.borrow("channel") as (channel,):
+                asm.ldr(channel, at(table))
+                asm.ldr(output, first_output)
+                asm.ldr(inputs[0], first_input)
+                asm.add(output, output, lsl(channel, conv.output.item_bytes // 2))
+                if self.reads_own_channels:
+                    asm.add(inputs[0], inputs[0], lsl(channel, self.input_bytes // 2))
+            for pixel in range(1, self.pixels):
+                asm.add_constant(inputs[pixel], inputs[0], pixel * self.tile_step // self.pixels)
+            self.emit_tiles(asm, Pointers(output, weights, inputs, table))
+            asm.add_constant(weights, weights, self.block_bytes)
+            asm.add_constant(table, table, self.table_bytes)
+            asm.ldr(output, count)
+            asm.subs(output, output, 1)
+            asm.str(output, count)
+        return asm.ordered_for(HELIUM_OVERLAP)
+
+    def store(self, asm: HeliumAssembler, values: Sequence[Register], output: Register) -> None:
+        """The values go by pixel, and then by channel. This moves on to the next tile."""
+        item, pixel_step = self.patches.conv.output.item_bytes, self.patches.image.output_steps[1]
+        for number, value in enumerate(values, start=1):
+            step = LANES if number % self.groups else pixel_step - LANES * (self.groups - 1)
+            asm.walk(self.finish.store, value, output, step * item)
+
+
+@contextmanager
+def times(asm: HeliumAssembler, count: int) -> Iterator[None]:
+    """Run the body at least once, counting in a register."""
+    if count == 1:
+        yield
+        return
+    with asm.borrow("count") as (counter,):
+        asm.constant(counter, count)
+        with asm.count_down(counter):
+            yield

@@ -1,0 +1,189 @@
+"""3x3 convolutions by Winograd's F(2x2, 3x3). Flash holds the plain weights, not their factors.
+
+    4x4 inputs   --transform-->  16 factors --+
+                                              x--> 16 sums over the channels --> 2x2 outputs
+    3x3 weights  --transform-->  16 factors --+
+
+    for each chunk of channels:                 or, where it `keeps_inputs`:
+        transform_weights(chunk)                transform_inputs(every strip)
+        for each strip of two rows:             for each block of channels:
+            transform_inputs(strip)                 transform_weights(block)
+            multiply_factors(chunk)                 multiply_factors(every strip)
+
+A CPU or a number type supplies `WinogradSteps`, in a subclass of `WinogradLayer`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from tvm import tirx
+
+from microtune.kernels.nests.image import Image, piece_sizes
+from microtune.kernels.nests.patches import Gather, Patches
+from microtune.kernels.schedule import EITHER, ConvolutionSchedule, Domains, Estimate, Knobs, grid
+from microtune.model.convolution import Convolution
+from microtune.tir.kernel import Expr, Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+
+@dataclass(frozen=True)
+class Step:
+    routine: Callable[[], Routine]
+    cycles: float  # For one call.
+
+
+@dataclass(frozen=True)
+class WinogradSteps:
+    """The routines for one width of strip. Factors, packed weights and tables are int32 words."""
+
+    inputs: Step  # transform_inputs(patches, factors), for a strip.
+    weights: Step  # transform_weights(weights, factors), for a block of channels.
+    product: Step  # multiply_factors(inputs, weights, output, table), for a strip and a block.
+    input_bytes: int  # Of a strip's factors.
+    weight_bytes: int  # Of a block's factors.
+    flash_bytes: tuple[int, int]  # Of a block's packed weights, and of its table.
+    stack_bytes: int
+
+
+class WinogradLayer(ConvolutionSchedule):
+    """Knobs, to which a subclass may add:
+
+    width         Pixels of a pair of rows whose inputs are transformed at once.
+    staged        Blocks of channels whose weights are transformed at once.
+    keeps_inputs  Transform the whole input once, instead of again for each chunk of weights.
+    """
+
+    makes_bands = True
+    pixels: ClassVar[int]  # Of a row, that are summed at once.
+    channels: ClassVar[int]  # In a block.
+    alignment: ClassVar[int] = 1  # Of each input row's channels in the patches, in elements.
+
+    @property
+    @abstractmethod
+    def gather(self) -> Gather: ...
+
+    @abstractmethod
+    def steps(self, patches: Patches, knobs: Knobs) -> WinogradSteps: ...
+
+    @abstractmethod
+    def pack(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's weights and its table, given a row of channels for each."""
+
+    def own_domains(self) -> Domains:
+        return {}
+
+    @classmethod
+    def fits_shape(cls, conv: Convolution) -> bool:
+        axes = conv.rows, conv.columns
+        return (
+            conv.groups == 1
+            and all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in axes)
+            and conv.rows.output >= 2
+            and conv.columns.output >= cls.pixels
+            and conv.out_channels >= cls.channels
+        )
+
+    @property
+    def _blocks(self) -> int:
+        return -(-self.conv.out_channels // self.channels)
+
+    def domains(self) -> Domains:
+        return {
+            "width": range(self.pixels, self.conv.columns.output + 1, self.pixels),
+            "staged": range(1, self._blocks + 1),
+            "keeps_inputs": EITHER,
+            **self.own_domains(),
+        }
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return not self.bands or self.bands.multiple % 2 == 0
+
+    def space(self) -> Iterator[Knobs]:
+        sizes = piece_sizes(self.conv.columns.output, self.pixels, (4, 8, 16, 32))
+        widths, own = [width for width in sizes if width % self.pixels == 0], self.own_domains()
+        stages = sorted({-(-self._blocks // parts) for parts in (1, 2, 3, 4, 8, self._blocks)})
+        for keeps, staged in ((False, stages), (True, [1])):
+            points = grid(width=widths, staged=staged, keeps_inputs=[keeps], **own)
+            yield from filter(self.is_possible, points)
+
+    def _patches(self, knobs: Knobs) -> Patches:
+        image = Image.of(self.conv, bands=self.bands)
+        return Patches(
+            self.conv, image, knobs["width"], False, height=2, line_alignment=self.alignment
+        )
+
+    def _overlap_gap(self, knobs: Knobs, patches: Patches) -> int | None:
+        if knobs["keeps_inputs"]:
+            return None if self.bands else 0
+        return patches.overlap_gap if knobs["staged"] == self._blocks else None
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        patches, blocks = self._patches(knobs), self._blocks
+        steps, keeps = self.steps(patches, knobs), knobs["keeps_inputs"]
+        multiplying = blocks * (self.call_cycles + steps.product.cycles)
+        filling = patches.filling_cycles(self.gather, self.call_cycles)
+        filling += self.call_cycles + steps.inputs.cycles
+        fillings = 1 if keeps else -(-blocks // knobs["staged"])
+        return Estimate(
+            patches.passes * (multiplying + fillings * filling)
+            + patches.image.calls * blocks * steps.weights.cycles,
+            patches.buffer_size * np.dtype(self.gather.dtype).itemsize
+            + steps.input_bytes * (patches.passes_per_call if keeps else 1)
+            + steps.weight_bytes * knobs["staged"]
+            + 16,
+            blocks * sum(steps.flash_bytes) + 3100,
+            self._overlap_gap(knobs, patches),
+            blocks * steps.flash_bytes[0],
+            steps.stack_bytes,
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, code, patches, staged = (
+            self.conv,
+            LoopBuilder(),
+            self._patches(knobs),
+            knobs["staged"],
+        )
+        steps, blocks = self.steps(patches, knobs), self._blocks
+        input_words, weight_words = steps.input_bytes // 4, steps.weight_bytes // 4
+        last = conv.out_channels - self.channels  # The last block is moved back to start here.
+        firsts = np.minimum(np.arange(blocks) * self.channels, last)
+        packed, tables = self.pack(firsts[:, None] + np.arange(self.channels))
+        data, output = code.tensor(conv.input), code.tensor(conv.output)
+        weights, table = code.constant(packed, "weights"), code.constant(tables)
+        buffer = code.scratch(patches.buffer_size, self.gather.dtype, "patches")
+        kept = patches.passes_per_call if knobs["keeps_inputs"] else 1
+        inputs = code.scratch(kept * input_words, "int32", "inputs")
+        factors = code.scratch(staged * weight_words, "int32", "factors")
+        copy, transform = self.gather.routine(patches.column_size), steps.inputs.routine()
+
+        def stage(block: Expr, slot: Expr) -> None:
+            source = weights.at(block * packed[0].size)
+            code.call(steps.weights.routine(), source, factors.at(slot * weight_words))
+
+        def multiply(block: Expr, slot: Expr, filling: Expr, first_output: Expr) -> None:
+            operands = inputs.at(filling * input_words), factors.at(slot * weight_words)
+            target = output.at(first_output + tirx.min(block * self.channels, last))
+            code.call(steps.product.routine(), *operands, target, table.at(block * tables[0].size))
+
+        if knobs["keeps_inputs"]:
+            with patches.fill(code, data, buffer, copy, 0) as (filling, _):
+                code.call(transform, buffer.at(), inputs.at(filling * input_words))
+            with code.loop(blocks, "record") as block:
+                stage(block, 0)
+                with patches.revisit(code) as (filling, first):
+                    multiply(block, 0, filling, first)
+        else:
+            with code.loop(-(-blocks // staged), "chunk") as chunk:
+                count = tirx.min(staged, blocks - chunk * staged)
+                with code.loop(count) as slot:
+                    stage(chunk * staged + slot, slot)
+                with patches.fill(code, data, buffer, copy, 0) as (_, first):
+                    code.call(transform, buffer.at(), inputs.at())
+                    with code.loop(count) as slot:
+                        multiply(chunk * staged + slot, slot, 0, first)
+        gap = self._overlap_gap(knobs, patches)
+        return code.finish({} if gap is None else {conv.input: gap})

@@ -1,0 +1,137 @@
+"""How a family of kernels is declared."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+from microtune.tir.kernel import Kernel
+
+# Knobs are written to tuning logs, so their names and meanings are a format.
+Knobs = Mapping[str, Any]
+Facts = Mapping[str, int | bool | str]
+Domains = Mapping[str, Sequence[int] | Sequence[bool] | Sequence[str]]
+EITHER = (False, True)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a kernel should cost, by rule. It picks the first guess and guides the search."""
+
+    cycles: float
+    scratch_bytes: int  # Exact, or a little over.
+    flash_bytes: int  # Constants and code; a little over.
+    overlap_gap: int | None = None  # As in the kernel's `overlaps`, for its first input.
+    weight_bytes: int = 0  # Of that flash, what another layer with the same weights would share.
+    stack_bytes: int = 0  # Of any large array on the stack.
+    code_bytes: int = 0  # Of that flash, what layers that differ only in their scales would share.
+
+
+@dataclass(frozen=True)
+class Config:
+    """One point of one family's space."""
+
+    schedule: str
+    knobs: Knobs
+
+    def __hash__(self) -> int:
+        return hash((self.schedule, frozenset(self.knobs.items())))
+
+    def __str__(self) -> str:
+        return " ".join([self.schedule, *(f"{name}={value}" for name, value in self.knobs.items())])
+
+
+@dataclass(frozen=True)
+class Bands:
+    """How a stage of a chain is called: each time for a band of its output's rows."""
+
+    most: int  # Rows in a band.
+    multiple: int = 1  # Of every band's first row and its height.
+
+
+class Schedule(ABC):
+    """A family of kernels for one node. Every point that it accepts is exact for every input.
+
+    A family that `makes_bands` can also be given `bands`. Its kernel is then a stage: it makes only
+    the rows that `LoopBuilder.band` names, and touches only the input rows under their windows.
+    Its estimate is still for the whole layer, made a band at a time.
+    """
+
+    name: ClassVar[str]
+    release: ClassVar[int] = 2  # The first that had it. Older logs need have no records of it.
+    makes_bands: ClassVar[bool] = False
+    can_reorder: ClassVar[bool] = False  # Whether it takes the knob that orders.py adds.
+    defaults: ClassVar[Knobs] = {}  # For a knob that a record lacks. Each gives the older code.
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        self.node, self.target, self.bands = node, target, bands
+        self.memory, self.call_cycles = target.memory, target.core.call_cycles
+
+    @classmethod
+    @abstractmethod
+    def applies(cls, node: Node) -> bool:
+        """Whether this family can run the node."""
+
+    def facts(self) -> Facts:
+        """The preconditions proved from the node's values, on which the space or code depend."""
+        return {}
+
+    @abstractmethod
+    def domains(self) -> Domains:
+        """The values that each knob may take."""
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        """Whether values from the domains go together. This never looks at costs."""
+        return True
+
+    def accepts(self, knobs: Knobs) -> bool:
+        """Whether they give a correct kernel. They come from a log, so they may be anything."""
+        domains = self.domains()
+        return (
+            knobs.keys() == domains.keys()
+            and all(_is_among(knobs[name], values) for name, values in domains.items())
+            and self.is_possible(knobs)
+        )
+
+    def space(self) -> Iterable[Knobs]:
+        """The points worth trying on some chip, in a fixed order. No estimate prunes them."""
+        return filter(self.is_possible, grid(**self.domains()))
+
+    def shortlist(self) -> Iterable[Knobs]:
+        """The part of the space from which the first guess is chosen."""
+        return self.space()
+
+    @abstractmethod
+    def estimate(self, knobs: Knobs) -> Estimate:
+        """Called for every point, so it does arithmetic and builds nothing."""
+
+    @abstractmethod
+    def build(self, knobs: Knobs) -> Kernel:
+        """The kernel at one point."""
+
+
+class ConvolutionSchedule(Schedule):
+    """A family for convolutions or dense layers."""
+
+    @cached_property
+    def conv(self) -> Convolution:
+        return Convolution.of(self.node)
+
+
+def _is_among(value: object, domain: Sequence[object]) -> bool:
+    return value in domain and type(value) is type(domain[0])  # To Python, True equals 1.
+
+
+def grid(**choices: Iterable[int | bool | str]) -> Iterator[Knobs]:
+    """Every combination of the choices."""
+    for values in itertools.product(*choices.values()):
+        yield dict(zip(choices, values, strict=True))
+
+
+def divisors(number: int, largest: int) -> list[int]:
+    return [divisor for divisor in range(1, largest + 1) if number % divisor == 0]

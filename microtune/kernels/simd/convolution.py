@@ -1,0 +1,253 @@
+"""Convolutions and dense layers, as `Patches` times a matrix, a channel to each lane."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from microtune.c_text import c_type
+from microtune.kernels.nests.image import Image, orientations, piece_sizes
+from microtune.kernels.nests.matrix import matrix_loops
+from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.rows import each_row
+from microtune.kernels.schedule import (
+    Bands,
+    ConvolutionSchedule,
+    Domains,
+    Estimate,
+    Knobs,
+    grid,
+)
+from microtune.kernels.simd.lanes import (
+    LANES,
+    NARROW,
+    block_channels,
+    lane_counts,
+    output_limits,
+    rescaling_steps,
+    routine,
+    scaling_rows,
+    vector_layer,
+)
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+from microtune.tir.kernel import Expr, Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_MOST_SLIDING_TAPS = 7  # Each keeps its weights in registers.
+
+
+class VectorConvolution(ConvolutionSchedule):
+    """Knobs:
+
+    pixels, vectors  The tile of outputs that is summed in registers.
+    lanes            Channels in a vector.
+    unroll           Steps for each turn of the inner loop.
+    transposed       Tile along the image's columns instead of its rows.
+    width            Pixels of a row that are done for all channels before the next are.
+    slides           Each input that is loaded serves every window of the tile that holds it.
+    """
+
+    name = "vector_matrix"
+    release = 1
+    defaults: ClassVar[Knobs] = {**NARROW, "slides": False}
+    makes_bands = True
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        self._is_float = self.conv.input.dtype == "float32"
+        self._step = 1 if self._is_float else 4  # Inputs that one instruction takes.
+        self._channels = self.conv.out_channels // self.conv.groups
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = vector_layer(node)
+        return bool(conv and (conv.groups == 1 or not conv.is_depthwise))
+
+    def domains(self) -> Domains:
+        return {
+            "pixels": range(1, 17),
+            "vectors": [n for n in (1, 2, 3, 4, 8) if n == 1 or n * LANES <= self._channels],
+            "transposed": orientations(self.conv, self.bands),
+            "width": range(1, self.conv.output.size + 1),
+            "unroll": (1, 2),
+            "lanes": lane_counts(self.target, self._channels),
+            "slides": (False, True),
+        }
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        patches = self._patches(knobs)
+        fits = knobs["pixels"] <= knobs["width"] <= patches.image.columns.output
+        return fits and self._is_filled(knobs) and (self._can_slide(patches) or not knobs["slides"])
+
+    def _can_slide(self, patches: Patches) -> bool:
+        """Windows have to overlap, and each of their columns to be whole steps."""
+        columns = patches.image.columns
+        overlaps = columns.stride < columns.taps <= _MOST_SLIDING_TAPS and not patches.splits_taps
+        return overlaps and patches.column_size % self._step == 0
+
+    def _is_filled(self, tile: Knobs) -> bool:
+        return tile["vectors"] * tile["lanes"] <= max(self._channels, LANES)
+
+    def space(self) -> Iterator[Knobs]:
+        shapes = {name: self.domains()[name] for name in ("vectors", "lanes")}
+        for transposed in orientations(self.conv, self.bands):
+            columns = Image.of(self.conv, transposed, self.bands).columns.output
+            for tile in grid(
+                pixels=[n for n in (1, 2, 3, 4, 5, 6, 8, 10, 12, 16) if n <= columns], **shapes
+            ):
+                most = 16 if tile["lanes"] == LANES else 24
+                if tile["pixels"] * tile["vectors"] <= most and self._is_filled(tile):
+                    widths = piece_sizes(columns, tile["pixels"], (64,))
+                    for rest in grid(transposed=[transposed], width=widths, unroll=(1, 2)):
+                        yield (knobs := {**tile, **rest, "slides": False})
+                        if tile["pixels"] > 1 and self._can_slide(self._patches(knobs)):
+                            yield {**knobs, "slides": True}
+
+    def _patches(self, knobs: Knobs) -> Patches:
+        image = Image.of(self.conv, knobs["transposed"], self.bands)
+        return Patches(self.conv, image, knobs["width"], splits_taps=image.columns.dilation > 1)
+
+    def _reads_in_place(self, patches: Patches) -> bool:
+        """A window of one row that has no padding is already a run of the input."""
+        image = patches.image
+        is_plain = image.rows.taps == 1 and not image.rows.is_padded and not image.columns.is_padded
+        is_whole = patches.run_size % self._step == 0 and self.conv.groups == 1
+        return is_plain and is_whole and image.input_steps[1] == self.conv.in_channels
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        conv, patches, pixels, vectors = (
+            self.conv,
+            self._patches(knobs),
+            knobs["pixels"],
+            knobs["vectors"],
+        )
+        # Without a dot product, NEON takes four registers for a vector of sums, and twice the work.
+        isa, lanes = self.target.isa, knobs["lanes"]
+        parts = 4 * lanes // isa.vector_bytes  # The registers that a vector takes.
+        has_dot = self._is_float or isa.vector_bytes == 4 * LANES or "dotprod" in isa.features
+        each = parts if has_dot else 2 * parts
+        taps = patches.image.columns.taps if knobs["slides"] else 1
+        shares = taps > 1 and not self._is_float  # A float needs no unpacking, so little is saved.
+        loads = ((pixels - 1) * patches.image.columns.stride + taps) / taps if shares else pixels
+        held = parts if self._is_float or "dotprod" in isa.features else 2 * parts  # When unpacked.
+        registers = (pixels * each + (taps - 1) * held) * vectors + (vectors + 1) * parts + 2
+        spills = max(registers - isa.vector_registers, 0)
+        work = pixels * vectors * (8 if each == 4 else each)
+        step = max(work + 1.5 * loads + vectors + 2 * spills + 2 / knobs["unroll"], 8)
+        steps = patches.runs * -(-patches.run_size // self._step)
+        blocks = -(-self._channels // (vectors * lanes))
+        tile = steps * step + pixels * vectors * lanes * (0.5 if self._is_float else 2.5) + 10
+        # The first guess suits AVX2, and is wide where that costs it nothing.
+        tile *= 1 if lanes == LANES else 0.9
+        is_direct = self._reads_in_place(patches)
+        copying = (
+            0
+            if is_direct
+            else patches.buffer_columns * patches.image.rows.taps * (4 + conv.group_depth / 16)
+        )
+        cycles = (
+            conv.groups
+            * patches.passes
+            * (blocks * -(-patches.width // pixels) * tile + copying + 30)
+            / 2
+        )
+        item = conv.weights.itemsize
+        flash = (
+            conv.groups * blocks * vectors * lanes * (steps * self._step * item + 20)
+            + 400 * pixels * vectors * (1 + taps) // 2
+            + 1000
+        )
+        return Estimate(
+            cycles,
+            0 if is_direct else patches.buffer_size * item + 8,
+            flash,
+            None if is_direct else patches.overlap_gap,
+            conv.weights.nbytes,
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, patches, code = self.conv, self._patches(knobs), LoopBuilder()
+        image, size = patches.image, knobs["vectors"] * knobs["lanes"]
+        channels = block_channels(self._channels, size).reshape(
+            -1, knobs["vectors"], knobs["lanes"]
+        )
+        channels = channels + self._channels * np.arange(conv.groups).reshape(-1, 1, 1, 1)
+        matrix = patches.matrix(self._step).reshape(conv.out_channels, -1, self._step)
+        packed = np.ascontiguousarray(matrix[channels].transpose(0, 1, 4, 2, 3, 5))
+        rows = (
+            [conv.bias]
+            if self._is_float
+            else [conv.folded_bias, matrix.sum((1, 2)), *scaling_rows(*conv.requantization)]
+        )
+        table = (
+            np.stack(rows)[:, channels].transpose(1, 2, 3, 0, 4).astype(conv.accumulator, order="C")
+        )
+
+        data, output = code.tensor(conv.input), code.tensor(conv.output)
+        weights, constants = code.constant(packed, "weights"), code.constant(table)
+        is_direct = self._reads_in_place(patches)
+        multiply = self._multiply(
+            knobs,
+            patches,
+            image.columns.stride * conv.in_channels if is_direct else patches.pixel_step,
+        )
+        if is_direct:
+            with (
+                each_row(code, image.batch, image.rows.output, self.bands) as (n, y),
+                code.loop(patches.blocks) as block,
+            ):
+                first = patches.first_pixel(block)
+                source = (
+                    n * image.input_size
+                    + y * image.rows.stride * image.input_steps[0]
+                    + first * image.columns.stride * conv.in_channels
+                )
+                target = (
+                    n * image.output_size
+                    + y * image.output_steps[0]
+                    + first * image.output_steps[1]
+                )
+                code.call(
+                    multiply, data.at(source), weights.at(), constants.at(), output.at(target)
+                )
+            return code.finish()
+
+        buffer = code.scratch(patches.buffer_size, conv.input.dtype, "patches")
+        copy = routine(
+            "gather",
+            type=c_type(conv.input.dtype),
+            depth=conv.group_depth,
+            target_step=patches.column_size,
+        )
+
+        def bring(group: Expr, chunk: Expr) -> tuple[Expr, ...]:
+            return weights.at(group * packed[0].size), constants.at(group * table[0].size), group
+
+        def multiply_all(first: Expr, packed: Expr, table: Expr, group: Expr) -> None:
+            code.call(
+                multiply, buffer.at(), packed, table, output.at(first + group * self._channels)
+            )
+
+        matrix_loops(code, patches, (data, buffer, copy), None, bring, multiply_all)
+        return code.finish({} if patches.overlap_gap is None else {conv.input: patches.overlap_gap})
+
+    def _multiply(self, knobs: Knobs, patches: Patches, pixel_step: int) -> Routine:
+        columns = patches.image.columns
+        taps, stride = (columns.taps, columns.stride) if knobs["slides"] else (1, 1)
+        return routine(
+            "multiply",
+            **knobs,
+            is_float=self._is_float,
+            type=c_type(self.conv.input.dtype),
+            channels=self._channels,
+            patches=patches,
+            steps=-(-patches.run_size // self._step),
+            step=self._step,
+            taps=taps,
+            stride=stride,
+            pixel_step=pixel_step,
+            output_step=patches.image.output_steps[1],
+            rescaling=rescaling_steps(self.conv),
+            limits=output_limits(self.conv),
+        )

@@ -1,0 +1,96 @@
+"""Depthwise convolutions, a channel to each lane of a vector, straight from the input."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from microtune.c_text import c_type
+from microtune.kernels.nests.rows import each_row
+from microtune.kernels.schedule import ConvolutionSchedule, Domains, Estimate, Knobs
+from microtune.kernels.simd.lanes import (
+    LANES,
+    NARROW,
+    block_channels,
+    lane_counts,
+    output_limits,
+    rescaling_steps,
+    routine,
+    scaling_rows,
+    vector_layer,
+)
+from microtune.model.graph import Node
+from microtune.tir.kernel import Kernel
+from microtune.tir.loops import LoopBuilder
+
+
+class VectorDepthwise(ConvolutionSchedule):
+    """Knobs: the `lanes` of a vector, and whether a row of outputs is done `by_channel`, which
+    keeps the weights in registers."""
+
+    name = "vector_depthwise"
+    release = 1
+    defaults: ClassVar[Knobs] = NARROW
+    makes_bands = True
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = vector_layer(node)
+        return bool(
+            conv
+            and conv.is_depthwise
+            and conv.groups >= LANES
+            and conv.rows.taps * conv.columns.taps <= 128
+        )
+
+    def domains(self) -> Domains:
+        return {"by_channel": (True, False), "lanes": lane_counts(self.target, self.conv.groups)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        conv = self.conv
+        cycles = (conv.macs * (1.5 if knobs["by_channel"] else 1.6) + 12 * conv.output.size) / LANES
+        blocks = -(-conv.out_channels // knobs["lanes"])
+        cycles *= blocks / -(-conv.out_channels // LANES) * (1 if knobs["lanes"] == LANES else 1.3)
+        taps = conv.rows.taps * conv.columns.taps
+        return Estimate(
+            cycles, 0, (conv.out_channels + knobs["lanes"]) * (4 * taps + 20) + 100 * taps + 1000
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, code = self.conv, LoopBuilder()
+        is_float, taps = (
+            conv.input.dtype == "float32",
+            conv.weights.reshape(conv.out_channels, -1).T,
+        )
+        rows = [conv.bias, *taps]
+        if not is_float:
+            rows = [
+                conv.folded_bias,
+                *(taps.astype(np.int32) & 0xFFFF),
+                *scaling_rows(*conv.requantization),
+            ]
+        channels = block_channels(conv.out_channels, knobs["lanes"])
+        table = np.stack(rows)[:, channels].transpose(1, 0, 2)
+        data, output = code.tensor(conv.input), code.tensor(conv.output)
+        constants = code.constant(table.astype(conv.accumulator, order="C"))
+        padding = code.constant(
+            np.full(conv.in_channels, conv.input.zero_point, conv.input.dtype), "padding"
+        )
+        values = {
+            "is_float": is_float,
+            "type": c_type(conv.input.dtype),
+            "rescaling": rescaling_steps(conv),
+            "limits": output_limits(conv),
+        }
+        filter_row = routine("filter_row", conv=conv, table_size=table[0].size, **values, **knobs)
+        with each_row(code, conv.batch, conv.rows.output, self.bands) as (n, y):
+            target = output.at((n * conv.rows.output + y) * conv.columns.output * conv.out_channels)
+            top = y * conv.rows.stride - conv.rows.before
+            code.call(
+                filter_row,
+                data.at(n * conv.input.size // conv.batch),
+                top,
+                padding.at(),
+                constants.at(),
+                target,
+            )
+        return code.finish()

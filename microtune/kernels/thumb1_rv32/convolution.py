@@ -1,0 +1,101 @@
+"""int8 convolutions and dense layers, with two products to a multiply."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+from microtune.kernels.nests.image import Image, orientations
+from microtune.kernels.nests.matrix import MatrixLayer
+from microtune.kernels.nests.patches import Patches
+from microtune.kernels.schedule import Estimate, Facts, Knobs
+from microtune.kernels.thumb1_rv32.layer import StaircaseLayer
+from microtune.kernels.thumb1_rv32.matrix import PairedProduct, excess_of
+from microtune.kernels.thumb1_rv32.pairs import Pairing, Unpacking
+from microtune.machine.isa.riscv.assembler import RiscVAssembler
+from microtune.machine.isa.thumb.baseline import Thumb1Assembler
+from microtune.machine.isa.thumb1_rv32 import ScalarAssembler
+from microtune.model.graph import Node
+
+
+class PairedConvolution(StaircaseLayer, MatrixLayer):
+    """A step is a pair of inputs. Weights that are `staged` are unpacked once, and the others each
+    time that they are used. Biases and scales are always in a table."""
+
+    core: ClassVar[type[ScalarAssembler]]
+    alignment = 2
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = cls.matching(node)
+        return bool(conv and (not conv.is_depthwise or conv.groups == 1))
+
+    @cached_property
+    def gather(self) -> Pairing:
+        conv = self.conv
+        is_pointwise = all(
+            axis.taps == 1 and not axis.is_padded for axis in (conv.rows, conv.columns)
+        )
+        return Pairing(self.core, conv.group_depth, conv.group_depth % 2 > 0 and not is_pointwise)
+
+    @cached_property
+    def _heavy_pairs(self) -> int:
+        """At the most, however the window is laid out. Rounding it up makes layers alike."""
+        conv, counts = self.conv, [0]
+        for transposed in {False, *orientations(conv)}:
+            image = Image.of(conv, transposed)
+            for width in (1, 2) if self.gather.is_unfinished else (1,):
+                patches = Patches(conv, image, width, image.columns.dilation > 1, self.alignment)
+                counts.append(int((excess_of(patches, self.gather) != 0).sum()))
+        return max(counts) and 1 << max(counts).bit_length()
+
+    def facts(self) -> Facts:
+        return {"heavy_pairs": self._heavy_pairs, **super().facts()}
+
+    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> PairedProduct:
+        return PairedProduct(
+            patches,
+            self.gather,
+            self.staircase,
+            pixels,
+            knobs["channels"],
+            tiles,
+            knobs["unroll"],
+            is_staged=bool(knobs.get("staged", True)),
+            heavy_pairs=self._heavy_pairs,
+        )
+
+    def space(self) -> Iterator[Knobs]:
+        """Unpacking takes registers, so not every tile can do without staging."""
+        return filter(self.is_possible, super().space())
+
+    def shortlist(self) -> Iterator[Knobs]:
+        return filter(self.is_possible, super().shortlist())
+
+    def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
+        is_short = columns <= 3 or all(most == 1 for most, _ in self.shapes)
+        return channels <= self.group_channels + 1 and (pixels > 1 or is_short)
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        estimate = super().estimate(knobs)
+        # A block that is moved back repeats some channels' lists.
+        blocks = -(-self.group_channels // knobs["channels"])
+        lists = (
+            4
+            * self._heavy_pairs
+            * (1 + (self.group_channels < blocks * knobs["channels"]) / blocks)
+        )
+        ends = 2 * self.conv.groups * blocks * knobs["channels"] * bool(lists)
+        return replace(estimate, flash_bytes=estimate.flash_bytes + round(lists) + ends)
+
+
+class Thumb1Convolution(PairedConvolution):
+    name = "thumb1_matrix"
+    core, stager = Thumb1Assembler, Unpacking(Thumb1Assembler)
+    shapes = ((1, 4), (1, 2))
+
+
+class RiscVConvolution(PairedConvolution):
+    name = "riscv_matrix"
+    core, stager = RiscVAssembler, Unpacking(RiscVAssembler)
+    shapes = ((4, 4), (3, 4), (2, 6), (5, 2), (1, 16), (1, 8), (1, 4), (1, 2))

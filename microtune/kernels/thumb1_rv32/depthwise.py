@@ -1,0 +1,255 @@
+"""int8 depthwise convolutions, a channel at a time, from a plane of bytes.
+
+    record   [weights, a byte each][start][row of the staircase]
+
+A tile is some outputs of one row. A few weights stay in registers, and each input under them is
+loaded once for all the outputs that it reaches. On Thumb-1 the totals are in the high registers:
+
+    ldrb  x, [plane, #1]
+    mov   t, x
+    muls  t, w0, t
+    add   total1, total1, t
+    muls  x, w1, x
+    add   total0, total0, x
+
+Totals run downwards, as the staircase wants. Thumb can neither subtract from a high register nor
+cheaply load a signed byte, so its plane holds 127 - x.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from tvm import tirx
+
+from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
+from microtune.kernels.schedule import Knobs
+from microtune.kernels.thumb1_rv32.layer import StaircaseLayer, assembler_for
+from microtune.kernels.thumb1_rv32.staircase import Staircase
+from microtune.machine.isa.thumb.baseline import JUMP_REACH
+from microtune.machine.isa.thumb1_rv32 import Cursor, Item, ScalarAssembler
+from microtune.machine.operands import Register
+from microtune.model.graph import Node
+from microtune.targets.memory import MemoryCosts
+from microtune.tir.kernel import Routine
+from microtune.tir.loops import Array, LoopBuilder, moved
+
+_COPIED_AT_ONCE = 12
+_MOST_UNROLLED_TAPS = 12  # The rows of a larger window are looped over.
+
+Uses = dict[int, list[tuple[int, int]]]  # For an input's offset, each output and held weight.
+
+
+class BytePlaneDepthwise(StaircaseLayer, PlanarLayer):
+    name = "small_depthwise"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = cls.matching(node)
+        return bool(conv and conv.is_depthwise and cls.reaches_input(conv))
+
+    def filter(self, plane: Plane, knobs: Knobs) -> "BytePlane":
+        return BytePlane(plane, assembler_for(self.target), self.staircase)
+
+
+@dataclass(frozen=True, eq=False)
+class BytePlane:
+    """A `PlaneFilter`."""
+
+    plane: Plane
+    core: type[ScalarAssembler]
+    staircase: Staircase
+    dtype: ClassVar[str] = "int8"
+
+    @property
+    def _flip(self) -> int:
+        return 0 if self.core.loads_signed_bytes else 127
+
+    @property
+    def _taps(self) -> int:
+        return self.plane.image.rows.taps * self.plane.image.columns.taps
+
+    @property
+    def _weight_bytes(self) -> int:
+        return -(-self._taps // 4) * 4
+
+    @property
+    def _record_words(self) -> int:
+        return self._weight_bytes // 4 + 1 + self.staircase.words
+
+    @property
+    def _looped_rows(self) -> int:
+        return self.plane.image.rows.taps if self._taps > _MOST_UNROLLED_TAPS else 1
+
+    @cached_property
+    def _groups(self) -> list[tuple[range, Uses]]:
+        """For one row of the window: the taps that are held together, and their products."""
+        columns, groups = self.plane.image.columns, []
+        count = -(-columns.taps // (4 if self.core.overwrites_operand else 9))
+        for number in range(count):
+            taps = range(number * columns.taps // count, (number + 1) * columns.taps // count)
+            uses: Uses = defaultdict(list)
+            for output in range(self.plane.width):
+                for held, tap in enumerate(taps):
+                    uses[output * columns.stride + tap * columns.dilation].append((output, held))
+            groups.append((taps, dict(sorted(uses.items()))))
+        return groups
+
+    @property
+    def _row_cycles(self) -> int:
+        core, taps = self.core, self.plane.image.columns.taps
+        loads, products = sum(len(uses) for _, uses in self._groups), taps * self.plane.width
+        moves = core.overwrites_operand * (products - loads + 1)
+        return (loads + taps) * core.access_cycles + taps * bool(self._flip) + 2 * products + moves
+
+    @property
+    def _other_cycles(self) -> float:
+        """Of a tile, outside its products."""
+        core, image = self.core, self.plane.image
+        storing = 2 * core.overwrites_operand + core.step_cycles(image.output_steps[1])
+        output = self.staircase.cycles(core) + max(storing, 1)
+        return self.plane.width * output + self.staircase.words + 8 * core.access_cycles + 4
+
+    @property
+    def _loop_bytes(self) -> int:
+        rows = self.plane.image.rows.taps // self._looped_rows
+        return int(
+            self.core.instruction_bytes * (rows * self._row_cycles + self._other_cycles + 20)
+        )
+
+    @property
+    def is_possible(self) -> bool:
+        """The last of Thumb's high registers is needed for a long jump."""
+        spare = len(self.core.banks["high"]) - self.plane.width
+        return self.plane.height == 1 and (
+            spare > 0 or (spare == 0 and self._loop_bytes < JUMP_REACH / 2)
+        )
+
+    @property
+    def flash_bytes(self) -> int:
+        return 4 * self.plane.channels * self._record_words + self._loop_bytes + 500
+
+    def cycles(self, memory: MemoryCosts) -> float:
+        plane, core, access = self.plane, self.core, self.core.access_cycles
+        looping = (self._looped_rows > 1) * (3 * access + 3)
+        tile = plane.image.rows.taps * (self._row_cycles + looping) + self._other_cycles
+        strip = plane.band * tile * memory.slowdown(self._loop_bytes) + core.call_cycles
+        element = 2 * access + bool(self._flip) + core.step_cycles(plane.image.input_steps[1])
+        rows = min(plane.rows, plane.image.rows.input)
+        copying = rows * (plane.copied_columns * element + 3 + access) + core.call_cycles / 2
+        return copying + plane.strips * strip + memory.read_cycles(4 * self._record_words)
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        taps, stairs = weights.reshape(len(weights), -1), self.staircase
+        words = np.ascontiguousarray(np.pad(taps, ((0, 0), (0, -self._taps % 4)))).view("<i4")
+        starts = stairs.starts - self._flip * taps.sum(1, dtype=np.int64)
+        rows = np.broadcast_to(stairs.table, (len(taps), stairs.words))
+        return np.column_stack([words, starts, rows]).astype(np.int32).ravel()
+
+    def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
+        code.call("mt_fill", plane.at(), value ^ self._flip, size)
+
+    def emit(self, code: LoopBuilder, call: PlaneCall) -> None:
+        plane, columns = self.plane, self.plane.image.columns
+        with code.loop(plane.channels, "channel") as channel:
+            code.call(self._copy(), moved(call.source, channel), call.target, call.input_rows)
+            with code.loop(plane.strips, "strip") as strip:
+                x = tirx.min(strip * plane.width, columns.output - plane.width)
+                code.call(
+                    self._filter(),
+                    moved(call.plane, x * columns.stride),
+                    moved(call.weights, channel * self._record_words),
+                    moved(call.output, x * plane.image.output_steps[1] + channel),
+                    call.output_rows,
+                )
+
+    def _copy(self) -> Routine:
+        asm = self.core("copy_plane", "const int8_t *source", "int8_t *target", "int32_t rows")
+        source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
+        row_step, step = self.plane.image.input_steps
+        flip = asm.constant_in("flip", self._flip) if self._flip else None
+
+        def copy(count: int) -> None:
+            with asm.borrow(*["value"] * 3) as values:
+                for first in range(0, count, len(values)):
+                    group = list(zip(range(first, count), values, strict=False))
+                    for column, value in group:
+                        source.load(value, column * step, "uint8")
+                    for column, value in group:
+                        if flip:
+                            asm.compute("xor", value, value, flip)
+                        target.store(value, column, "uint8")
+
+        with asm.count_down(asm.arguments[2]):
+            asm.unrolled(
+                self.plane.copied_columns, _COPIED_AT_ONCE, {target: 1, source: step}, copy
+            )
+            source.step(row_step)
+            target.step(self.plane.pitch)
+        return asm.finish()
+
+    def _filter(self) -> Routine:
+        """A strip of tiles, from the top down."""
+        parameters = "const int8_t *plane", "const int32_t *record", "int8_t *output"
+        asm = self.core("filter_strip", *parameters, "int32_t rows")
+        plane, record, output = (Cursor(asm, pointer) for pointer in asm.arguments[:3])
+        image, pitch, looped = self.plane.image, self.plane.pitch, self._looped_rows
+        row_step, row_taps = image.rows.dilation * pitch, image.columns.taps
+        output_slot = asm.spill(output.register)
+        plane_slot = asm.slot()
+        with asm.count_on_stack(asm.arguments[3]):
+            totals = asm.registers(*(f"total {n}" for n in range(self.plane.width)), bank="high")
+            with asm.borrow("start") as (start,):
+                record.load(start, self._weight_bytes)
+                for total in totals:
+                    asm.move(total, start)
+            if looped > 1:
+                record.move(0)
+            with asm.repeat(looped):
+                for row in range(image.rows.taps // looped):
+                    self._row(asm, (plane, row * row_step), (record, row * row_taps), totals)
+                if looped > 1:
+                    plane.step(row_step)
+                    record.step(row_taps)
+            if looped > 1:
+                plane.position, record.position = looped * row_step, self._taps
+            plane.step(image.rows.stride * pitch)
+            asm.store(plane.register, plane_slot)
+            with asm.lend(plane.register):
+                output = Cursor(asm, asm.loaded("output", output_slot))
+                places = [(total, n * image.output_steps[1]) for n, total in enumerate(totals)]
+                self.staircase.emit(asm, (record, self._weight_bytes + 4), output, places)
+                output.move(image.output_steps[0])
+                asm.spill(output.register, output_slot)
+                record.step(0)
+            asm.load(plane.register, plane_slot)
+        return asm.finish()
+
+    def _row(
+        self,
+        asm: ScalarAssembler,
+        inputs: tuple[Cursor, int],
+        weights: tuple[Cursor, int],
+        totals: list[Register],
+    ) -> None:
+        (plane, first_input), (record, first_weight) = inputs, weights
+        ahead = 0 if asm.overwrites_operand else 1  # Inputs that are loaded before they are needed.
+        for taps, uses in self._groups:
+            held = asm.registers(*["weight"] * len(taps))
+            values, product = asm.registers(*["input"] * (1 + ahead)), asm.register("product")
+            for tap, weight in zip(taps, held, strict=True):
+                record.load(weight, first_weight + tap, "int8")
+            offsets = list(uses)
+            for number in range(-ahead, len(offsets)):
+                if (coming := number + ahead) < len(offsets):
+                    item: Item = "uint8" if self._flip else "int8"
+                    plane.load(values[coming % len(values)], first_input + offsets[coming], item)
+                value, products = values[number % len(values)], uses[offsets[number]]
+                for output, tap in products if number >= 0 else ():
+                    result = value if (output, tap) == products[-1] else product
+                    asm.compute("mul", result, value, held[tap])
+                    total = totals[output]
+                    asm.compute("add" if self._flip else "sub", total, total, result)
+            asm.release(*held, *values, product)

@@ -1,0 +1,35 @@
+"""What the families for small cores have in common."""
+
+from functools import cached_property
+
+from microtune.kernels.schedule import ConvolutionSchedule, Facts
+from microtune.kernels.thumb1_rv32.staircase import Staircase
+from microtune.machine.isa.riscv.assembler import RiscVAssembler
+from microtune.machine.isa.thumb.baseline import Thumb1Assembler
+from microtune.machine.isa.thumb1_rv32 import ScalarAssembler
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+
+
+def assembler_for(target: Target) -> type[ScalarAssembler]:
+    return RiscVAssembler if "riscv" in target.features else Thumb1Assembler
+
+
+class StaircaseLayer(ConvolutionSchedule):
+    """An int8 layer whose routines requantise their own sums."""
+
+    @staticmethod
+    def matching(node: Node) -> Convolution | None:
+        conv = Convolution.matching(node, "int8")
+        is_int8 = conv and conv.output.dtype == conv.weights.dtype == "int8"
+        return conv if conv and is_int8 and Staircase.of(conv) else None
+
+    @cached_property
+    def staircase(self) -> Staircase:
+        fitted = Staircase.of(self.conv)
+        assert fitted
+        return fitted
+
+    def facts(self) -> Facts:
+        return self.staircase.facts

@@ -1,0 +1,169 @@
+"""Two products in one multiply, and the routines that put operands into pairs.
+
+    (x0 + (x1 << 16)) * -(w1 + (w0 << 16))  =  -x0 * w1  -  ((x0 * w0 + x1 * w1) << 16)
+
+The upper half is the two products, less one where the lower half is negative. Thumb's carry gives
+that borrow back. RISC-V has no carry, so there x0 is lifted by 129, which makes it positive: the
+borrow then depends only on w1, and is part of the bias.
+
+A pair of weights is heavy if the upper half could overflow: on Thumb if both are -128, and on
+RISC-V if 2 * |w0| + |w1| is above 255. Its w0 is cut down, and the excess is multiplied apart.
+
+Weights stay a byte each in flash, as 127 - w. A word is two pairs, in its even and odd bytes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from microtune.machine.isa.thumb1_rv32 import Cursor, ScalarAssembler
+from microtune.machine.operands import Register
+from microtune.targets.memory import MemoryCosts
+from microtune.tir.kernel import Routine
+
+EVEN_BYTES = 0x00FF_00FF
+WEIGHT_BIAS = -127 * 0x1_0001
+
+
+def lift_of(core: type[ScalarAssembler]) -> int:
+    return 0 if core.has_carry else 129
+
+
+def input_bias(core: type[ScalarAssembler]) -> int:
+    """Makes a pair of two halves that each hold an input plus 128."""
+    return lift_of(core) - 128 * 0x1_0001
+
+
+def lightened(core: type[ScalarAssembler], pairs: np.ndarray) -> np.ndarray:
+    """Each w0, cut down so that its pair is not heavy. The last axis has w0 and w1."""
+    largest = (2**15 - 1 - 128 * abs(pairs[..., 1])) // (128 if core.has_carry else 256)
+    return np.clip(pairs[..., 0], -largest, largest)
+
+
+def split(
+    asm: ScalarAssembler, word: Register, pairs: list[Register], mask: Register, bias: Register
+) -> None:
+    """From four unsigned bytes to two pairs. The word may be in the second's register."""
+    even, odd = pairs
+    asm.compute("and", even, mask, word)
+    asm.compute("sub", odd, word, even)
+    asm.shift("lsr", odd, odd, 8)
+    for pair in pairs:
+        asm.compute("add", pair, pair, bias)
+
+
+def split_cycles(core: type[ScalarAssembler]) -> int:
+    return 5 + core.overwrites_operand
+
+
+@dataclass(frozen=True)
+class Unpacking:
+    """A `Stager` that leaves the weights in pairs."""
+
+    core: type[ScalarAssembler]
+    unit_bytes = 16
+    growth = 2
+
+    def routine(self) -> Routine:
+        asm = self.core("unpack", "const int32_t *source", "int32_t *target", "int32_t units")
+        source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
+        mask = asm.constant_in("mask", EVEN_BYTES, "high")
+        bias = asm.constant_in("bias", WEIGHT_BIAS, "high")
+        even, *words = asm.registers("even", "word", "word")
+        with asm.count_down(asm.arguments[2]):
+            for offset in range(0, self.unit_bytes, 8):
+                asm.load_words(words, source, offset)
+                for number, word in enumerate(words):
+                    split(asm, word, [even, word], mask, bias)
+                    asm.store_words([even, word], target, 2 * offset + 8 * number)
+            source.step(self.unit_bytes)
+            target.step(2 * self.unit_bytes)
+        return asm.finish()
+
+    def cycles(self, size: int, memory: MemoryCosts) -> float:
+        word = split_cycles(self.core) + 2.5 + 1.5 * self.core.access_cycles
+        return self.core.call_cycles + word * size / 4 + memory.read_cycles(size)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A `Gather` that brings each pixel's `depth` inputs into RAM, two to a word."""
+
+    core: type[ScalarAssembler]
+    depth: int
+    # Then a pair may span two pixels, so each half is only its input plus 128, without the bias.
+    is_unfinished: bool
+    dtype = "int16"
+
+    @property
+    def _at_once(self) -> int:
+        """Words are read only where every pixel starts on one."""
+        return 1 if self.is_unfinished else 2 if self.depth % 4 else 4
+
+    @property
+    def order(self) -> list[int]:
+        if self._at_once < 4:
+            return list(range(self.depth))
+        return [start + i for start in range(0, self.depth, 4) for i in (0, 2, 1, 3)]
+
+    @property
+    def pixel_cycles(self) -> float:
+        access = self.core.access_cycles
+        each = {1: 2 * access + 1, 2: 3 * access + 4, 4: split_cycles(self.core) + 2 + 2 * access}
+        return each[self._at_once] * self.depth / self._at_once + 3 + access + self.depth // 12
+
+    def routine(self, target_step: int) -> Routine:
+        parameters = "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"
+        asm, size = self.core("pair_up", *parameters), self._at_once
+        source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
+        step = asm.register("step", "high")
+        asm.move(step, asm.arguments[3])
+        asm.release(asm.arguments[3])
+        signs = asm.constant_in("signs", {1: 0x80, 2: 0x80_0080, 4: 0x8080_8080}[size])
+        bias = asm.constant_in("bias", input_bias(self.core), "high") if size > 1 else step
+        mask = asm.constant_in("mask", EVEN_BYTES, "high") if size > 2 else step
+
+        def words(count: int) -> None:
+            with asm.borrow("even", "word", "word") as (even, *values):
+                for first in range(0, count, 2):
+                    asm.load_words(values[: count - first], source, 4 * first)
+                    for number, word in enumerate(values[: count - first], first):
+                        asm.compute("xor", word, word, signs)
+                        split(asm, word, [even, word], mask, bias)
+                        asm.store_words([even, word], target, 8 * number)
+
+        def two_bytes(count: int) -> None:
+            with asm.borrow("low", "high") as (low, high):
+                for first in range(0, 2 * count, 2):
+                    source.load(low, first, "uint8")
+                    source.load(high, first + 1, "uint8")
+                    asm.compute("xor", low, low, signs)
+                    asm.shift("lsl", high, high, 16)
+                    asm.compute("xor", low, low, high)
+                    asm.compute("add", low, low, bias)
+                    target.store(low, 2 * first)
+
+        def single_bytes(count: int) -> None:
+            with asm.borrow(*["value"] * 3) as values:
+                for first in range(0, count, len(values)):
+                    group = list(zip(range(first, count), values, strict=False))
+                    for offset, value in group:
+                        source.load(value, offset, "uint8")
+                    for offset, value in group:
+                        asm.compute("xor", value, value, signs)
+                        target.store(value, 2 * offset, "int16")
+
+        body = {1: single_bytes, 2: two_bytes, 4: words}[size]
+        whole = self.depth // size
+        with asm.count_down(asm.arguments[2]):
+            asm.unrolled(whole, 8, {source: size, target: 2 * size}, body)
+            if self.depth % size:  # The last input has no partner, and 0 stands in.
+                with asm.borrow("last") as (last,):
+                    source.load(last, self.depth - 1, "uint8")
+                    asm.compute("xor", last, last, signs)
+                    asm.compute("add", last, last, bias)
+                    target.store(last, 4 * whole)
+            source.step(0)
+            asm.compute("add", source.register, source.register, step)
+            target.step(2 * target_step)
+        return asm.finish()

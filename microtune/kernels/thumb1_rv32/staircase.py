@@ -1,0 +1,185 @@
+"""From a sum to an int8 output with TFLite Micro's bits, with no long multiply and no branch.
+
+A channel's output is a staircase in its sum, of at most 255 steps. The sum is first clamped to the
+stairs, which leaves it few bits, so its products with short pieces of the multiplier fit in a word:
+
+    v = min(-run - min(total, 0), 0)        total is bottom - sum, and v is from -run to 0
+    y = v * high + (v * low >> bits) + offset
+    output = y >> 24
+
+`y` never falls as the sum rises. So where it is right on both sides of every step, it is right for
+every sum, and `fit` checks just that. A layer has as few pieces as pass. The reference rounds
+negative results the other way, so a layer that keeps those has a second offset for them.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from microtune.kernels.schedule import Facts
+from microtune.machine.isa.thumb1_rv32 import Cursor, ScalarAssembler
+from microtune.machine.operands import Register
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+from microtune.model.quantization import rescale
+
+_FRACTION_BITS = 24
+_MOST_LOWER_BITS = 38  # Of all the lower pieces, so that a slope fits in int64.
+_NUDGES = (0, 1, -1, 2, -2, 3, -3)  # Of the slope, where the nearest one misses a step.
+_FAR = 2**40
+
+_fitted: WeakKeyDictionary[Node, "Staircase | None"] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Staircase:
+    """A row of `table` is -run, the pieces from the lowest, the offset, and if the layer
+    `is_signed`, the `v` of a sum of zero and what the offset gains below it."""
+
+    starts: np.ndarray  # For each channel, the total from which its products are taken away.
+    table: np.ndarray  # A row for each channel, or one for them all.
+    pieces: int
+    bits: int
+    is_signed: bool
+
+    @classmethod
+    def of(cls, conv: Convolution) -> "Staircase | None":
+        """For a kernel that multiplies the stored inputs, and pads with the zero point."""
+        if conv.node not in _fitted:
+            _fitted[conv.node] = _fit(conv)
+        return _fitted[conv.node]
+
+    @property
+    def scales_alike(self) -> bool:
+        return len(self.table) == 1
+
+    @property
+    def words(self) -> int:
+        return int(self.table.shape[1])
+
+    @property
+    def facts(self) -> Facts:
+        return {"pieces": self.pieces, "signed": self.is_signed, "scales_alike": self.scales_alike}
+
+    def cycles(self, core: type[ScalarAssembler]) -> int:
+        """For one output and its store, once the constants are in registers."""
+        multiplying = 3 * self.pieces - 2 + core.overwrites_operand * (self.pieces - 1)
+        return 7 + multiplying + (4 + core.overwrites_operand) * self.is_signed + core.access_cycles
+
+    def emit(
+        self,
+        asm: ScalarAssembler,
+        row: tuple[Cursor, int],
+        output: Cursor,
+        totals: Iterable[tuple[Register, int]],
+    ) -> None:
+        """Store totals that share a row of the table, each at its offset, and release them."""
+        totals, (table, start) = list(totals), row
+        copy = asm.registers(*["value"] * any(total.bank != "r" for total, _ in totals))
+        sum_ = asm.register("line")
+        has_room = asm.free_registers >= self.words and self.pieces == 2 and not self.is_signed
+        spare = sum_ if has_room else asm.register("spare")
+        held = asm.registers(*["constant"] * min(asm.free_registers, self.words))
+        if held:
+            asm.load_words(held, table, start)
+
+        def constant(column: int, into: Register = spare) -> Register:
+            if column < len(held):
+                return held[column]
+            table.load(into, start + 4 * column)
+            return into
+
+        for total, offset in totals:
+            value = total if total.bank == "r" else copy[0]
+            asm.move(value, total)
+            asm.keep_negative(value, sum_)
+            asm.compute("sub", value, constant(0), value)
+            asm.keep_negative(value, sum_)
+            asm.compute("mul", sum_, constant(1, sum_), value)
+            for piece in range(2, self.pieces + 1):
+                product = spare if self.is_signed or piece < self.pieces else value
+                asm.compute("mul", product, constant(piece), value)
+                asm.shift("asr", sum_, sum_, self.bits)
+                asm.compute("add", sum_, sum_, product)
+            asm.compute("add", sum_, sum_, constant(self.pieces + 1))
+            if self.is_signed:
+                asm.compute("sub", value, value, constant(self.pieces + 2))
+                asm.shift("asr", value, value, 31)
+                asm.compute("and", value, value, constant(self.pieces + 3))
+                asm.compute("add", sum_, sum_, value)
+            asm.shift("lsr", value, sum_, _FRACTION_BITS)
+            with asm.lend(sum_):
+                output.store(value, offset, "int8")
+            asm.release(total)
+        asm.release(*dict.fromkeys([*copy, sum_, spare, *held]))
+
+
+def _fit(conv: Convolution) -> Staircase | None:
+    """None where sums may wrap, or where a factor above one makes steps of more than one."""
+    lowest, highest = (ends[:, None] for ends in conv.accumulator_range)
+    multiplier, shift = (values.astype(np.int64)[:, None] for values in conv.requantization)
+    if max(-lowest.min(), highest.max()) >= 2**30 or shift.max() > 0:
+        return None
+    if np.ptp(multiplier) == np.ptp(shift) == 0:
+        lowest, highest = lowest.min(keepdims=True), highest.max(keepdims=True)
+        multiplier, shift = multiplier[:1], shift[:1]
+    zero_point, (low, high) = conv.output.zero_point, conv.output_range
+
+    def outputs(sums: np.ndarray) -> np.ndarray:
+        return np.clip(rescale(sums, multiplier, shift) + zero_point, low, high)
+
+    first, last = outputs(lowest), outputs(highest)
+    levels = np.minimum(first + np.arange(1, 256), last) - zero_point
+    steps = np.where(first < last, _least_sums(levels, multiplier, -shift), lowest)
+    bottom, top = np.maximum(steps[:, :1] - 1, lowest), steps[:, -1:]
+    sums = np.clip(np.hstack([steps - 1, steps, 0 * top - 1, 0 * top]), bottom, top)
+    run, factors = top - bottom, np.ldexp(multiplier, shift - 31)
+    for pieces in (2, 3, 4):
+        bits = min(31 - int(run.max()).bit_length(), _MOST_LOWER_BITS // (pieces - 1))
+        for is_signed in (False, True)[: 1 + (low < zero_point)]:
+            points = sums - top, outputs(sums), (sums < 0) & is_signed
+            if bits > 0 and (line := _line(factors, pieces, bits, *points)):
+                *parts, above, below = line
+                signs = [np.clip(-top, -run, 1), below - above] if is_signed else []
+                table = np.hstack([-run, *parts, above, *signs])
+                return Staircase(bottom[:, 0] - conv.folded_bias, table, pieces, bits, is_signed)
+    return None
+
+
+def _least_sums(levels: np.ndarray, multiplier: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The inverse of `rescale`."""
+    rounding = np.where(right > 0, (1 << right >> 1) - (levels <= 0), 0)
+    products = (np.clip((levels << right) - rounding, -(2**31), 2**31) << 31) - 2**30
+    return -(-products // np.maximum(multiplier, 1))
+
+
+def _line(
+    factors: np.ndarray,
+    pieces: int,
+    bits: int,
+    values: np.ndarray,
+    outputs: np.ndarray,
+    is_below: np.ndarray,
+) -> list[np.ndarray] | None:
+    """Columns of pieces, then of the two offsets, that take all the values to their outputs."""
+    lower_bits = bits * (pieces - 1)
+    nearest = np.rint(np.ldexp(factors, _FRACTION_BITS + lower_bits)).astype(np.int64)
+    found, missed = np.zeros((pieces + 2, *factors.shape), np.int64), np.arange(len(factors))
+    for nudge in _NUDGES:
+        slope = np.maximum(nearest[missed] + nudge, 1 << lower_bits)
+        parts = [slope >> at & (1 << bits) - 1 for at in range(0, lower_bits, bits)]
+        parts.append(slope >> lower_bits)
+        line = np.zeros_like(slope)
+        for part in parts:
+            line = (line >> bits) + values[missed] * part
+        least = (outputs[missed] << _FRACTION_BITS) - line  # The offset that each point needs.
+        sides = ~is_below[missed], is_below[missed]
+        offsets = [least.max(1, keepdims=True, where=side, initial=-_FAR) for side in sides]
+        found[:, missed] = *parts, *offsets
+        excess = np.where(is_below[missed], offsets[1], offsets[0]) - least
+        missed = missed[excess.max(1) >= 1 << _FRACTION_BITS]
+        if not len(missed):
+            return list(found)
+    return None

@@ -1,0 +1,148 @@
+"""int8 ADD and SUB of equal shapes.
+
+Both operands are scaled to a common unit. For the one with the larger scale that is an exact
+shift, and the other's 256 results are a table.
+"""
+
+import numpy as np
+
+from microtune.kernels.schedule import EITHER, Bands, Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.thumb2 import copies
+from microtune.kernels.thumb2.requantize import Requantizer, Scaling
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.operands import Address, lsl, post
+from microtune.model.graph import Node
+from microtune.model.quantization import activation_range, quantize_multiplier, rescale
+from microtune.ops.binary import addition_factors
+from microtune.ops.expressions import fused_activation
+from microtune.ops.operator import in_place
+from microtune.ops.tables import centred_int8
+from microtune.targets.target import Target
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_AT_ONCE = 3
+_TABLE_BYTES = 1024
+_STAGER = copies.Staging()
+
+
+class TableAddition(Schedule):
+    """Knobs: `unroll` groups of three elements for each turn, and whether the table is `staged`."""
+
+    name = "dsp_addition"
+    can_reorder = True
+    release = 1
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        self._shift, *factors, last = addition_factors(node)
+        self._larger = factors.index(0.5)
+        signs = 1, -1 if node.kind == "SUB" else 1
+        self._subtracts = signs[self._larger] < 0
+        terms = [
+            sign * rescale(centred_int8(tensor) << self._shift, *quantize_multiplier(factor))
+            for sign, tensor, factor in zip(signs, node.inputs, factors, strict=True)
+        ]
+        self._table = terms[1 - self._larger]
+        multiplier, shift = np.array([quantize_multiplier(last)]).T
+        self._requantizer = Requantizer(
+            (multiplier, shift),
+            (
+                np.array([sum(term.min() for term in terms)]),
+                np.array([sum(term.max() for term in terms)]),
+            ),
+            terms[self._larger][128:129],  # What a stored zero contributes.
+            node.output,
+            activation_range(fused_activation(node), node.output),
+        )
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_addition = node.kind in ("ADD", "SUB") and node.output.dtype == "int8"
+        return is_addition and all(t.size == node.output.size >= 32 for t in node.inputs)
+
+    def facts(self) -> Facts:
+        return {"subtracts_shifted": self._subtracts, **self._requantizer.facts}
+
+    def domains(self) -> Domains:
+        return {"unroll": (1, 2, 4), "staged": EITHER}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        each = (
+            5.4
+            + self._requantizer.instructions
+            + 1 / knobs["unroll"]
+            + (0 if knobs["staged"] else 0.8 * self.memory.flash_wait_states)
+        )
+        staging = _STAGER.cycles(_TABLE_BYTES, self.memory) * knobs["staged"]
+        return Estimate(
+            each * self.node.output.size + staging,
+            _TABLE_BYTES * knobs["staged"],
+            _TABLE_BYTES + 400 + 260 * knobs["unroll"],
+            0,
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        code, (start, *scaling) = LoopBuilder(), self._requantizer.table[0].tolist()
+        shifted, looked_up = (
+            code.tensor(self.node.inputs[side]) for side in (self._larger, 1 - self._larger)
+        )
+        output, table = (
+            code.tensor(self.node.output),
+            code.constant((self._table + start).astype(np.int32)),
+        )
+        if knobs["staged"]:
+            flash, table = table, code.scratch(256, "int32", "staged")
+            code.call(
+                _STAGER.routine(),
+                flash.at(),
+                table.at(),
+                _TABLE_BYTES // _STAGER.unit_bytes,
+            )
+        code.call(
+            self._routine(knobs["unroll"], scaling),
+            shifted.at(),
+            looked_up.at(),
+            output.at(),
+            table.at(128),
+        )
+        return code.finish(in_place(self.node))
+
+    def _routine(self, unroll: int, constants: list[int]) -> Routine:
+        asm = Assembler(
+            "add_tensors",
+            "const int8_t *shifted",
+            "const int8_t *looked_up",
+            "int8_t *output",
+            "const int32_t *table",
+        )
+        shifted, looked_up, output, table = asm.arguments
+        totals, values = asm.registers(*["total"] * _AT_ONCE), asm.registers(*["value"] * _AT_ONCE)
+        scaling, count = Scaling(*asm.registers(*Scaling._fields)), asm.register("count")
+        for register, constant in zip(scaling, constants, strict=True):
+            asm.constant(register, constant)
+
+        def elements(number: int) -> None:
+            for start in range(0, number, _AT_ONCE):
+                pairs = list(zip(totals, values, strict=True))[: number - start]
+                for total, value in pairs:
+                    asm.ldrsb(total, post(looked_up, 1))
+                    asm.ldrsb(value, post(shifted, 1))
+                for total, _ in pairs:
+                    asm.ldr(total, Address(table, index=lsl(total, 2)))
+                for total, value in pairs:
+                    asm.emit(
+                        "sub" if self._subtracts else "add",
+                        total,
+                        total,
+                        lsl(value, self._shift - 1),
+                    )
+                    self._requantizer.emit(asm, total, scaling)
+                    asm.strb(total, post(output, 1))
+
+        rounds, rest = divmod(self.node.output.size, _AT_ONCE * unroll)
+        asm.constant(count, rounds)
+        with asm.count_down(count):
+            elements(_AT_ONCE * unroll)
+        elements(rest)
+        return asm.finish()

@@ -1,0 +1,140 @@
+"""Convolutions and dense layers with int8 weights, on the SMLAD and SMLAL tiles."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from microtune.kernels.nests.image import orientations
+from microtune.kernels.nests.matrix import MatrixLayer
+from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.spread import SpreadPatches
+from microtune.kernels.schedule import Facts, Knobs
+from microtune.kernels.thumb2 import copies
+from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
+from microtune.kernels.thumb2.matrix import Product, Tile, can_pack
+from microtune.kernels.thumb2.pairs import PIXELS, PairedPatches, PairedStaging
+from microtune.kernels.thumb2.requantize import Requantizer
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+
+_FAR = 4  # With less dilation, neighbouring pixels share most of a strip.
+
+
+class MatrixConvolution(QuantizedLayer, MatrixLayer):
+    """A step is a pair of inputs."""
+
+    name = "dsp_matrix"
+    release = 1
+    defaults: ClassVar[Knobs] = {"shares_weights": False}
+    shapes = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
+    alignment = 2
+    stager = copies.Staging()
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8", "int16")
+        if not conv or conv.output.dtype not in ("int8", "int16"):
+            return False
+        is_a_matrix = not conv.is_depthwise or conv.groups == 1
+        return is_a_matrix and conv.weights.dtype == np.int8 and Requantizer.of(conv).is_exact
+
+    @cached_property
+    def _is_packed(self) -> bool:
+        return self.conv.input.dtype == "int8" and can_pack(self.conv.weights)
+
+    def facts(self) -> Facts:
+        return {"packs": self._is_packed, **super().facts()}
+
+    @cached_property
+    def gather(self) -> copies.Widening:
+        return copies.Widening(self.conv.group_depth, self.conv.input.item_bytes)
+
+    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> Product:
+        steps = 2 * patches.run_step, 2 * patches.pixel_step
+        return Product(
+            Tile(pixels, knobs["channels"], self._is_packed, patches.runs, *steps),
+            patches,
+            self.gather,
+            self.requantizer,
+            knobs["unroll"],
+            tiles,
+            has_table=knobs["shares_weights"],
+        )
+
+
+class DilatedConvolution(MatrixConvolution):
+    """The same tile, where the window's columns are far apart."""
+
+    name = "dsp_dilated_matrix"
+    release = 2
+    patches_type = SpreadPatches
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8", "int16")
+        is_far = conv is not None and max(conv.rows.dilation, conv.columns.dilation) >= _FAR
+        return is_far and super().applies(node)
+
+
+class LongConvolution(QuantizedLayer, MatrixLayer):
+    """int8 layers on the SMLAL tile. Their weights are always staged, and their tables apart."""
+
+    name = "dsp_long_matrix"
+    shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
+    stager, patches_type = PairedStaging(), PairedPatches
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8")
+        is_wide_enough = conv is not None and conv.out_channels // conv.groups >= CHANNELS
+        return is_wide_enough and MatrixConvolution.applies(node)
+
+    @cached_property
+    def requantizer(self) -> Requantizer:
+        """The gain comes with the bias, in one MLA. The signed form has no register to spare."""
+        plain = Requantizer.of(self.conv)
+        return plain.aligned(most_bits=16) if plain.form == "rectified" else plain
+
+    @cached_property
+    def gather(self) -> copies.Widening:
+        return copies.Widening(self.conv.group_depth)
+
+    def _channel_order(self, patches: PairedPatches) -> list[int] | None:
+        return None if patches.is_direct else self.gather.order
+
+    @cached_property
+    def _segments(self) -> int:
+        """Enough for the window's elements in the order of either orientation. 0 if none are."""
+        rows = []
+        for side in orientations(self.conv, self.bands):
+            patches = PairedPatches(self.conv, self._images[side], PIXELS, splits_taps=False)
+            rows.append(patches.matrix(1, self._channel_order(patches))[:, 0])
+        return segments_for(np.concatenate(rows))
+
+    def facts(self) -> Facts:
+        is_aligned = bool(self.requantizer.common_shift)
+        return {"segments": self._segments, "aligned": is_aligned, **super().facts()}
+
+    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> LongProduct:
+        assert isinstance(patches, PairedPatches)
+        order = self._channel_order(patches)
+        return LongProduct(patches, order, self.requantizer, self._segments, knobs["unroll"], tiles)
+
+    def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
+        return self._segments > 0
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return self._segments > 0 and _suits_long_tile(knobs) and super().is_possible(knobs)
+
+    def space(self) -> Iterator[Knobs]:
+        return filter(_suits_long_tile, super().space())
+
+    def shortlist(self) -> Iterator[Knobs]:
+        return filter(_suits_long_tile, super().shortlist())
+
+
+def _suits_long_tile(knobs: Knobs) -> bool:
+    return knobs["staged"] > 0 and not (knobs["exact_tail"] or knobs["shares_inputs"])

@@ -1,0 +1,143 @@
+"""int8 depthwise convolutions with so few outputs that copying the input would not pay, as in a
+streaming model. Four channels at a time, straight from the input."""
+
+import numpy as np
+
+from microtune.kernels.nests.rows import each_row
+from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
+from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.thumb2.requantize import Scaling
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.operands import at, post, ror
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_LANES = 4
+_LOOPED_TAPS = 8
+
+
+class DirectDepthwise(QuantizedLayer):
+    """Knob: how many `taps` are loaded at once."""
+
+    name = "dsp_direct_depthwise"
+    release = 1
+    makes_bands = True
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        conv = self.conv
+        rows, columns = np.indices((conv.rows.taps, conv.columns.taps)).reshape(2, -1)
+        pixels = rows * conv.rows.dilation * conv.columns.input + columns * conv.columns.dilation
+        self._offsets: list[int] = (pixels * conv.in_channels).tolist()
+        # Evenly spaced taps are looped over, so that many of them still fit the cache.
+        is_long = len(pixels) >= 2 * _LOOPED_TAPS and len(set(np.diff(pixels))) == 1
+        self._rounds = len(pixels) // _LOOPED_TAPS if is_long else 0
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8")
+        if not conv or conv.output.dtype != "int8":
+            return False
+        is_plain = (
+            not conv.rows.is_padded
+            and not conv.columns.is_padded
+            and conv.rows.taps * conv.columns.taps <= 256
+        )
+        return is_plain and conv.is_depthwise and conv.out_channels % _LANES == 0
+
+    def domains(self) -> Domains:
+        return {"taps": (1, 2)}
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return self._offsets[-1] <= LONGEST_OFFSET
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        taps, quads = len(self._offsets), self.conv.out_channels // _LANES
+        record_bytes = _LANES * (taps + 16)
+        written = taps - _LOOPED_TAPS * max(self._rounds - 1, 0)
+        code_bytes = 38 * written + 4 * _LANES * (self.requantizer.instructions + 5)
+        quad = taps * (10 + 2 / knobs["taps"]) + _LANES * (self.requantizer.instructions + 6) + 5
+        quad = quad * self.memory.slowdown(code_bytes, share=0.75) + self.memory.read_cycles(
+            record_bytes
+        )
+        pixels = self.conv.output.size // self.conv.out_channels
+        return Estimate(
+            pixels * (self.call_cycles + quads * quad), 0, quads * record_bytes + code_bytes + 300
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, code = self.conv, LoopBuilder()
+        rows, columns, channels = conv.rows, conv.columns, conv.out_channels
+        table = self.requantizer.table.reshape(-1, _LANES, 4)
+        taps = np.ascontiguousarray(
+            conv.weights.reshape(len(table), _LANES, -1).transpose(0, 2, 1)
+        ).view("<i4")[..., 0]
+        records = np.concatenate(
+            [table[..., 0], taps, table[..., 1:].reshape(len(table), -1)], axis=1
+        )
+        data, output, weights = (
+            code.tensor(conv.input),
+            code.tensor(conv.output),
+            code.constant(records, "weights"),
+        )
+        with (
+            each_row(code, conv.batch, rows.output, self.bands) as (n, y),
+            code.loop(columns.output, "x") as x,
+        ):
+            source = (
+                (n * rows.input + y * rows.stride) * columns.input + x * columns.stride
+            ) * channels
+            target = ((n * rows.output + y) * columns.output + x) * channels
+            code.call(
+                self._routine(knobs["taps"]), data.at(source), weights.at(), output.at(target)
+            )
+        return code.finish()
+
+    def _routine(self, at_once: int) -> Routine:
+        """One pixel."""
+        asm = Assembler(
+            "filter_pixel", "const int8_t *source", "const int32_t *records", "int8_t *output"
+        )
+        source, records, output = asm.arguments
+        totals, operands = asm.registers(*["total"] * _LANES), asm.registers(*["operand"] * 6)
+        even_inputs, even_weights = operands[4:]
+
+        def multiply(offsets: list[int]) -> None:
+            for start in range(0, len(offsets), at_once):
+                loaded = list(
+                    zip(offsets[start : start + at_once], operands[:2], operands[2:4], strict=False)
+                )
+                for offset, inputs, _ in loaded:
+                    asm.ldr(inputs, at(source, offset))
+                for _, _, weights in loaded:
+                    asm.ldr(weights, post(records, 4))
+                for _, inputs, weights in loaded:
+                    for word, even in ((inputs, even_inputs), (weights, even_weights)):
+                        asm.sxtb16(even, word)
+                        asm.sxtb16(word, ror(word, 8))
+                    for lane, total in enumerate(totals):
+                        pair = (inputs, weights) if lane % 2 else (even_inputs, even_weights)
+                        asm.emit("smlatt" if lane >= 2 else "smlabb", total, *pair, total)
+
+        step = self._offsets[_LOOPED_TAPS] if self._rounds else 0
+        with asm.repeat(self.conv.out_channels // _LANES):
+            for total in totals:
+                asm.ldr(total, post(records, 4))
+            if self._rounds:
+                with asm.borrow("rounds") as (rounds,):
+                    asm.constant(rounds, self._rounds)
+                    with asm.count_down(rounds):
+                        multiply(self._offsets[:_LOOPED_TAPS])
+                        asm.add_constant(source, source, step)
+            multiply(self._offsets[: len(self._offsets) - self._rounds * _LOOPED_TAPS])
+            asm.add_constant(source, source, _LANES - self._rounds * step)
+            for total in totals:
+                for register in operands[:3]:
+                    asm.ldr(register, post(records, 4))
+                self.requantizer.emit(asm, total, Scaling(*operands[:3]))
+                asm.strb(total, post(output, 1))
+        return asm.finish()

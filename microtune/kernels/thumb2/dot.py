@@ -1,0 +1,105 @@
+"""int8 dense layers with so few outputs that widening the input would not pay, as at the end of a
+detector. Each output is one dot product, straight from the input, with no scratch."""
+
+import numpy as np
+
+from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
+from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.thumb2.requantize import Scaling
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.operands import at, post, ror
+from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_WORDS_AT_ONCE = 4
+
+
+class DotProduct(QuantizedLayer):
+    """Knob: `unroll` groups of sixteen inputs for each turn of the loop."""
+
+    name = "dsp_dot_product"
+    release = 1
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        self._words, self._singles = divmod(self.conv.in_channels, 4)
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8")
+        if not conv or conv.output.dtype not in ("int8", "int16"):
+            return False
+        return node.kind == "FULLY_CONNECTED"
+
+    def domains(self) -> Domains:
+        return {"unroll": (1, 4)}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        record_bytes = 4 * (self._words + self._singles + 4)
+        product = self._words * (8.5 + 0.8 / knobs["unroll"]) + 5 * self._singles
+        each = product + self.memory.read_cycles(record_bytes) + self.requantizer.instructions
+        return Estimate(
+            self.conv.output.size * (each + self.call_cycles),
+            0,
+            self.conv.out_channels * record_bytes + 400 + 260 * knobs["unroll"],
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        conv, code, table = self.conv, LoopBuilder(), self.requantizer.table
+        rows, whole = conv.weights.reshape(conv.out_channels, -1), 4 * self._words
+        packed = np.ascontiguousarray(rows[:, :whole]).view("<i4")
+        records = np.concatenate([table[:, :1], packed, rows[:, whole:], table[:, 1:]], axis=1)
+        data, output = code.tensor(conv.input), code.tensor(conv.output)
+        weights = code.constant(records, "weights")
+        with code.loop(conv.columns.output, "n") as n, code.loop(len(rows), "channel") as channel:
+            code.call(
+                self._routine(_WORDS_AT_ONCE * knobs["unroll"]),
+                data.at(n * conv.in_channels),
+                weights.at(channel * records.shape[1]),
+                output.at(n * conv.out_channels + channel),
+            )
+        return code.finish()
+
+    def _routine(self, looped_words: int) -> Routine:
+        result = f"{self.conv.output.dtype}_t *output"
+        asm = Assembler("dot_product", "const int8_t *source", "const int32_t *record", result)
+        source, record, output = asm.arguments
+        stored = asm.spill(output)
+        total, count, even_value, even_weight = asm.registers("total", "count", "even", "even")
+        pairs = [asm.registers("value", "weight") for _ in range(_WORDS_AT_ONCE)]
+
+        def multiply(words: int) -> None:
+            for start in range(0, words, _WORDS_AT_ONCE):
+                loaded = pairs[: words - start]
+                for value, _ in loaded:
+                    asm.ldr(value, post(source, 4))
+                for _, weight in loaded:
+                    asm.ldr(weight, post(record, 4))
+                for value, weight in loaded:
+                    for word, even in ((value, even_value), (weight, even_weight)):
+                        asm.sxtb16(even, word)
+                        asm.sxtb16(word, ror(word, 8))
+                    asm.smlad(total, even_value, even_weight, total)
+                    asm.smlad(total, value, weight, total)
+
+        asm.ldr(total, post(record, 4))
+        rounds, rest = divmod(self._words, looped_words)
+        if rounds:
+            asm.constant(count, rounds)
+            with asm.count_down(count):
+                multiply(looped_words)
+        multiply(rest)
+        for value, weight in pairs[: self._singles]:
+            asm.ldrsb(value, post(source, 1))
+            asm.ldr(weight, post(record, 4))
+            asm.mla(total, value, weight, total)
+        scaling = Scaling(count, even_value, even_weight)
+        for register in scaling:
+            asm.ldr(register, post(record, 4))
+        self.requantizer.emit(asm, total, scaling)
+        asm.ldr(count, stored)
+        self.requantizer.store(asm, total, at(count))
+        return asm.finish()

@@ -1,0 +1,106 @@
+"""The int8 average of a whole image, summed four channels to two instructions."""
+
+from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.operands import at, post, ror
+from microtune.model.graph import Node
+from microtune.ops.expressions import cast
+from microtune.ops.operator import axis_of, integers
+from microtune.ops.pooling import pool_axes, pooled, summed
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_MOST_PIXELS = 256  # So that no sum leaves int16.
+
+
+class GlobalAverage(Schedule):
+    """Knob: how many `words` of channels are summed at once."""
+
+    name = "dsp_global_average"
+    can_reorder = True
+    release = 1
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        source = node.inputs[0]
+        if source.dtype != "int8" or len(source.shape) < 3:
+            return False
+        if node.kind == "MEAN":
+            axes = {axis_of(source, axis) for axis in integers(node.inputs[1], "axes")}
+            is_global = axes == set(range(1, len(source.shape) - 1))
+        else:
+            is_global = node.kind == "AVERAGE_POOL_2D" and all(
+                axis.taps == axis.input and not axis.is_padded for axis in pool_axes(node)
+            )
+        return (
+            is_global
+            and source.shape[-1] % 4 == 0
+            and source.size <= _MOST_PIXELS * node.output.size
+        )
+
+    @property
+    def _channels(self) -> int:
+        return self.node.inputs[0].shape[-1]
+
+    @property
+    def _pixels(self) -> int:
+        return self.node.inputs[0].size // self.node.output.size
+
+    def facts(self) -> Facts:
+        return {"is_global": True}
+
+    def domains(self) -> Domains:
+        return {"words": [words for words in (1, 2) if self._channels % (4 * words) == 0]}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        cycles = (
+            self.node.inputs[0].size / 4 * (3 + 5 / knobs["words"]) + 25 * self.node.output.size
+        )
+        return Estimate(cycles, 2 * self._channels, 800)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code, channels = self.node, LoopBuilder(), self._channels
+        data, output, totals = (
+            code.tensor(node.inputs[0]),
+            code.tensor(node.output),
+            code.scratch(channels, "int16", "totals"),
+        )
+        finish = summed if node.kind == "MEAN" else pooled
+        with code.loop(node.output.size // channels, "n") as n:
+            code.call(
+                self._routine(knobs["words"]), data.at(n * self._pixels * channels), totals.at()
+            )
+            with code.loop(channels, "channel") as channel:
+                code.store(
+                    output,
+                    n * channels + channel,
+                    finish(node, cast(totals[channel], "int32"), self._pixels),
+                )
+        return code.finish()
+
+    def _routine(self, words: int) -> Routine:
+        asm = Assembler("sum_pixels", "const int8_t *source", "int16_t *totals")
+        source, totals = asm.arguments
+        groups, pixels = asm.registers("groups", "pixels")
+        lanes = [asm.registers("value", "even", "odd") for _ in range(words)]
+        asm.constant(groups, self._channels // (4 * words))
+        with asm.count_down(groups):
+            for _, even, odd in lanes:
+                asm.constant(even, 0)
+                asm.constant(odd, 0)
+            asm.constant(pixels, self._pixels)
+            with asm.count_down(pixels):
+                for number, (value, _, _) in enumerate(lanes):
+                    asm.ldr(value, at(source, 4 * number))
+                asm.add_constant(source, source, self._channels)
+                for value, even, odd in lanes:
+                    asm.sxtab16(even, even, value)
+                    asm.sxtab16(odd, odd, ror(value, 8))
+            asm.add_constant(source, source, 4 * words - self._pixels * self._channels)
+            for _, *halves in lanes:
+                for total in halves:
+                    asm.strh(total, post(totals, 2))
+                for total in halves:
+                    asm.lsr(total, total, 16)
+                    asm.strh(total, post(totals, 2))
+        return asm.finish()

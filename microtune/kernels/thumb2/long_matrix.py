@@ -1,0 +1,339 @@
+"""The long matrix product: three multiply-accumulates from each SMLAL, where SMLAD gives two.
+
+A word holds two int8 values 21 bits apart, so a 64-bit product of two words has three fields. Two
+such sums hold three pixels (x0, x1, x2) by two channels (w0, w1):
+
+                        bits 42 to 63    21 to 41         0 to 20
+    (x0, x1) (w0, w1)   x1 w1            x0 w1 + x1 w0    x0 w0
+    (x1, x2) (w0, w1)   x2 w1            x1 w1 + x2 w0    x1 w0
+
+Each middle field has one sum too many, and the other product holds that sum alone. So all six come
+apart, if each fits in 21 bits. A window too long for that is summed in segments. A step is:
+
+    ldr     x01, x12, w01, w23      (four loads)
+    smlal   low0, high0, x01, w01
+    smlal   low1, high1, x12, w01
+    smlal   low2, high2, x01, w23
+    smlal   low3, high3, x12, w23
+
+A block's table is its byte offset in the output, then each channel's [bias][gain][scaling].
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from microtune.kernels.thumb2.loads import Operation, Pointer, Word, emit_operations, stepped_loop
+from microtune.kernels.thumb2.pairs import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
+from microtune.kernels.thumb2.requantize import Requantizer
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.operands import Address, Register, at, lsl, lsr
+from microtune.tir.kernel import Routine
+
+CHANNELS = 4
+_REGISTERS = 14
+_STEP_BYTES = 2 * CHANNELS  # Of staged weights.
+_MIDDLE = 1 << FIELD_BITS - 1  # Every sum starts from here, so that no field is negative.
+_SPILL_BITS = 2 * FIELD_BITS - 32  # Of the middle field, in the high word.
+
+
+def segments_for(rows: np.ndarray) -> int:
+    """The fewest into which each channel's weights split so that every sum fits. 0 if none do."""
+    sizes = np.abs(rows.astype(np.int32))
+    for segments in range(1, MOST_SEGMENTS + 1):
+        padded = np.pad(sizes, ((0, 0), (0, -rows.shape[1] % segments)))
+        if 128 * padded.reshape(len(rows), segments, -1).sum(2).max() < _MIDDLE:
+            return segments
+    return 0
+
+
+@dataclass(frozen=True, eq=False)
+class LongProduct:
+    """A `MatrixTile`. A step is one input of the window."""
+
+    patches: PairedPatches
+    channel_order: list[int] | None
+    requantizer: Requantizer
+    segments: int
+    unroll: int  # Steps in the loop's body. Those that are left over come before the loop.
+    tiles: int
+
+    @property
+    def steps(self) -> int:
+        """In each segment."""
+        return -(-self.patches.run_size // self.segments)
+
+    @property
+    def rounds(self) -> int:
+        return self.steps // self.unroll if self.steps >= 2 * self.unroll else 0
+
+    @property
+    def lead(self) -> int:
+        return self.steps - self.rounds * self.unroll
+
+    @property
+    def output_step(self) -> int:
+        """Bytes from a pixel to the next."""
+        return self.patches.image.output_steps[1] * self.requantizer.output_bytes
+
+    @property
+    def is_possible(self) -> bool:
+        reach = max(self.patches.second_word + 512, (PIXELS - 1) * self.output_step + 16)
+        return self.patches.runs == 1 and reach <= LONGEST_OFFSET
+
+    @property
+    def block_bytes(self) -> int:
+        return CHANNELS * self.segments * self.steps
+
+    @property
+    def start_words(self) -> int:
+        """A channel's bias, and its gain if it has one."""
+        return 1 + bool(self.requantizer.common_shift)
+
+    @property
+    def channel_words(self) -> int:
+        return self.start_words + self.requantizer.scaling_words
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 + 4 * CHANNELS * self.channel_words
+
+    @property
+    def _other_instructions(self) -> tuple[int, int]:
+        """Those of each segment that are not its steps', and those of the tile."""
+        outputs, is_split = PIXELS * CHANNELS, self.segments > 1
+        storing = outputs * (self.requantizer.instructions + 2) + CHANNELS * (
+            self.channel_words + 1
+        )
+        return 33 + is_split * (3 * outputs + 6), storing + 11 + is_split * (2 * outputs + 3)
+
+    @property
+    def loop_bytes(self) -> int:
+        """Loads at short offsets take 16 bits."""
+        short = 24 if self.patches.is_direct else 28
+        stretches = self.lead, self.unroll * bool(self.rounds)
+        steps = sum(short * min(count, 16) + 32 * max(count - 16, 0) for count in stretches)
+        return steps + int(3.8 * sum(self._other_instructions)) + 40
+
+    def cycles(self, from_flash: bool) -> float:
+        each, once = self._other_instructions
+        looping = 9 * self.steps + 5 * self.rounds + 2 * bool(self.rounds)
+        return self.segments * (looping + each + 5 * (self.segments > 1)) + once + 9
+
+    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
+        requantizer, channels = self.requantizer, np.add.outer(first_channels, range(CHANNELS))
+        matrix = self.patches.matrix(self.segments, self.channel_order)[:, 0]
+        weights = np.ascontiguousarray(matrix[channels].transpose(0, 2, 1))
+        bias = requantizer.table[:, 0] - requantizer.gains * self.segments * _MIDDLE
+        starts = [bias, requantizer.gains][: self.start_words]
+        constants = np.column_stack([*starts, requantizer.table[:, 1:]])[channels]
+        offsets = channels[:, 0] * requantizer.output_bytes
+        tables = np.column_stack([offsets, constants.reshape(len(channels), -1)])
+        return [weights.reshape(-1).view("<i4"), tables.reshape(-1).astype(np.int32)]
+
+    def routine(self, name: str) -> Routine:
+        return _Emitter(self, name).finish()
+
+
+class _Emitter:
+    def __init__(self, product: LongProduct, name: str) -> None:
+        self.product, self.requantizer = product, product.requantizer
+        output = f"{self.requantizer.output.dtype}_t *output"
+        operands = "const int16_t *inputs", "const int32_t *weights"
+        self.asm = asm = Assembler(name, *operands, output, "int32_t count", "const int32_t *table")
+        self.first_input, self.weights, self.first_output, self.count = map(
+            asm.spill, asm.arguments
+        )
+        self.table, self.inputs, self.output, self.last_output = (asm.slot() for _ in range(4))
+        self.last_weights = asm.slot()
+        is_split = product.segments > 1
+        self.totals = [[asm.slot() for _ in range(PIXELS * is_split)] for _ in range(CHANNELS)]
+
+    def finish(self) -> Routine:
+        asm, product = self.asm, self.product
+        with asm.borrow("table") as (table,):
+            asm.load_argument(table, 4)
+            asm.str(table, self.table)
+        with asm.loop():
+            self._start_block()
+            with asm.loop():
+                self._tile()
+            with asm.borrow("weights", "table", "count") as (weights, table, count):
+                kept = (weights, self.weights), (table, self.table), (count, self.count)
+                for register, slot in kept:
+                    asm.ldr(register, slot)
+                asm.add_constant(weights, weights, 2 * product.block_bytes)
+                asm.add_constant(table, table, product.table_bytes)
+                asm.subs(count, count, 1)
+                for register, slot in kept:
+                    asm.str(register, slot)
+        return asm.finish()
+
+    def _start_block(self) -> None:
+        asm, product = self.asm, self.product
+        with asm.borrow("offset", "inputs", "output") as (offset, inputs, output):
+            asm.ldr(offset, self.table)
+            asm.ldr(inputs, self.first_input)
+            asm.ldr(output, self.first_output)
+            asm.ldr(offset, at(offset))
+            asm.str(inputs, self.inputs)
+            asm.add(output, output, offset)
+            asm.str(output, self.output)
+            asm.add_constant(output, output, product.tiles * PIXELS * product.output_step)
+            asm.str(output, self.last_output)
+
+    def _tile(self) -> None:
+        asm, product, patches = self.asm, self.product, self.product.patches
+        asm.remark("A tile")
+        inputs, weights = asm.registers("inputs", "weights")
+        with asm.borrow("spare") as (spare,):
+            asm.ldr(weights, self.weights)
+            asm.take(
+                inputs, self.inputs, 2 * (patches.start_of(PIXELS) - patches.start_of(0)), spare
+            )
+            if product.segments > 1:
+                asm.constant(spare, 0)
+                for slot in (slot for slots in self.totals for slot in slots):
+                    asm.str(spare, slot)
+        if product.segments == 1:
+            sums = self._sum(Pointer(inputs), Pointer(weights))
+            asm.release(inputs, weights)
+            for even in range(0, CHANNELS, 2):
+                live = PIXELS * 2 + len(sums[2 * even + 4 :])
+                for odd, values in enumerate(self._separate(*sums[2 * even : 2 * even + 4])):
+                    self._store(even + odd, values, live - odd * PIXELS)
+            return
+        with asm.repeat(product.segments):
+            self._add_segment(Pointer(inputs), Pointer(weights))
+        asm.release(inputs, weights)
+        for channel, slots in enumerate(self.totals):
+            values = asm.registers(*["total"] * PIXELS)
+            for value, slot in zip(values, slots, strict=True):
+                asm.ldr(value, slot)
+            self._store(channel, values, PIXELS)
+
+    def _sum(self, inputs: Pointer, weights: Pointer) -> list[Register]:
+        """One segment, as the low and high words of four sums."""
+        asm, product = self.asm, self.product
+        operands = asm.registers(*["operand"] * 4)
+        sums = asm.registers(*["low", "high"] * 4)
+        pointers = {"inputs": inputs, "weights": weights, "stack": Pointer(SP)}
+        strides = {inputs: product.patches.element_bytes, weights: _STEP_BYTES}
+
+        def multiply(x01: Register, x12: Register, *words: Register) -> None:
+            for number, pair in enumerate((x, word) for word in words for x in (x01, x12)):
+                asm.smlal(*sums[2 * number : 2 * number + 2], *pair)
+
+        def run(steps: range, *last: Operation) -> None:
+            operations = []
+            for step in steps:
+                first, start = step * strides[inputs], step * _STEP_BYTES
+                reads = Word("inputs", first), Word("inputs", first + product.patches.second_word)
+                words = Word("weights", start), Word("weights", start + 4)
+                operations.append(Operation((*reads, *words), multiply))
+            emit_operations(asm, [*operations, *last], operands, pointers)
+
+        if product.rounds:
+            asm.add_constant(
+                sums[0], weights.register, (product.steps - product.unroll) * _STEP_BYTES
+            )
+            asm.str(sums[0], self.last_weights)
+        # The middle field starts from twice as much, since another sum will be taken from it.
+        start = _MIDDLE + (2 * _MIDDLE << FIELD_BITS) + (_MIDDLE << 2 * FIELD_BITS)
+        asm.constant(sums[0], start)
+        asm.constant(sums[1], start >> 32)
+        for number in range(2, len(sums)):
+            asm.mov(sums[number], sums[number % 2])
+        run(range(product.lead))
+        if product.rounds:
+            limit = Word("stack", self.last_weights.offset)
+            with stepped_loop(asm, strides, product.lead, product.unroll, product.rounds):
+                body = range(product.lead, product.lead + product.unroll)
+                run(body, Operation((limit,), partial(asm.cmp, weights.register)))
+        if product.segments > 1:
+            for pointer, stride in strides.items():
+                pointer.move(asm, product.steps * stride)
+        asm.release(*operands)
+        return sums
+
+    def _separate(self, *sums: Register) -> list[list[Register]]:
+        """From two sums, two channels' totals for each pixel."""
+        asm, (low, high, next_low, next_high) = self.asm, sums
+        x1w0, x1w1, x0w1 = asm.registers(*["total"] * 3)
+
+        def take_from_middle(low: Register, high: Register, value: Register) -> None:
+            asm.subs(low, low, lsl(value, FIELD_BITS))
+            asm.sbc(high, high, lsr(value, 32 - FIELD_BITS))
+
+        def middle(result: Register, low: Register, high: Register) -> None:
+            asm.lsr(result, low, FIELD_BITS)
+            asm.bfi(result, high, 32 - FIELD_BITS, _SPILL_BITS)
+
+        asm.ubfx(x1w0, next_low, 0, FIELD_BITS)
+        take_from_middle(low, high, x1w0)
+        asm.lsr(x1w1, high, _SPILL_BITS)
+        take_from_middle(next_low, next_high, x1w1)
+        middle(x0w1, low, high)
+        middle(next_low, next_low, next_high)
+        asm.ubfx(low, low, 0, FIELD_BITS)
+        asm.lsr(next_high, next_high, _SPILL_BITS)
+        asm.release(high)
+        return [[low, x1w0, next_low], [x0w1, x1w1, next_high]]
+
+    def _add_segment(self, inputs: Pointer, weights: Pointer) -> None:
+        asm, sums = self.asm, self._sum(inputs, weights)
+        for even in range(0, CHANNELS, 2):
+            for odd, values in enumerate(self._separate(*sums[2 * even : 2 * even + 4])):
+                operations = [
+                    Operation((Word("stack", slot.offset),), partial(self._add_to, slot, value))
+                    for value, slot in zip(values, self.totals[even + odd], strict=True)
+                ]
+                with asm.borrow(*["total"] * (PIXELS if even + odd else 2)) as spare:
+                    emit_operations(asm, operations, spare, {"stack": Pointer(SP)})
+                asm.release(*values)
+
+    def _add_to(self, slot: Address, value: Register, total: Register) -> None:
+        self.asm.add(total, total, value)
+        self.asm.str(total, slot)
+
+    def _store(self, channel: int, values: list[Register], live: int) -> None:
+        """Requantise a channel's totals, and release them. So many registers are in use."""
+        asm, product, requantizer = self.asm, self.product, self.requantizer
+        first = 4 + 4 * channel * product.channel_words
+        words = [Word("table", first + 4 * number) for number in range(product.channel_words)]
+        is_last = channel == CHANNELS - 1
+
+        def add_bias(bias: Register, gain: Register | None = None) -> None:
+            for value in values:
+                asm.emit(
+                    *(("mla", value, value, gain, bias) if gain else ("add", value, value, bias))
+                )
+
+        def requantize(*scaling: Register) -> None:
+            for value in values:
+                requantizer.emit(asm, value, scaling)
+
+        def store(output: Register, last: Register | None = None) -> None:
+            for pixel, value in enumerate(values):
+                offset = pixel * product.output_step + channel * requantizer.output_bytes
+                requantizer.store(asm, value, at(output, offset))
+            if last:
+                asm.add_constant(output, output, PIXELS * product.output_step)
+                asm.str(output, self.output)
+                asm.cmp(output, last)
+
+        slots = [self.output, *[self.last_output] * is_last]
+        operations = [
+            Operation(tuple(words[: product.start_words]), add_bias),
+            Operation(tuple(words[product.start_words :]), requantize),
+            Operation(tuple(Word("stack", slot.offset) for slot in slots), store),
+        ]
+        if not channel:
+            self.constants = Pointer(asm.register("table"))
+            asm.ldr(self.constants.register, self.table)
+        with asm.borrow(*["constant"] * min(_REGISTERS - 1 - live, 6)) as spare:
+            emit_operations(asm, operations, spare, {"table": self.constants, "stack": Pointer(SP)})
+        asm.release(*values, *[self.constants.register] * is_last)

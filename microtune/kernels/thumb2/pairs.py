@@ -1,0 +1,169 @@
+"""Bringing the long product's operands into RAM, two int8 values to a word: a + (b << 21).
+
+    weights    [k0: c0+c1  c2+c3][k1: c0+c1  c2+c3] ...
+    inputs     each element with the same one of the next pixel: x0+x1, x1+x2
+
+A 1x1 layer's inputs are paired straight from the tensor, as [tile][k][x0+x1  x1+x2]. Others are
+widened as usual, and then the whole strip is paired, so that a word has its element's position.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.operands import Address, Register, at, lsl
+from microtune.targets.memory import MemoryCosts
+from microtune.tir.kernel import Expr, Routine
+from microtune.tir.loops import Array, LoopBuilder
+
+FIELD_BITS = 21
+PIXELS = 3
+MOST_SEGMENTS = 16  # Rounding the segments up to one length reads fewer elements than this too far.
+_PAIRS_AT_ONCE, _LOOPED_PAIRS, _LOOPED_ELEMENTS = 4, 16, 8
+
+
+def _emit_chains(
+    asm: Assembler, load: str, chains: list[list[Address]], target: Register, values: list[Register]
+) -> None:
+    """For each chain of values, store each one paired with the next, in successive words."""
+    length, stored = len(chains[0]), 0
+    at_once = len(values) // length
+    for start in range(0, len(chains), at_once):
+        sources = [address for chain in chains[start : start + at_once] for address in chain]
+        for value, address in zip(values, sources, strict=False):
+            asm.emit(load, value, address)
+        for number in (n for n in range(len(sources)) if (n + 1) % length):
+            asm.add(values[number], values[number], lsl(values[number + 1], FIELD_BITS))
+            asm.str(values[number], at(target, 4 * stored))
+            stored += 1
+
+
+def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routine:
+    """Pairs every `step`th element with the one at a `distance`, `_LOOPED_PAIRS` to a round."""
+    source_type, target_type = ("int32_t", "int32_t") if item_bytes == 1 else ("int16_t", "int16_t")
+    asm = Assembler(
+        name, f"const {source_type} *source", f"{target_type} *target", "int32_t rounds"
+    )
+    source, target, rounds = asm.arguments
+    chains = [
+        [at(source, item_bytes * (step * number + offset)) for offset in (0, distance)]
+        for number in range(_LOOPED_PAIRS)
+    ]
+    with asm.count_down(rounds):
+        values = asm.registers(*["value"] * 2 * _PAIRS_AT_ONCE)
+        _emit_chains(asm, "ldrsb" if item_bytes == 1 else "ldrsh", chains, target, values)
+        asm.add_constant(source, source, item_bytes * step * _LOOPED_PAIRS)
+        asm.add_constant(target, target, 4 * _LOOPED_PAIRS)
+    return asm.finish()
+
+
+class PairedStaging:
+    """A `Stager` that leaves each two weights in a word."""
+
+    unit_bytes, growth = 2 * _LOOPED_PAIRS, 2
+
+    def routine(self) -> Routine:
+        return _flat_routine("stage", 1, 2, 1)
+
+    def cycles(self, size: int, memory: MemoryCosts) -> float:
+        return 30 + 2.4 * size + memory.read_cycles(size)
+
+
+@dataclass(frozen=True, eq=False)
+class PairedPatches(Patches):
+    """The buffer is counted in int16, as the widened strip at its start is."""
+
+    @property
+    def _pixel_distance(self) -> int:
+        """In the input."""
+        return self.image.input_steps[1] * self.image.columns.stride
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether they are paired straight from the tensor."""
+        is_near = 2 * self._pixel_distance + self.column_size <= LONGEST_OFFSET
+        axes = self.image.rows, self.image.columns
+        return is_near and all(axis.taps == 1 and not axis.is_padded for axis in axes)
+
+    @property
+    def element_bytes(self) -> int:
+        """From an element's first word to the next one's."""
+        return 8 if self.is_direct else 4
+
+    @property
+    def second_word(self) -> int:
+        """Bytes from an element's first word to its second."""
+        return 4 if self.is_direct else 4 * self.pixel_step
+
+    def start_of(self, pixel: int) -> int:
+        if self.is_direct:  # A last tile that is moved back has its own place.
+            return 4 * self.column_size * -(-pixel // PIXELS)
+        return 2 * (-(-super().buffer_size // 2) + pixel * self.pixel_step)
+
+    @property
+    def _rounds(self) -> int:
+        return -(-(self.buffer_columns * self.column_size - self.pixel_step) // _LOOPED_PAIRS)
+
+    @property
+    def buffer_size(self) -> int:
+        if self.is_direct:
+            return self.start_of(self.width) + 4 * MOST_SEGMENTS
+        return self.start_of(0) + 2 * (self._rounds * _LOOPED_PAIRS + MOST_SEGMENTS)
+
+    def filling_cycles(self, gather: Gather, call_cycles: int) -> float:
+        if self.is_direct:
+            return call_cycles + -(-self.width // PIXELS) * (8.2 * self.column_size + 6)
+        pairing = call_cycles + 4.75 * _LOOPED_PAIRS * self._rounds
+        return super().filling_cycles(gather, call_cycles) + pairing
+
+    @contextmanager
+    def fill(
+        self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
+    ) -> Iterator[Filling]:
+        copy = self._direct_routine() if self.is_direct else copy
+        with super().fill(code, data, buffer, copy, group) as filling:
+            if not self.is_direct:
+                pair = _flat_routine("pair", 2, 1, self.pixel_step)
+                code.call(pair, buffer.at(), buffer.at(self.start_of(0)), self._rounds)
+            yield filling
+
+    def _direct_routine(self) -> Routine:
+        parameters = "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"
+        asm, depth, distance = (
+            Assembler("pair", *parameters),
+            self.column_size,
+            self._pixel_distance,
+        )
+        source, target, columns, count = asm.arguments
+        values = asm.registers(*["value"] * 3 * PIXELS)
+        looped = 9 if depth % 9 == 0 else _LOOPED_ELEMENTS
+        rounds, rest = divmod(depth, looped)
+
+        def pair(elements: int) -> None:
+            chains = [
+                [at(source, n + x * distance) for x in range(PIXELS)] for n in range(elements)
+            ]
+            _emit_chains(asm, "ldrsb", chains, target, values)
+            asm.add_constant(source, source, elements)
+            asm.add_constant(target, target, 8 * elements)
+
+        with asm.loop("gt"):
+            if left_over := self.width % PIXELS:
+                asm.remark("The last tile is moved back, to end where the strip does.")
+                whole = asm.label()
+                asm.cmp(columns, PIXELS)
+                asm.branch(whole, "ge")
+                asm.add_constant(source, source, (left_over - PIXELS) * distance)
+                asm.place(whole)
+            if rounds:
+                asm.constant(count, rounds)
+                with asm.count_down(count):
+                    pair(looped)
+            if rest:
+                pair(rest)
+            asm.add_constant(source, source, PIXELS * distance - depth)
+            asm.subs(columns, columns, PIXELS)
+        return asm.finish()

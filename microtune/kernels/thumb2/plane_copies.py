@@ -1,0 +1,184 @@
+"""Bringing a band of the input into planes of int16, whose borders already hold the padding.
+
+    spread        [a0 b0 c0 d0][a1 b1 c1 d1]  ->  plane a: a0 a1 ...     plane b: b0 b1 ...
+    side by side  [a0 b0 c0][a1 b1 c1]        ->  one plane: a0 b0 c0 a1 b1 c1 ...
+
+Spreading takes a word of channels from each of two pixels, and leaves a word in each plane:
+
+    pkhbt   low, first, second, lsl #16       a0 b0 a1 b1
+    sxtb16  even, low                         a0 a1
+    sxtb16  low, low, ror #8                  b0 b1
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from microtune.kernels.nests.depthwise import Plane
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.operands import Register, asr, at, lsl, post, ror
+
+_VALUES = 6  # Registers, for loads that go together.
+
+
+@dataclass(frozen=True)
+class PlaneCopy(ABC):
+    plane: Plane
+    item_bytes: int  # Of the input.
+
+    @property
+    def column_bytes(self) -> int:
+        """From a pixel of the input to the next in its row."""
+        return self.plane.image.input_steps[1] * self.item_bytes
+
+    @property
+    def order(self) -> list[int]:
+        """That in which a pixel's channels come out."""
+        return list(range(self.plane.depth))
+
+    @property
+    def lead(self) -> int:
+        """Columns that go alone at the start of a row."""
+        return 0
+
+    @property
+    @abstractmethod
+    def at_once(self) -> int:
+        """Columns in a turn of the loop."""
+
+    @abstractmethod
+    def instructions(self, columns: int) -> int: ...
+
+    @abstractmethod
+    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+        """Copy so many, and move the targets past them."""
+
+    @property
+    def _turns(self) -> tuple[int, int]:
+        """Of the loop along a row, and the columns that are left over."""
+        return divmod(self.plane.copied_columns - self.lead, self.at_once)
+
+    @property
+    def code_bytes(self) -> int:
+        (turns, rest), plane = self._turns, self.plane
+        parts = self.lead, self.at_once * bool(turns), rest
+        return 4 * (sum(map(self.instructions, parts)) + 2 * plane.count + 12)
+
+    @property
+    def row_cycles(self) -> float:
+        turns, rest = self._turns
+        looping = turns * (self.instructions(self.at_once) + 1 + 3 * (turns > 1))
+        edges = self.instructions(self.lead) + self.instructions(rest)
+        return looping + edges + self.plane.count + 5
+
+    def emit(self, asm: Assembler, source: Register, target: Register, rows: Register) -> None:
+        """This uses up the three registers."""
+        plane, (turns, rest) = self.plane, self._turns
+        targets = [target, *asm.registers(*["target"] * (plane.count - 1))]
+        for number, register in enumerate(targets):
+            asm.add_constant(register, target, 2 * number * plane.size // plane.count)
+        moved = 0
+
+        def copy(columns: int, times: int = 1) -> None:
+            nonlocal moved
+            if columns and times:
+                with asm.repeat(times):
+                    self._columns(asm, columns, source, *targets)
+                moved += columns * times
+
+        with asm.count_down(rows):
+            copy(self.lead)
+            copy(self.at_once, turns)
+            copy(rest)
+            row_bytes = plane.image.input_steps[0] * self.item_bytes
+            asm.add_constant(source, source, row_bytes - moved * self.column_bytes)
+            for register in targets:
+                asm.add_constant(register, register, 2 * (plane.pitch - moved * plane.depth))
+        asm.release(source, rows, *targets)
+
+    @property
+    def _load(self) -> str:
+        return "ldrsb" if self.item_bytes == 1 else "ldrh"
+
+
+class Spreading(PlaneCopy):
+    """A plane for each channel in a word of the input."""
+
+    @property
+    def lead(self) -> int:
+        return self.plane.image.columns.before % 2  # After that, pairs are whole words.
+
+    @property
+    def at_once(self) -> int:
+        return min(_VALUES, (LONGEST_OFFSET // self.column_bytes + 1) // 2 * 2)
+
+    def instructions(self, columns: int) -> int:
+        pair = 12 if self.item_bytes == 1 else 6
+        return columns // 2 * pair + columns % 2 * 2 * self.plane.count + bool(columns)
+
+    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+        with asm.borrow("low", "even", *["word"] * (count // 2 * 2)) as (low, even, *words):
+            for column, word in enumerate(words):
+                asm.ldr(word, at(source, column * self.column_bytes))
+            asm.add_constant(source, source, len(words) * self.column_bytes)
+            for first, second in zip(words[::2], words[1::2], strict=True):
+                asm.pkhbt(low, first, lsl(second, 16))
+                asm.pkhtb(second, second, asr(first, 16))
+                planes = iter(targets)
+                for half in (low, second):
+                    if self.item_bytes == 1:
+                        asm.sxtb16(even, half)
+                        asm.sxtb16(half, ror(half, 8))
+                        asm.str(even, post(next(planes), 4))
+                    asm.str(half, post(next(planes), 4))
+        if count % 2:
+            with asm.borrow(*["value"] * len(targets)) as values:
+                for lane, value in enumerate(values):
+                    asm.emit(self._load, value, at(source, lane * self.item_bytes))
+                for value, target in zip(values, targets, strict=True):
+                    asm.strh(value, post(target, 2))
+                asm.add_constant(source, source, self.column_bytes)
+
+
+class SideBySide(PlaneCopy):
+    """All the channels in one plane."""
+
+    @property
+    def _per_load(self) -> int:
+        per_word = 4 // self.item_bytes
+        return 1 if self.plane.depth % per_word else per_word
+
+    @property
+    def order(self) -> list[int]:
+        """SXTB16 takes every other byte."""
+        if self._per_load < 4:
+            return super().order
+        return [start + n for start in range(0, self.plane.depth, 4) for n in (0, 2, 1, 3)]
+
+    @property
+    def at_once(self) -> int:
+        columns = max(2 * _VALUES * self._per_load // self.plane.depth, 1)
+        return min(columns, (LONGEST_OFFSET - 2 * self.plane.depth) // self.column_bytes + 1)
+
+    def instructions(self, columns: int) -> int:
+        loads = columns * self.plane.depth // self._per_load
+        return loads * (5 if self._per_load == 4 else 2) + 2 * bool(columns)
+
+    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+        (target,), depth, per_load = targets, self.plane.depth, self._per_load
+        load, store = (self._load, "strh") if per_load == 1 else ("ldr", "str")
+        elements = range(0, count * depth, per_load)
+        with asm.borrow("even", *["value"] * (_VALUES + 4)) as (even, *values):
+            for start in range(0, len(elements), len(values)):
+                pairs = list(zip(elements[start:], values, strict=False))
+                for element, value in pairs:
+                    offset = element // depth * self.column_bytes
+                    asm.emit(load, value, at(source, offset + element % depth * self.item_bytes))
+                for element, value in pairs:
+                    if per_load == 4:
+                        asm.sxtb16(even, value)
+                        asm.sxtb16(value, ror(value, 8))
+                        asm.str(even, at(target, 2 * element))
+                    asm.emit(store, value, at(target, 2 * element + 4 * (per_load == 4)))
+        asm.add_constant(source, source, count * self.column_bytes)
+        asm.add_constant(target, target, 2 * count * depth)

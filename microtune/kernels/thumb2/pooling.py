@@ -1,0 +1,147 @@
+"""int8 pools with small windows and no padding, four channels to a word."""
+
+from collections.abc import Iterator
+
+from microtune.kernels.nests.rows import each_row
+from microtune.kernels.schedule import (
+    Bands,
+    Domains,
+    Estimate,
+    Facts,
+    Knobs,
+    Schedule,
+)
+from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.operands import Address, Register, at, ror
+from microtune.model.graph import Node
+from microtune.model.quantization import activation_range
+from microtune.ops.expressions import fused_activation
+from microtune.ops.pooling import pool_axes
+from microtune.targets.target import Target
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_MOST_ROWS, _MOST_TAPS = 4, 64
+
+
+class PackedPool(Schedule):
+    """Knob: how many `words` of channels are done for each turn of the loop."""
+
+    name = "dsp_pool"
+    can_reorder = True
+    release = 1
+    makes_bands = True
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        self._rows, self._columns = pool_axes(node)
+        self._taps, self._channels = self._rows.taps * self._columns.taps, node.output.shape[3]
+        self._is_average = node.kind == "AVERAGE_POOL_2D"
+        # A last word that would run past the channels is moved back, and reads some of them again.
+        self._has_tail = self._channels % 4 > 0
+        self._overlap_gap = self._channels if self._has_tail else 0
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_pool = node.kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D") and node.output.dtype == "int8"
+        if not is_pool:
+            return False
+        (rows, columns), channels = pool_axes(node), node.output.shape[3]
+        is_plain = not rows.is_padded and not columns.is_padded and channels >= 4
+        is_small = rows.taps <= _MOST_ROWS and 1 < rows.taps * columns.taps <= _MOST_TAPS
+        is_unclamped = activation_range(fused_activation(node), node.output) == (-128, 127)
+        return is_plain and is_small and is_unclamped and columns.taps * channels <= LONGEST_OFFSET
+
+    def facts(self) -> Facts:
+        return {"is_unclamped": True}
+
+    def domains(self) -> Domains:
+        return {"words": [words for words in (1, 2, 4) if self._channels // 4 % words == 0]}
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        instructions = 3 * self._taps + 12 * self._is_average
+        code_bytes = 4 * instructions * (knobs["words"] + self._has_tail)
+        looping = (4 + self._rows.taps) / knobs["words"]
+        each = instructions * self.memory.slowdown(code_bytes + 84) + looping
+        words = self.node.output.size // self._channels * -(-self._channels // 4)
+        return Estimate(words * each, 0, code_bytes + 400, self._overlap_gap)
+
+    def build(self, knobs: Knobs) -> Kernel:
+        code, rows, columns, channels = LoopBuilder(), self._rows, self._columns, self._channels
+        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
+        with each_row(code, self.node.output.shape[0], rows.output, self.bands) as (n, y):
+            source = data.at((n * rows.input + y * rows.stride) * columns.input * channels)
+            target = output.at((n * rows.output + y) * columns.output * channels)
+            code.call(self._routine(knobs["words"]), source, target)
+        return code.finish({self.node.inputs[0]: self._overlap_gap})
+
+    def _routine(self, words: int) -> Routine:
+        """One row of outputs."""
+        columns, channels = self._columns, self._channels
+        asm = Assembler("pool_row", "const int8_t *source", "int8_t *output")
+        source, output = asm.arguments
+        lines = [source, *asm.registers(*["row"] * (self._rows.taps - 1))]
+        pixels, count, *working = asm.registers("pixels", "count", *["working"] * 7)
+        for number, line in enumerate(lines[1:], start=1):
+            asm.add_constant(line, source, number * columns.input * channels)
+
+        def pool(channel: int) -> None:
+            offsets = range(channel, channel + columns.taps * channels, channels)
+            taps = [at(line, offset) for line in lines for offset in offsets]
+            (_average if self._is_average else _maximum)(asm, taps, at(output, channel), working)
+
+        def advance(input_step: int, output_step: int) -> None:
+            for line in lines:
+                asm.add_constant(line, line, input_step)
+            asm.add_constant(output, output, output_step)
+
+        if self._is_average:
+            # A little over the reciprocal, so that halves round away from zero on either side.
+            asm.constant(working[0], 2**31 // self._taps + 1)
+            asm.constant(working[1], 2**14)
+        asm.constant(pixels, columns.output)
+        with asm.count_down(pixels):
+            asm.constant(count, channels // (4 * words))
+            with asm.count_down(count):
+                for word in range(words):
+                    pool(4 * word)
+                advance(4 * words, 4 * words)
+            if tail := channels % 4:
+                pool(tail - 4)
+            advance((columns.stride - 1) * channels + tail, tail)
+        return asm.finish()
+
+
+def _loaded(asm: Assembler, taps: list[Address], values: list[Register]) -> Iterator[Register]:
+    """Each tap in a register, with as many loads together as there are registers."""
+    for start in range(0, len(taps), len(values)):
+        group = list(zip(values, taps[start:], strict=False))
+        for value, address in group:
+            asm.ldr(value, address)
+        yield from (value for value, _ in group)
+
+
+def _maximum(asm: Assembler, taps: list[Address], target: Address, working: list[Register]) -> None:
+    spare, best, *values = working
+    asm.ldr(best, taps[0])
+    for value in _loaded(asm, taps[1:], values):
+        asm.ssub8(spare, best, value)
+        asm.sel(best, best, value)
+    asm.str(best, target)
+
+
+def _average(asm: Assembler, taps: list[Address], target: Address, working: list[Register]) -> None:
+    reciprocal, half, even, odd, *values = working
+    asm.ldr(odd, taps[0])
+    for number, value in enumerate(_loaded(asm, taps[1:], values)):
+        if number == 0:
+            asm.sxtb16(even, odd)
+            asm.sxtb16(odd, ror(odd, 8))
+        asm.sxtab16(even, even, value)
+        asm.sxtab16(odd, odd, ror(value, 8))
+    lanes = ("smlawb", even), ("smlawb", odd), ("smlawt", even), ("smlawt", odd)
+    for lane, (mnemonic, sums) in enumerate(lanes):
+        asm.emit(mnemonic, values[0], reciprocal, sums, half)
+        asm.asr(values[0], values[0], 15)
+        asm.strb(values[0], at(target.base, target.offset + lane))

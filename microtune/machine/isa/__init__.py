@@ -1,0 +1,1 @@
+"""Each instruction set: its instructions, and how they are written."""

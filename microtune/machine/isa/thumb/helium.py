@@ -1,0 +1,58 @@
+"""Helium, the vectors of the Cortex-M55 and M85: its instructions, and its rules for registers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from microtune.machine.instructions import alike
+from microtune.machine.isa.thumb.assembler import BANKS, Assembler
+from microtune.machine.isa.thumb.encoding import COUNTED
+from microtune.machine.isa.thumb.opcodes import OPCODES
+from microtune.machine.operands import Register, at, post
+
+_PRODUCT = {"unit": "vector multiply", "holds": 2}
+_OPCODES = {
+    **alike("vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32", unit="load", holds=2),
+    **alike("vstrb.8 vstrb.16 vstrb.32 vstrh.32 vstrw.32", unit="store", outputs=0, holds=2),
+    **alike("vadd.i32 vand vmin.s32 vmax.s8 vqadd.s32 vshl.s32 vshr.s32", unit="vector", holds=2),
+    **alike("vqshl.s32 vrshl.s32", unit="vector shift", holds=2),
+    **alike("vmladav.s8 vmladav.s16 vmul.i32 vmulh.s32 vqrdmulh.s32", **_PRODUCT),
+    **alike("vmaxnm.f32 vminnm.f32", **_PRODUCT),
+    **alike("vfma.f32 vmla.s32 vmladava.s8 vmladava.s16", **_PRODUCT, accumulates=True),
+    # Two general registers into lanes 0 and 2, or into 1 and 3.
+    **alike("vmov.even vmov.odd", unit="vector multiply", accumulates=True),
+}
+_MOST_STEPS = 127  # In elements of memory, for an offset or a write-back.
+
+
+class HeliumAssembler(Assembler):
+    """Sums across a vector go in `even` registers. A load that widens, or a store that narrows,
+    needs a `low` base, and the `odd` bank hands out its four low registers first."""
+
+    opcodes = OPCODES | _OPCODES
+    banks = BANKS | {
+        "low": BANKS["r"][:8],
+        "even": [Register(number) for number in range(0, 16, 2)],
+        "odd": [Register(number) for number in range(1, 13, 2)],
+        "lr": [Register(14)],
+        "q": [Register(number, bank="q") for number in range(8)],
+    }
+
+    def walk(self, mnemonic: str, vector: Register, pointer: Register, step: int) -> None:
+        """Load or store at a pointer, and then move that by so many bytes."""
+        size = {"b": 1, "h": 2, "w": 4}[mnemonic[4]]
+        if abs(step) <= _MOST_STEPS * size and step % size == 0:
+            self.emit(mnemonic, vector, post(pointer, step))
+        else:
+            self.emit(mnemonic, vector, at(pointer))
+            self.add_constant(pointer, pointer, step)
+
+    @contextmanager
+    def counted(self, times: Register | int) -> Iterator[None]:
+        """Run a body of under 4 KB at least once. Turning round takes no time."""
+        with self.borrow("count", bank="lr") as (count,):
+            if isinstance(times, int):
+                self.constant(count, times)
+            else:
+                self.mov(count, times)
+            with self.loop(COUNTED):
+                yield

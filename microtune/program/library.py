@@ -1,0 +1,140 @@
+"""A whole model as a C library."""
+
+import math
+import re
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from microtune.c_text import c_type, check_identifier, render
+from microtune.errors import InputError
+from microtune.model.graph import Graph, Tensor
+from microtune.ops.control import OVERRAN
+from microtune.program.call import Call, padded_size
+from microtune.program.memory import Place, plan_memory
+from microtune.program.packing import aligned
+from microtune.program.symbols import SymbolTable
+from microtune.targets.target import Target
+from microtune.version import __version__
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the library's memory comes from."""
+
+    caller_arena: bool = False
+    arena_section: str | None = None
+    weights_section: str | None = None
+
+    def __post_init__(self) -> None:
+        for section in (self.arena_section, self.weights_section):
+            if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.,]*", section, re.ASCII):
+                raise InputError(
+                    f"{section!r} cannot name a linker section.", "Use a name such as .sram2."
+                )
+
+
+class Library:
+    """The model's kernels, in running order, with their memory planned."""
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        target: Target,
+        calls: Sequence[Call],
+        arena_goal: float = math.inf,
+        io_in_arena: bool = False,
+    ) -> None:
+        self.name = check_identifier(name)
+        self.graph = graph
+        self.target = target
+        self.plan = plan_memory(graph, calls, arena_goal, io_in_arena)
+        self.io_in_arena = io_in_arena
+        self._symbols = SymbolTable(name)
+        places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
+        self.addresses = {key: self._address(place) for key, place in places.items()}
+        self.statements = [self.statement(call) for call in self.plan.calls]
+
+    def statement(self, call: Call, addresses: dict[Any, str] | None = None) -> str:
+        """The C that runs a step. `addresses` replace some of its arguments."""
+        known = ChainMap(addresses or {}, self.addresses)
+        return " ".join(self._symbols.invocation(each, known) for each in (*call.setup, call))
+
+    @property
+    def static_ram_bytes(self) -> int:
+        return self.plan.arena_bytes + sum(aligned(tensor.nbytes) for tensor in self.graph.state)
+
+    @property
+    def io_bytes(self) -> int:
+        """The caller's buffers."""
+        return sum(aligned(tensor.nbytes) for tensor in (*self.graph.inputs, *self.graph.outputs))
+
+    @property
+    def stack_bytes(self) -> int:
+        return stack_bytes_of(self.graph, self.plan.calls)
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.static_ram_bytes + self.stack_bytes
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(padded_size(values) for _, values in self._symbols.constants)
+
+    @cached_property
+    def flash_bytes(self) -> int:
+        """An estimate that is meant to be a little over, and does not depend on the compiler."""
+        calls = [part for call in self.plan.calls for part in call.parts]
+        code = {(call.function.body, call.kernel.routines): call.code_bytes for call in calls}
+        calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
+        initial = sum(
+            2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data))
+        )
+        return 512 + self.constant_bytes + sum(code.values()) + calling + initial
+
+    @property
+    def parameters(self) -> list[str]:
+        """Those of NAME_run."""
+        inputs = [f"const {c_type(t.dtype)} *input{i}" for i, t in enumerate(self.graph.inputs)]
+        return inputs + [f"{c_type(t.dtype)} *output{i}" for i, t in enumerate(self.graph.outputs)]
+
+    def files(self, placement: Placement | None = None, compact: bool = False) -> dict[str, str]:
+        context = {
+            "library": self,
+            "graph": self.graph,
+            "placement": placement or Placement(),
+            "overran": self.addresses.get(OVERRAN),
+            "states": [(tensor, _uniform_byte(tensor)) for tensor in self.graph.state],
+        }
+        files = self._symbols.files(self.target, compact, **context)
+        context |= {"name": self.name, "target": self.target, "version": __version__}
+        return files | {
+            f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context)
+            for kind in "hc"
+        }
+
+    def _address(self, place: Place) -> str:
+        if place.area == "arena":
+            return f"({self.name}_arena + {place.position})"
+        return (
+            f"{self.name}_state{place.position}"
+            if place.area == "state"
+            else f"{place.area}{place.position}"
+        )
+
+
+def stack_bytes_of(graph: Graph, calls: Sequence[Call]) -> int:
+    """An estimate that is meant to be a little over."""
+    edges = len(graph.inputs) + len(graph.outputs)
+    return 64 + 8 * edges + max(call.stack_bytes for call in calls)
+
+
+def _uniform_byte(state: Tensor) -> int | None:
+    """The byte that the initial state is filled with, if it is that simple."""
+    values = set(np.asarray(state.data).tobytes())
+    return values.pop() if len(values) == 1 else None

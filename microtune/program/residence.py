@@ -1,0 +1,64 @@
+"""Weights that many steps read, as those of a recurrent layer, are copied from flash only once.
+
+The copy is made before the first of those steps, and stays in the arena until the last.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from microtune.model.convolution import CONVOLUTION_KINDS
+from microtune.model.graph import Node, Tensor, constant
+from microtune.program.call import Call
+from microtune.program.memory import MemoryPlan
+from microtune.program.packing import aligned
+from microtune.targets.memory import MemoryCosts
+from microtune.tir.kernel import constant_value
+
+_FEWEST_READERS = 4  # A copy takes as long as the waits of two or three.
+_READ_ALL_THEIR_CONSTANTS = CONVOLUTION_KINDS | {"LSTM_STEP"}
+
+
+def with_resident_weights(
+    plan: MemoryPlan, memory: MemoryCosts, arena_bytes: float
+) -> list[Call] | None:
+    """The plan's calls with what fits in an arena of that size made resident, if anything does."""
+    if not memory.flash_wait_states:
+        return None
+    calls, in_use = list(plan.calls), np.array(plan.bytes_in_use())
+    for values, steps in _shared_constants(plan.calls):
+        span, size = slice(steps[0], steps[-1] + 1), aligned(values.nbytes)
+        if size > memory.data_cache_bytes and in_use[span].max() + size <= arena_bytes:
+            in_use[span] += size
+            _make_resident(calls, values, steps)
+    return calls if any(call.setup for call in calls) else None
+
+
+def _key(argument: Tensor | np.ndarray) -> tuple[str, bytes] | None:
+    values = constant_value(argument)
+    return None if values is None else (values.dtype.name, values.tobytes())
+
+
+def _shared_constants(calls: Sequence[Call]) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Each with the steps that read it, from the most read."""
+    readers = defaultdict[tuple[str, bytes], list[int]](list)
+    for step, call in enumerate(calls):
+        if call.node.kind in _READ_ALL_THEIR_CONSTANTS:
+            for key in dict.fromkeys(filter(None, map(_key, call.kernel.arguments))):
+                readers[key].append(step)
+    for (dtype, data), steps in sorted(readers.items(), key=lambda item: -len(item[1])):
+        if len(steps) >= _FEWEST_READERS:
+            yield np.frombuffer(data, dtype), steps
+
+
+def _make_resident(calls: list[Call], values: np.ndarray, steps: list[int]) -> None:
+    key, copy = _key(values), Tensor("resident weights", values.shape, values.dtype.name)
+    for step in steps:
+        kernel = calls[step].kernel
+        arguments = tuple(copy if _key(each) == key else each for each in kernel.arguments)
+        calls[step] = replace(calls[step], kernel=replace(kernel, arguments=arguments))
+    first = calls[steps[0]]
+    copying = Call.of(Node("READ_VARIABLE", (constant("weights", values),), (copy,)))
+    calls[steps[0]] = replace(first, setup=(*first.setup, copying))

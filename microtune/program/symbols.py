@@ -1,0 +1,135 @@
+"""The functions and constants of a set of kernels, each kept once and given a name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from microtune.c_text import render
+from microtune.model.graph import Tensor
+from microtune.program.call import Call
+from microtune.program.strided_loops import mark_strided_loops
+from microtune.targets.target import Target
+from microtune.tir.kernel import Routine, constant_value
+from microtune.version import __version__
+
+# A file may use those before it.
+_HELPER_FILES = (
+    "integer.h",
+    "fixed_point.h",
+    "interpolation.h",
+    "float.h",
+    "periodic.h",
+    "special.h",
+    "memory.h",
+    "lines.h",
+)
+_MICRO_KERNEL_FILES = (
+    "c/arithmetic.h",
+    "c/quantize.h",
+    "c/exponential.h",
+    "simd/vector.h",
+    "simd/wide.h",
+)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[str, ...]
+    body: str
+
+
+class SymbolTable:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
+        self._routines: dict[str, Routine] = {}
+        self._functions: dict[tuple[tuple[str, ...], str], Function] = {}
+
+    @property
+    def constants(self) -> list[tuple[str, np.ndarray]]:
+        return list(self._constants.values())
+
+    def invocation(self, call: Call, addresses: Mapping[Any, str]) -> str:
+        """The C for a call. `addresses` has its tensors', and under `call` its scratch's."""
+        function = self._function(call)
+        arguments = [self._argument(argument, addresses) for argument in call.kernel.arguments]
+        arguments += [addresses[call]] if call.function.scratch_bytes else []
+        return f"{function.name}({', '.join(f'(void *){argument}' for argument in arguments)});"
+
+    def files(self, target: Target, compact: bool, **context: Any) -> dict[str, str]:
+        """The sources. `compact` weights compile faster, and are not meant to be read."""
+        functions, routines = list(self._functions.values()), list(self._routines.values())
+        code = [function.body for function in functions] + [
+            r.source if r.language == "c" else r.without_fpu for r in routines
+        ]
+        if target.is_microcontroller:
+            functions = [replace(each, body=mark_strided_loops(each.body)) for each in functions]
+        context |= {
+            "name": self._prefix,
+            "version": __version__,
+            "target": target,
+            "compact": compact,
+            "constants": self.constants,
+            "functions": functions,
+            "c_routines": [routine for routine in routines if routine.language == "c"],
+            "assembly": [routine for routine in routines if routine.language == "assembly"],
+            "helpers": _helpers_for("".join(code)),
+        }
+        parts = ["internal.h", "support.h", "kernels.c", "weights.c"]
+        parts += ["routines.S"] if context["assembly"] else []
+        return {f"{self._prefix}_{part}": render(__package__, part, **context) for part in parts}
+
+    def _argument(self, argument: Tensor | np.ndarray, addresses: Mapping[Any, str]) -> str:
+        values = constant_value(argument)
+        if values is None or (isinstance(argument, Tensor) and argument in addresses):
+            return addresses[argument]
+        return self._constant(values)
+
+    def _constant(self, values: np.ndarray) -> str:
+        entry = f"{self._prefix}_constant_{len(self._constants)}", values
+        return self._constants.setdefault((values.dtype.str, values.tobytes()), entry)[0]
+
+    def _function(self, call: Call) -> Function:
+        names: dict[str, str] = {}
+        for routine in call.kernel.routines:
+            key = _renamed(routine.source, names)
+            if key not in self._routines:
+                own = {routine.name: f"{self._prefix}_{routine.name}_{len(self._routines)}"}
+                self._routines[key] = replace(
+                    routine,
+                    name=own[routine.name],
+                    source=_renamed(routine.source, names | own),
+                    prototype=_renamed(routine.prototype, own),
+                    without_fpu=_renamed(routine.without_fpu, own),
+                )
+            names[routine.name] = self._routines[key].name
+        inner = [self.invocation(each.call, each.addresses) for each in call.inner]
+        body = re.sub(r"@(\d+)", lambda found: inner[int(found[1])], call.function.body)
+        code = call.function.parameters, _renamed(body, names)
+        name = f"{self._prefix}_kernel_{len(self._functions)}_{call.node.kind.lower()}"
+        return self._functions.setdefault(code, Function(name, *code))
+
+
+def _renamed(source: str, names: dict[str, str]) -> str:
+    if not names:
+        return source
+    return re.sub(rf"\b({'|'.join(names)})\b", lambda found: names[found[0]], source)
+
+
+def _helpers_for(code: str) -> list[str]:
+    """The helper files that define something that the code uses, or that those files use."""
+    needed: list[str] = []
+    used = set(re.findall(r"\bmt_\w+", code))
+    paths = [f"ops/helpers/{name}" for name in _HELPER_FILES]
+    paths += [f"kernels/{name}" for name in _MICRO_KERNEL_FILES]
+    for path in reversed(paths):
+        text = resources.files("microtune").joinpath(path).read_text("utf-8")
+        if not used.isdisjoint(re.findall(r"(?m)^(?:static .*?|#define )(mt_\w+)\(", text)):
+            needed.insert(0, text)
+            used.update(re.findall(r"\bmt_\w+", text))
+    return needed

@@ -1,6 +1,0 @@
-"""Generated assembly for Helium, the 128-bit vectors of the Cortex-M55 and M85."""
-
-from microtune.schedules.helium.convolution import HeliumConvolution, HeliumDepthwise
-from microtune.schedules.schedule import Schedule
-
-SCHEDULES: tuple[type[Schedule], ...] = (HeliumConvolution, HeliumDepthwise)

@@ -1,0 +1,78 @@
+"""A kernel is one node's code, ready to lower. Operators and schedules both produce them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from tvm import tirx
+
+from microtune.model.graph import Tensor
+from microtune.targets.cores import Order
+from microtune.tir.lowering import LoweredFunction, lower
+
+Expr = Any  # A TIR expression, or a Python number.
+SAME_ADDRESS = -1
+# The argument that makes a kernel a stage: the first row of output that it makes, and how many.
+BAND = Tensor("band", (2,), "int32")
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A generated function that a kernel calls by name.
+
+    `name` need be unique within its kernel only: the library renames the function wherever that
+    word appears, and keeps one copy of routines that are alike. A C routine is `static`. An
+    assembly routine is a whole global function, with a C `prototype`. One that uses the FPU has
+    the same function in C, `without_fpu`, for firmware that is compiled for software floats.
+    """
+
+    name: str
+    source: str
+    language: Literal["c", "assembly"] = "c"
+    prototype: str = ""
+    code_bytes: int = 0  # Of assembly.
+    stack_bytes: int = 0
+    without_fpu: str = ""
+    # The same routine, with its instructions in another order.
+    reordered: "Callable[[Order], Routine] | None" = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A TIR function, and what to pass for each of its parameters.
+
+    An array among the `arguments` goes in flash, aligned to 32 bytes. Tensors and scratch buffers
+    are aligned to 4 bytes, and a kernel must not write outside them.
+
+    `overlaps` names the inputs that the first output may be written over. The output must then
+    start at least that many bytes below the input, or for SAME_ADDRESS, exactly where it does.
+    """
+
+    function: tirx.PrimFunc
+    arguments: tuple[Tensor | np.ndarray, ...]
+    routines: tuple[Routine, ...] = ()
+    overlaps: Mapping[Tensor, int] = field(default_factory=dict)
+
+    @cached_property
+    def lowered(self) -> LoweredFunction:
+        return lower(self.function)
+
+    def in_order(self, order: Order) -> "Kernel":
+        routines = (
+            replace(each.reordered(order), without_fpu=each.without_fpu) if each.reordered else each
+            for each in self.routines
+        )
+        return replace(self, routines=tuple(routines))
+
+    @property
+    def constants(self) -> list[np.ndarray]:
+        values = (constant_value(argument) for argument in self.arguments)
+        return [value for value in values if value is not None]
+
+
+def constant_value(argument: Tensor | np.ndarray) -> np.ndarray | None:
+    if isinstance(argument, np.ndarray):
+        return argument
+    return argument.data if argument.is_constant else None

@@ -1,0 +1,146 @@
+"""The families for layers without weights, at random points, against the oracle."""
+
+import math
+
+import numpy as np
+import pytest
+from tests.schedules.test_spaces import check_space
+
+from microtune.frontend.load import load_model
+from microtune.model.graph import Tensor
+from microtune.planning.task import tasks_of
+from microtune.program.library import Library
+from tests.support import layers
+from tests.support.devices import NUCLEO, device_outputs, loader_for
+from tests.support.operator_cases import CASES, fused, pick
+
+
+def softmax(rng, dtype):
+    shape = pick(rng, 16, 17), pick(rng, 2, 2, 3, 10, 33, 300)
+    data = layers.activations(rng, shape, dtype, pick(rng, 0.5, 4, 40))
+    output = layers.activations(rng, shape, dtype, 0.5, zero_point=-128)
+    return layers.single("SOFTMAX", (data,), output, beta=pick(rng, 1.0, 1.0, 70.0))
+
+
+def row_mean(rng, dtype):
+    data = layers.activations(rng, (2, 3, pick(rng, 8, 13, 70)), dtype)
+    kind, axes = pick(rng, "MEAN", "SUM"), pick(rng, [2], [1, 2])
+    output = layers.activations(rng, data.shape[: axes[0]], dtype, 1 if kind == "MEAN" else 30)
+    return layers.single(kind, (data, layers.constant(axes)), output, keep_dims=False)
+
+
+def matmul(rng, dtype):
+    rows, depth, columns = (pick(rng, 2, 3, 8, 19) for _ in range(3))
+    adj_x, adj_y = pick(rng, False, True), pick(rng, False, True)
+    left = layers.activations(rng, (2, *(rows, depth)[:: -1 if adj_x else 1]), dtype)
+    right = (pick(rng, 1, 2), *(depth, columns)[:: -1 if adj_y else 1])
+    operands = left, layers.activations(rng, right, dtype)
+    output = layers.activations(rng, (2, rows, columns), dtype, 40)
+    return layers.single("BATCH_MATMUL", operands, output, adj_x=adj_x, adj_y=adj_y)
+
+
+def quantize(rng, dtype):
+    output = layers.activations(rng, (1, rng.integers(16, 200)), reach=rng.uniform(0.3, 2))
+    return layers.single("QUANTIZE", (layers.activations(rng, output.shape, dtype),), output)
+
+
+def dequantize(rng, dtype):
+    data = layers.activations(rng, (1, rng.integers(16, 200)), dtype)
+    return layers.single("DEQUANTIZE", (data,), layers.activations(rng, data.shape, "float32"))
+
+
+def arithmetic(rng, dtype):
+    kind, shape = pick(rng, "ADD", "SUB", "MUL"), (2, 5, pick(rng, 4, 13))
+    shapes = shape, pick(rng, shape, shape[2:], (2, 5, 1)), shape
+    x, y, output = (layers.activations(rng, each, dtype) for each in shapes)
+    return layers.single(kind, (x, y), output, fused_activation_function=fused(rng))
+
+
+def transposed(rng, dtype):
+    shape = [pick(rng, 1, 2), *(pick(rng, 1, 3, 5, 11) for _ in range(2)), pick(rng, 16, 19)]
+    order = pick(rng, [0, 3, 1, 2], [0, 2, 3, 1], [0, 1, 3, 2], [3, 0, 1, 2], [0, 2, 1, 3])
+    data = layers.activations(rng, shape, dtype)
+    output = layers.reshaped(data, tuple(shape[axis] for axis in order))
+    return layers.single("TRANSPOSE", (data, layers.constant(order)), output)
+
+
+def operator(*kinds):
+    def make(rng, dtype):
+        kind = pick(rng, *kinds)
+        return CASES[kind](rng, kind, dtype)
+
+    return make
+
+
+lstm = operator("UNIDIRECTIONAL_SEQUENCE_LSTM")
+moved = operator("PAD", "PADV2", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+
+FAMILIES = {
+    "int8": (softmax, row_mean, matmul, dequantize, lstm, moved, transposed),
+    "float32": (softmax, row_mean, matmul, quantize, lstm, moved, arithmetic, transposed),
+}
+
+
+@pytest.mark.parametrize("dtype", FAMILIES)
+@pytest.mark.parametrize(
+    ("board", "toolchain", "each"),
+    [
+        (NUCLEO, "auto", 2),
+        pytest.param(NUCLEO, "zig", 6, marks=pytest.mark.slow),
+        pytest.param("host", "auto", 4, marks=pytest.mark.slow),
+    ],
+)
+def test_every_family(dtype, board, toolchain, each):
+    makers = list(FAMILIES[dtype] * each)
+    with loader_for(board, toolchain=toolchain) as loader:
+        check_space(loader, lambda *case: makers.pop()(*case), dtype, each, len(makers))
+
+
+def first_guess_outputs(board, graphs, values):
+    """Each graph is given the same values, in the fastest kernel by rule."""
+    graph = load_model(layers.side_by_side(graphs))
+    with loader_for(board) as loader:
+        target = loader.board.target
+        tasks = {node: task for task in tasks_of(graph, target) for node in task.nodes}
+        calls = [tasks[node].call(tasks[node].shortlist[0], node) for node in graph.nodes]
+        library = Library("cases", graph, target, calls)
+        return device_outputs(loader, library, [[values] * len(graph.inputs)])[0]
+
+
+def unary(kind, values, output=None, **options):
+    data, result = (layers.activations(None, values.shape, "float32") for _ in range(2))
+    return layers.single(kind, (data,), output or result, **options)
+
+
+@pytest.mark.parametrize("board", [NUCLEO, pytest.param("host", marks=pytest.mark.slow)])
+def test_float_functions_are_accurate_from_the_tiny_to_the_infinite(board):
+    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 300), np.linspace(0, 20, 300), [np.inf]])
+    x = np.concatenate([sizes, -sizes, [np.nan]]).astype("float32")
+    graphs = [unary("LOGISTIC", x), unary("TANH", x), unary("GELU", x, approximate=False)]
+    logistic, tanh, gelu = first_guess_outputs(board, graphs, x)
+    wide = x.astype(float)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(logistic, 1 / (1 + np.exp(-wide)), 1e-5, 1e-37)
+        np.testing.assert_allclose(tanh, np.tanh(wide), 1e-6)
+        normal = np.vectorize(math.erfc)(-wide / math.sqrt(2)) / 2
+        np.testing.assert_allclose(gelu, wide * normal, 1e-6, 2e-7)
+
+
+def test_float_softmax_gives_nothing_to_what_is_masked():
+    x = np.array([[0, -np.inf, -1e9, -3e38, -200, 0, 0, 0]], "float32")
+    (shares,) = first_guess_outputs(NUCLEO, [unary("SOFTMAX", x, beta=1.0)], x)
+    np.testing.assert_array_equal(shares, (x == 0) / 4)
+
+
+@pytest.mark.parametrize("board", [NUCLEO, pytest.param("rpi_pico", marks=pytest.mark.slow)])
+def test_quantisation_is_exact_on_both_sides_of_every_step(board):
+    scale = np.float32(0.0371)
+    steps = (np.arange(-140, 140) + 0.5).astype("float32") * scale
+    near = (steps.view("int32")[:, None] + np.arange(-2, 3, dtype="int32")).view("float32")
+    x = np.append(near, np.array([0, 1e-40, 3e38, -np.inf], "float32"))
+    output = Tensor("output", x.shape, "int8", layers.quantization(scale, -9))
+    (result,) = first_guess_outputs(board, [unary("QUANTIZE", x, output)], x)
+    with np.errstate(over="ignore"):
+        quotient = (x / scale).astype(float)
+    expected = np.trunc(quotient + np.copysign(0.5, quotient)) - 9
+    np.testing.assert_array_equal(result, expected.clip(-128, 127))
