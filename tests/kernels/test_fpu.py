@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from tests.schedules.test_spaces import check_space, conv, dense, depthwise
 
 from microtune.boards.catalog import load_board
 from microtune.targets.catalog import TARGETS
+from tests.kernels.test_spaces import check_space, conv, dense, depthwise
 from tests.support import layers
 from tests.support.devices import NUCLEO, loader_for
 from tests.support.operator_cases import fused, pick

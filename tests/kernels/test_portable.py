@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from tests.schedules.test_spaces import check_space
 
 from microtune.frontend.load import load_model
 from microtune.model.graph import Tensor
 from microtune.planning.task import tasks_of
 from microtune.program.library import Library
+from tests.kernels.test_spaces import check_space
 from tests.support import layers
 from tests.support.devices import NUCLEO, device_outputs, loader_for
 from tests.support.operator_cases import CASES, fused, pick
