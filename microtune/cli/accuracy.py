@@ -26,6 +26,7 @@ def quantize(
     label_column: shared.LabelColumn = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     as_json: shared.Json = False,
 ) -> None:
     """Turn a float model into an int8 one, on samples of its input."""
@@ -72,6 +73,7 @@ def evaluate(
     label_column: shared.LabelColumn = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     as_json: shared.Json = False,
     log: shared.Log = None,
     timeout: shared.Timeout = 60.0,

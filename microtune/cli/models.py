@@ -45,6 +45,7 @@ def run(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -121,6 +122,7 @@ def profile(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -178,6 +180,7 @@ def tradeoffs(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     toolchain: shared.Toolchain = None,
 ) -> None:
     """Show what each amount of RAM buys in time, and the --max-ram that selects it."""
@@ -213,6 +216,7 @@ def export(
     ] = "c",
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -256,6 +260,7 @@ def inspect(
     as_json: shared.Json = False,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    state: shared.State = None,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""
     from microtune.jobs.inspection import inspect_model

@@ -34,6 +34,10 @@ InputShape = Annotated[
 Signature = Annotated[
     str | None, value("NAME", "Which of a TFLite file's signatures; serving_default by default.")
 ]
+State = Annotated[
+    list[str] | None,
+    value("OUTPUT=INPUT", "That output is that input's next value, kept inside; repeatable."),
+]
 BoardName = Annotated[
     str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")
 ]
@@ -142,7 +146,20 @@ def model_options_from(given: dict[str, Any]) -> "ModelOptions":
     return {
         "input_shapes": input_shapes_from(given["input_shape"]),
         "signature": given["signature"],
+        "state": _state_from(given["state"]),
     }
+
+
+def _state_from(given: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in given or ():
+        output, equals, fed = text.partition("=")
+        if not equals:
+            raise InputError(f"--state takes OUTPUT=INPUT, such as h_out=h_in, not {text!r}.")
+        if output in pairs:
+            raise InputError(f"--state is given twice for output {output!r}.")
+        pairs[output] = fed
+    return pairs
 
 
 def input_shapes_from(given: list[str] | None) -> dict[str, tuple[int, ...]]:

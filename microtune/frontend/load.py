@@ -11,6 +11,7 @@ from microtune.frontend import c_array, formats
 from microtune.frontend.checking import checked
 from microtune.frontend.input_shapes import InputShapes, fixed_shapes
 from microtune.frontend.options import ModelOptions
+from microtune.frontend.state import with_state
 from microtune.frontend.tflite.importer import from_tflite
 from microtune.model import limits
 from microtune.model.graph import Graph
@@ -37,6 +38,13 @@ def read_model(
     **options: Unpack[ModelOptions],
 ) -> Graph:
     """The model's operators as they are written, supported or not."""
+    graph = _read_any(model, params, options)
+    if pairs := options.get("state"):
+        graph = with_state(graph, pairs)
+    return graph
+
+
+def _read_any(model: ModelSource, params: Mapping[str, Any] | None, options: ModelOptions) -> Graph:
     input_shapes = options.get("input_shapes")
     if isinstance(model, Graph):
         return _held_to(input_shapes, model)

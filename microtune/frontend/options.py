@@ -3,8 +3,10 @@
 from typing import TypedDict
 
 from microtune.frontend.input_shapes import InputShapes
+from microtune.frontend.state import StatePairs
 
 
 class ModelOptions(TypedDict, total=False):
     input_shapes: InputShapes | None  # Of inputs that have open sizes, by name.
     signature: str | None  # Which of a TFLite file's signatures.
+    state: StatePairs | None  # The outputs that are fed back, each with the input that it becomes.

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -128,6 +128,7 @@ class Provenance:
     tensor_indices: Mapping[Tensor, int] = field(default_factory=dict)  # In the first subgraph.
     micro_flaw: str | None = None  # How TFLite Micro is known to get this model wrong.
     is_hybrid: bool = False  # The file has int8 weights where the graph has them in float.
+    original: "Graph | None" = None  # The file's own graph, where this one is built round it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +186,16 @@ class Graph:
     def producers(self) -> Mapping[Tensor, Node]:
         """The node that writes each tensor."""
         return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def wrapped(self, before: Sequence[Node], after: Sequence[Node] = ()) -> "Graph":
+        """With nodes that make its inputs or take its outputs. No file has the same outputs now."""
+        return replace(
+            self,
+            nodes=(*before, *self.nodes, *after),
+            flatbuffer=None,
+            onnx=None,
+            provenance=Provenance(original=self.provenance.original or self),
+        )
 
     def pruned(self) -> "Graph":
         """The graph without the nodes that neither its outputs nor its state depend on."""

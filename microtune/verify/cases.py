@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microtune.frontend.checking import checked
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.verify.comparison import Values, agree
@@ -39,7 +40,8 @@ class References:
         self._results = [*graph.outputs, *self.logits]
         self._partial = [node for node in graph.nodes if OPERATORS[node.kind].domain_operands]
         operands = [tensor for node in self._partial for tensor in _domain_operands(node)]
-        with Reference(graph, [*self._results, *operands]) as self._reference:
+        inner = _inner_inputs(graph)
+        with Reference(graph, [*self._results, *operands, *inner]) as self._reference:
             seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
             if samples is None:
                 runs = made_up_inputs(graph, self._sound_results)
@@ -65,6 +67,17 @@ class References:
             if held_to:
                 self.names.append("ONNX Runtime")
                 self.held_to = held_to
+        if original := graph.provenance.original:
+            self._hold_original(original, values)
+
+    def _hold_original(self, original: Graph, values: Sequence[Values]) -> None:
+        """The runtimes know only the file, so they get what its own inputs held in each run."""
+        samples = [
+            [run.get(t, np.zeros(t.shape, t.dtype)) for t in original.inputs] for run in values
+        ]
+        held = References(checked(original), samples)
+        self.names, self.held_to = held.names, held.held_to
+        self.notes = list(dict.fromkeys([*self.notes, *held.notes]))
 
     def _only_results(self, values: Values) -> Values:
         return {tensor: values[tensor] for tensor in self._results}
@@ -90,6 +103,12 @@ class References:
                 )
                 return number
         return len(values)
+
+
+def _inner_inputs(graph: Graph) -> list[Tensor]:
+    """The inputs of the graph that this one is built round, as far as they are read."""
+    original, readers = graph.provenance.original, graph.readers()
+    return [tensor for tensor in original.inputs if readers[tensor]] if original else []
 
 
 def _domain_operands(node: Node) -> list[Tensor]:
