@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from microtune.accuracy.answers import Answers, Classifier
 
 SAME_DB = 200.0  # It stands for no difference at all, since JSON has no infinity.
 _MOST_CLASSES_IN_MATRIX = 1024
+_FEWEST_FOR_A_SHIFT = 5  # Fewer answers match shifted labels by chance.
 
 
 class Difference:
@@ -55,8 +57,12 @@ class Confusion:
 
     @property
     def accuracy(self) -> float:
-        right = sum(count for (one, other), count in self.counts.items() if one == other)
-        return right / self.counts.total()
+        return self.share_off_by(0)
+
+    def share_off_by(self, step: int) -> float:
+        """The share of predictions that are the true class plus `step`."""
+        found = sum(count for (true, given), count in self.counts.items() if given == true + step)
+        return found / self.counts.total()
 
     def matrix(self, classes: int) -> list[list[int]]:
         """A row for each true class, and a column for each predicted one."""
@@ -72,12 +78,38 @@ class Score:
         self.names_classes = answers.are_classes if answers else classifier.is_likely
         self.error = Difference() if answers and not self.names_classes else None
         self._confusion = Confusion()
+        self._with_previous_label, self._with_next_label = Confusion(), Confusion()
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
 
     def add(self, result: np.ndarray, answer: np.ndarray) -> None:
         if self.error:
             self.error.add(result, answer)
-        else:
-            self._confusion.add(self.classifier.predict(result), answer)
+            return
+        predicted = self.classifier.predict(result)
+        self._confusion.add(predicted, answer)
+        if self._last:
+            self._with_previous_label.add(predicted, self._last[1])
+            self._with_next_label.add(self._last[0], answer)
+        self._last = predicted, answer
+
+    def shifts(self) -> Iterator[str]:
+        """Says so if the answers match the labels far better when those are shifted by one."""
+        if self._with_next_label.counts.total() < _FEWEST_FOR_A_SHIFT - 1:
+            return
+        classes = "List the labels in the order of the model's scores with --classes."
+        rows = "Look for a row too many or too few at the start of the samples or the labels."
+        for share, shifted, remedy in (
+            (self._confusion.share_off_by(-1), "the label less 1", classes),
+            (self._confusion.share_off_by(1), "the label plus 1", classes),
+            (self._with_previous_label.accuracy, "the previous sample's label", rows),
+            (self._with_next_label.accuracy, "the next sample's label", rows),
+        ):
+            # The shift must put right over half of the mistakes, and not just a few answers.
+            if share > max((1 + self._confusion.accuracy) / 2, self._confusion.accuracy + 0.05):
+                yield (
+                    f"The labels seem shifted by one: {share:.0%} of the answers are {shifted}."
+                    f" {remedy}"
+                )
 
     @property
     def accuracy(self) -> float | None:

@@ -95,6 +95,7 @@ def evaluate(
             progress.samples(done, len(samples))
 
     notes, compared = _notes(graph, answers, ours.classifier, classes, keep_state), None
+    notes += ours.shifts()
     if other:
         progress.stage("Comparing the layers")
         signals = compare_layers(graph, other, samples)
