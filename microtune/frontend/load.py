@@ -13,6 +13,7 @@ from microtune.frontend.input_shapes import InputShapes, fixed_shapes
 from microtune.frontend.options import ModelOptions
 from microtune.frontend.state import with_state
 from microtune.frontend.tflite.importer import from_tflite
+from microtune.frontend.tflite.signature import NoSuchSignatureError, signature_keys
 from microtune.model import limits
 from microtune.model.graph import Graph
 
@@ -47,6 +48,7 @@ def read_model(
 def _read_any(model: ModelSource, params: Mapping[str, Any] | None, options: ModelOptions) -> Graph:
     input_shapes = options.get("input_shapes")
     if isinstance(model, Graph):
+        _check_signature(options, model.flatbuffer)
         return _held_to(input_shapes, model)
     if isinstance(model, bytes):
         return _parse(model, "The model", None, options)
@@ -54,7 +56,15 @@ def _read_any(model: ModelSource, params: Mapping[str, Any] | None, options: Mod
         return _parse(_read_file(Path(model)), os.fspath(model), Path(model).parent, options)
     from microtune.frontend.relax.reader import from_relax  # Importing Relax takes a second.
 
+    _check_signature(options)
     return from_relax(model, params, input_shapes)
+
+
+def _check_signature(options: ModelOptions, flatbuffer: bytes | None = None) -> None:
+    """For a model with none to choose from. A graph has the one that it was read with."""
+    keys = signature_keys(flatbuffer) if flatbuffer else []
+    if (name := options.get("signature")) is not None and name not in keys:
+        raise NoSuchSignatureError(name, keys)
 
 
 def _held_to(input_shapes: InputShapes | None, graph: Graph) -> Graph:
@@ -83,9 +93,10 @@ def _read_file(path: Path) -> bytes:
 def _parse(data: bytes, name: str, folder: Path | None, options: ModelOptions) -> Graph:
     input_shapes = options.get("input_shapes")
     if formats.is_tflite(data):
-        return _held_to(input_shapes, from_tflite(data))
+        return _held_to(input_shapes, from_tflite(data, options.get("signature")))
     formats.refuse_known_impostors(data, name)
     if formats.is_onnx(data):
+        _check_signature(options)
         if not importlib.util.find_spec("onnx"):
             raise ModelError(
                 "This is an ONNX model, which needs microtune's `onnx` extra.",

@@ -14,8 +14,9 @@ from microtune.frontend.tflite import control_flow, flaws, variables
 from microtune.frontend.tflite.contract import Contract, Shape
 from microtune.frontend.tflite.hybrid import HYBRID_NOTE, FloatWeights
 from microtune.frontend.tflite.operators import CONTRACTS
-from microtune.frontend.tflite.reader import damaged, read_subgraph
+from microtune.frontend.tflite.reader import damaged, read_subgraph, reporting_damage
 from microtune.frontend.tflite.schema import OPAQUE
+from microtune.frontend.tflite.signature import signature_keys, with_only_signature
 from microtune.frontend.tflite.tensor_lists import with_slice_updates
 from microtune.model import limits
 from microtune.model.graph import Graph, Node, Provenance, Tensor
@@ -26,8 +27,15 @@ _DEEPEST_NESTING = 8
 _MOST_VISITS = 5 * limits.MAX_OPERATORS  # A loop's operators are visited once for each turn.
 
 
-def from_tflite(data: bytes) -> Graph:
-    return Importer(data).graph()
+def from_tflite(data: bytes, signature: str | None = None) -> Graph:
+    with reporting_damage():
+        chosen = with_only_signature(data, signature)
+        keys, kept = signature_keys(data), signature_keys(chosen)
+    importer = Importer(chosen)
+    if signature is None and len(keys) > 1:
+        others = ", ".join(repr(key) for key in keys if key not in kept)
+        importer.note(f"The signature {kept[0]!r} is compiled. --signature can choose {others}.")
+    return importer.graph()
 
 
 class Importer:

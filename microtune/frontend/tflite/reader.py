@@ -12,7 +12,7 @@ import flatbuffers
 import numpy as np
 import tflite
 
-from microtune.errors import ModelError
+from microtune.errors import InputError, ModelError
 from microtune.frontend.tflite import custom, schema
 from microtune.frontend.tflite.fields import check_fields
 from microtune.frontend.tflite.signature import signature_names
@@ -30,7 +30,7 @@ def damaged(reason: str) -> ModelError:
 
 
 def read_subgraph(data: bytes, number: int = 0) -> Graph:
-    with _reporting_damage():
+    with reporting_damage():
         model = tflite.Model.GetRootAs(data)
         _check_model(model)
         return _SubgraphReader(data, model, number).graph()
@@ -49,11 +49,11 @@ def _check_model(model: tflite.Model) -> None:
 
 
 @contextmanager
-def _reporting_damage() -> Iterator[None]:
+def reporting_damage() -> Iterator[None]:
     """Flatbuffers are read unverified, so damage shows as whichever error a wild offset causes."""
     try:
         yield
-    except ModelError:
+    except InputError:
         raise
     except KeyError as error:
         raise damaged("an option has a value that the format does not define") from error
@@ -92,11 +92,7 @@ class _SubgraphReader:
         unused = {index: iter(self.output_names[index]) for index in returned}
         names = tuple(next(unused[index], None) for index in returned)
         provenance = Provenance({tensor: index for index, tensor in self.tensors.items()})
-        graph = Graph(inputs, outputs, nodes, self.data, output_names=names, provenance=provenance)
-        if (signatures := self.model.SignatureDefsLength()) > 1:
-            note = f"The file has {signatures} signatures. Only its first subgraph is compiled."
-            return replace(graph, notes=(note,))
-        return graph
+        return Graph(inputs, outputs, nodes, self.data, output_names=names, provenance=provenance)
 
     def indices(self, table: Any, field: str) -> list[int]:
         indices = schema.vector(table, field)
