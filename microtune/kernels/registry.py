@@ -1,34 +1,94 @@
-"""The kernel families of every CPU."""
+"""Which families of kernels a CPU has, by its features."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from microtune.kernels import c, fpu, helium, simd, thumb1_rv32, thumb2
+from microtune.kernels.c.addition import LinearAddition
+from microtune.kernels.c.convolution import TiledConvolution
+from microtune.kernels.c.floats import FloatArithmetic, FloatFunction
+from microtune.kernels.c.lookup import Lookup
+from microtune.kernels.c.lstm import FloatCell, IntegerCell
+from microtune.kernels.c.matmul import FloatMatmul, WidenedMatmul
+from microtune.kernels.c.means import RowMean
+from microtune.kernels.c.padding import BlockPadding
+from microtune.kernels.c.products import Product, SquaredDifference
+from microtune.kernels.c.quantize import Dequantize, FusedQuantize, SteppedQuantize
+from microtune.kernels.c.reduction import TiledReduction
+from microtune.kernels.c.resize import BilinearPixels, NearestPixels
+from microtune.kernels.c.softmax import FloatSoftmax, PairSoftmax, RowSoftmax
+from microtune.kernels.c.transposition import Transposition
+from microtune.kernels.fpu.depthwise import FloatDepthwise
+from microtune.kernels.fpu.matrix import FloatMatrix
+from microtune.kernels.fpu.winograd import FloatWinograd
+from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
 from microtune.kernels.schedule import Bands, Schedule
+from microtune.kernels.simd.addition import VectorAddition, VectorLinearAddition
+from microtune.kernels.simd.convolution import VectorConvolution
+from microtune.kernels.simd.depthwise import VectorDepthwise
+from microtune.kernels.thumb1_rv32.convolution import RiscVConvolution, Thumb1Convolution
+from microtune.kernels.thumb1_rv32.depthwise import BytePlaneDepthwise
+from microtune.kernels.thumb2.addition import TableAddition
+from microtune.kernels.thumb2.convolution import (
+    DilatedConvolution,
+    LongConvolution,
+    MatrixConvolution,
+)
+from microtune.kernels.thumb2.depthwise import PlanarDepthwise
+from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
+from microtune.kernels.thumb2.dot import DotProduct
+from microtune.kernels.thumb2.global_average import GlobalAverage
+from microtune.kernels.thumb2.pooling import PackedPool
+from microtune.kernels.thumb2.product import RequantizedProduct
+from microtune.kernels.thumb2.sliding import SlidingConvolution
+from microtune.kernels.thumb2.winograd import WinogradConvolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
 
+Families = tuple[type[Schedule], ...]
 
-def _tiers(target: Target) -> Iterator[tuple[type[Schedule], ...]]:
-    """From the most specialised that the CPU can run to the most general."""
-    if "mve" in target.features:
-        yield helium.SCHEDULES
-    if "dsp" in target.features:
-        yield thumb2.SCHEDULES
-    elif "riscv" in target.features:
-        yield thumb1_rv32.RISCV_SCHEDULES
-    elif target.isa.system.architecture == "thumb":
-        yield thumb1_rv32.THUMB1_SCHEDULES
-    if {"fpu", "thumb2"} <= target.features:
-        yield fpu.SCHEDULES
-    if target.isa.vector_bytes:
-        yield simd.SCHEDULES
-    yield c.GENERAL_SCHEDULES
+
+class _Tier(NamedTuple):
+    needs: set[str]  # Features.
+    families: Families
+    unless: str = ""  # A feature that brings better ones.
+
+
+# From the most specialised to the most general.
+_TIERS = (
+    _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise)),
+    _Tier({"dsp"}, (
+        MatrixConvolution, DilatedConvolution, LongConvolution, WinogradConvolution, DotProduct,
+        PlanarDepthwise, SlidingConvolution, DirectDepthwise,
+        TableAddition, RequantizedProduct, PackedPool, GlobalAverage,
+    )),
+    _Tier({"thumb"}, (Thumb1Convolution, BytePlaneDepthwise), unless="dsp"),
+    _Tier({"riscv"}, (RiscVConvolution, BytePlaneDepthwise)),
+    _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),
+    _Tier({"simd"}, (VectorConvolution, VectorDepthwise, VectorAddition, VectorLinearAddition)),
+    _Tier(set(), (TiledConvolution, TiledReduction)),
+)  # fmt: skip
+# C for the layers between the convolutions. It joins the first tier of every CPU.
+_EVERYWHERE: Families = (
+    LinearAddition, Product, SquaredDifference, Lookup,
+    FusedQuantize, SteppedQuantize, Dequantize,
+    RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
+    NearestPixels, BilinearPixels, BlockPadding, Transposition,
+    FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell,
+)  # fmt: skip
+FAMILIES = {*_EVERYWHERE, *(family for tier in _TIERS for family in tier.families)}
+
+
+def _tiers(target: Target) -> Iterator[Families]:
+    features = target.features
+    return (
+        tier.families for tier in _TIERS if tier.needs <= features and tier.unless not in features
+    )
 
 
 def schedules_for(node: Node, target: Target, bands: Bands | None = None) -> list[list[Schedule]]:
-    """Every family that can run the node, by tier. The first tier is only tried first."""
+    """Every family that can run the node, by tier. The search tries the tiers in this order."""
     tiers, (first, *others) = [], _tiers(target)
-    for tier in (first + c.SCHEDULES, *others):
+    for tier in (first + _EVERYWHERE, *others):
         usable = (kind for kind in tier if kind.applies(node) and (kind.makes_bands or not bands))
         families = (kind(node, target, bands) for kind in usable)
         tiers.append([each for each in families if next(iter(each.space()), None) is not None])

@@ -5,9 +5,9 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Literal
 
-# "thumb2" is the full set of 32-bit Thumb instructions, "mve" is Helium, and "unaligned" means that
-# a single load or store may be.
-Feature = Literal["dsp", "fpu", "dotprod", "mve", "thumb2", "unaligned", "riscv"]
+# "thumb" is the 16-bit instructions of every Cortex-M, and "thumb2" the full set of 32-bit ones.
+# "mve" is Helium, "simd" is NEON or x86's vectors, and "unaligned" means a load or store may be.
+Feature = Literal["dsp", "fpu", "dotprod", "mve", "simd", "thumb", "thumb2", "unaligned", "riscv"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ _AARCH64 = Guard(
 def cortex_m(core: str, *features: Feature, fpu: str | None = None, baseline: bool = False) -> Isa:
     floats = (f"-mfpu={fpu}", "-mfloat-abi=hard") if fpu else ("-mfloat-abi=soft",)
     abi = "eabihf" if fpu else "eabi"
-    features += ("fpu",) if fpu else ()
+    features += ("thumb", "fpu") if fpu else ("thumb",)
     features += () if baseline else ("thumb2", "unaligned")
     return Isa(
         System("none", "thumb"),
@@ -109,7 +109,7 @@ def cortex_a(core: str, *features: Feature) -> Isa:
         System("linux", "aarch64"),
         "aarch64-linux-gnu",
         (f"-mcpu={core}",),
-        frozenset((*features, "fpu")),
+        frozenset((*features, "fpu", "simd")),
         vector_bytes=16,
         vector_registers=32,
         guard=_AARCH64,
@@ -120,7 +120,9 @@ def computer(system: System, *flags: str) -> Isa:
     """Its library has C for every vector unit, so the code is the same for every computer."""
     suffix = {"windows": "w64-windows-gnu", "darwin": "apple-macos"}.get(system.os, "linux-gnu")
     triple = f"{system.architecture}-{suffix}"
-    return Isa(system, triple, flags, frozenset({"fpu"}), vector_bytes=32, vector_registers=16)
+    return Isa(
+        system, triple, flags, frozenset({"fpu", "simd"}), vector_bytes=32, vector_registers=16
+    )
 
 
 def this_system() -> System:

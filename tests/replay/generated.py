@@ -10,13 +10,10 @@ from pathlib import Path
 
 import microtune
 from microtune.boards.profile import Board
-from microtune.planning.task import tasks_of
-from microtune.program.harness import trial_module
-from microtune.targets.catalog import TARGETS
+from tests.replay.families import POINTS, kernels
 from tests.support import models
 
-# For each CPU, kernels as [the node's position in `every_family`, the family, its knobs].
-POINTS = json.loads(Path(__file__).with_name("points.json").read_text())
+_TASK_CPUS = [f"cortex-{core}" for core in "m0plus m3 m4f m7 m33 a72 a76".split()] + ["host"]
 _EXPORTS = {
     "nucleo_l4r5zi": ("c", "zephyr", "mlf"),
     "nucleo_f746zg": ("c",),
@@ -30,18 +27,6 @@ def task_ids(cpu):
     return "".join(f"{task.id} {json.dumps(task.workload, sort_keys=True)}\n" for task in tasks)
 
 
-def kernels(cpu):
-    graph = microtune.load_model(models.every_family())
-    task_of = {node: task for task in tasks_of(graph, TARGETS[cpu]) for node in task.nodes}
-    for number, (position, family, knobs) in enumerate(POINTS[cpu]):
-        node = graph.nodes[position]
-        module = trial_module(
-            [task_of[node].call(task_of[node].config_for(family, knobs), node)], TARGETS[cpu]
-        )
-        code = [text for name, text in module.files.items() if not name.endswith(".h")]
-        yield f"{number:02}-{family}", "".join(code)
-
-
 def exports(board):
     for kind in _EXPORTS[board]:
         with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +35,7 @@ def exports(board):
 
 
 GROUPS = {
-    **{f"tasks/{cpu}": lambda cpu=cpu: [("ids", task_ids(cpu))] for cpu in POINTS},
+    **{f"tasks/{cpu}": lambda cpu=cpu: [("ids", task_ids(cpu))] for cpu in _TASK_CPUS},
     **{f"kernels/{cpu}": lambda cpu=cpu: kernels(cpu) for cpu in POINTS},
     **{f"exports/{board}": lambda board=board: exports(board) for board in _EXPORTS},
 }

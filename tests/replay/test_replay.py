@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from microtune.files import digest
+from microtune.kernels.registry import FAMILIES
+from tests.replay.families import POINTS
 from tests.replay.generated import GROUPS
 
 
@@ -19,3 +21,8 @@ def test_the_code_is_as_recorded(group, pytestconfig):
     if pytestconfig.getoption("--rewrite-digests"):
         recorded.write_text("".join(f"{line}\n" for line in found))
     assert found == recorded.read_text().splitlines()
+
+
+def test_every_family_is_replayed():
+    replayed = {family for points in POINTS.values() for _, family, *_ in points}
+    assert replayed == {family.name for family in FAMILIES}
