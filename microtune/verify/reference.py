@@ -64,9 +64,11 @@ class Reference:
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
 
-    def values(self, samples: Sequence[Sample]) -> list[dict[Tensor, np.ndarray]]:
-        """For each sample in turn, starting from the initial state."""
-        runs = _run(self._library, self._loaded, samples)
+    def values(
+        self, samples: Sequence[Sample], from_start: bool = True
+    ) -> list[dict[Tensor, np.ndarray]]:
+        """For each sample in turn, from the initial state or from where the last call left it."""
+        runs = _run(self._library, self._loaded, samples, from_start)
         return [self._constants | dict(zip(self._computed, run, strict=True)) for run in runs]
 
 
@@ -95,7 +97,7 @@ def _loaded(library: Library) -> Iterator[ctypes.CDLL]:
 
 
 def _run(
-    library: Library, loaded: ctypes.CDLL, samples: Sequence[Sample]
+    library: Library, loaded: ctypes.CDLL, samples: Sequence[Sample], from_start: bool = True
 ) -> list[list[np.ndarray]]:
     graph, results = library.graph, list[list[np.ndarray]]()
     for sample in samples:
@@ -104,7 +106,7 @@ def _run(
         outputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in graph.outputs]
         addresses = [array.ctypes.data for array in inputs + outputs]
         loaded[f"{library.name}_run_all"](
-            (ctypes.c_void_p * len(addresses))(*addresses), not results
+            (ctypes.c_void_p * len(addresses))(*addresses), from_start and not results
         )
         results.append(outputs)
     return results
