@@ -23,6 +23,7 @@ LAYERS = [
     "cache",
     "processes",
     "c_text",
+    "cores",
     "targets",
     "boards",
     "toolchain",

@@ -131,7 +131,7 @@ class Board(Section):
     clock_hz: Frequency | None = Field(None, alias="clock")
     flash_bytes: Size | None = Field(None, alias="flash")
     ram_bytes: Size | None = Field(None, alias="ram")
-    core: dict[str, Cycles] = Field(default={})  # Corrections to targets/costs.py.
+    core: dict[str, Cycles] = Field(default={})  # Corrections to its table in cores/.
     memory: Memory | None = None
     templates: Words = ()  # The built-in templates that support it.
     verified: str = "not verified"

@@ -106,10 +106,10 @@ _FPU = (
     Probe("run of VLDR", "vldr s0, [r0]; vldr s1, [r0, #4]" + _GAP, "float_loads_pipeline"),
 )
 _HELIUM = (
-    Probe("VMLADAVA", "vmladava.s8 r4, q0, q1"),
+    Probe("VMLADAVA", "vmladava.s8 r4, q0, q1", "vector_cycles"),
     Probe("vector load beside VMLADAVA", "vldrb.8 q2, [r0]; vmladava.s8 r4, q0, q2"),
-    Probe("chain of VQRDMULH", "vqrdmulh.s32 q0, q0, q1"),
-    Probe("narrowing, then a store", "vqmovnb.s32 q2, q1; vstrw.32 q2, [r0]"),
+    Probe("chain of VQRDMULH", "vqrdmulh.s32 q0, q0, q1", "vector_latency"),
+    Probe("narrowing, then a store", "vqmovnb.s32 q2, q1; vstrw.32 q2, [r0]", "narrowing_latency"),
     Probe("gather of bytes", "vmov.i8 q3, #0; vldrb.u8 q2, [r0, q3]"),
 )
 _RISCV = (

@@ -13,7 +13,6 @@ from microtune.device.process import ProcessTransport
 from microtune.emulator import qemu
 from microtune.emulator.chips import bare
 from microtune.emulator.cores.catalog import CORE_MODELS
-from microtune.emulator.cores.rules import Rules
 from microtune.emulator.native_code import native_library
 from microtune.emulator.transport import TIMEOUTS
 from microtune.errors import DeviceError
@@ -68,8 +67,9 @@ class HeliumTransport(ProcessTransport):
         super().__init__(command, TIMEOUTS)
 
     def open(self) -> None:
-        rules = CORE_MODELS[self._board.cpu.name].model
-        assert isinstance(rules, Rules)
+        model = CORE_MODELS[self._board.cpu.name].model
+        assert callable(model)
+        rules = model(self._board.target.core.costs)
         stack, on_reset, on_fault = bare.entry_points(self._flash)
         code = self._flash.code
         self.folder = Path(self._files.enter_context(tempfile.TemporaryDirectory(prefix="mt")))

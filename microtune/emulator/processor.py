@@ -69,8 +69,7 @@ class Processor:
 
         self.native = _load(cpu, core, memory, flash.start, ram.start)
         self._state = ctypes.create_string_buffer(self.native.state_bytes())
-        model = core.model(cpu.core.costs) if callable(core.model) else core.model
-        timings = b"" if isinstance(model, Pipeline) else model.table(flash.code)
+        timings = core.model(cpu.core.costs).table(flash.code) if callable(core.model) else b""
         decoded_bytes = flash_bytes // 2 * self.native.decoded_bytes()
         self._tables = [*map(ctypes.create_string_buffer, (timings, code, decoded_bytes))]
         self.machine = machine = Machine.from_buffer(self._state)

@@ -6,15 +6,15 @@ A family writes its instructions in the order that suits the Cortex-M4, and neve
 from dataclasses import replace
 
 from microtune.kernels.schedule import Estimate, Knobs, Schedule
-from microtune.targets.cores import AS_WRITTEN, ORDERS
 from microtune.tir.kernel import Kernel
 
-_KNOB = "order"
+_KNOB, AS_WRITTEN = "order", "written"
 _EACH_RANK = 0.03  # How much slower each order is taken to be than the one before it.
 
 
 def _orders(family: Schedule) -> tuple[str, ...]:
-    return family.target.core.orders if family.can_reorder else ()
+    orders = family.target.core.orders
+    return (*orders, AS_WRITTEN) if orders and family.can_reorder else ()
 
 
 def _own(knobs: Knobs) -> Knobs:
@@ -43,4 +43,4 @@ def estimate(family: Schedule, knobs: Knobs) -> Estimate:
 
 def build(family: Schedule, knobs: Knobs) -> Kernel:
     kernel, order = family.build(_own(knobs)), knobs.get(_KNOB, AS_WRITTEN)
-    return kernel if order == AS_WRITTEN else kernel.in_order(ORDERS[order])
+    return kernel if order == AS_WRITTEN else kernel.in_order(family.target.core.orders[order])

@@ -70,7 +70,7 @@ class Schedule(ABC):
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         self.node, self.target, self.bands = node, target, bands
-        self.memory, self.call_cycles = target.memory, target.core.call_cycles
+        self.memory, self.call_cycles = target.memory, 50
 
     @classmethod
     @abstractmethod

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from microtune.cores.core import Unit
 from microtune.machine.operands import Address, Operand, Register, registers_in
-from microtune.targets.cores import Unit
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,22 @@
-"""The pass that reorders instructions within each stretch of straight-line code.
-
-An order is written out in full, so that it names the same code whatever the timing tables later
-say. It has a part for each stretch, between semicolons, which lists the instructions' old positions
-in their new order. An empty part leaves its stretch alone: ";0 2 1" swaps two in the second.
-"""
+"""The pass that reorders instructions within each stretch of straight-line code."""
 
 import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from microtune.cores.core import Order, Unit
 from microtune.machine.instructions import Block, Instruction, Remark
 from microtune.machine.operands import Register
-from microtune.targets.cores import Order, Unit
 
 
-def reorder(block: Block, order: str) -> Block:
-    """Raises ValueError unless the order keeps the data flow. The block must be allocated."""
-    stretches, parts = list(_stretches(block)), order.split(";")
-    if len(parts) > max(len(stretches), 1):
-        raise ValueError("The order is for other code.")
+def reorder(block: Block, core: Order) -> Block:
+    """In an order that suits a core's latencies and issue width. The block must be allocated."""
     reordered = list(block)
-    for stretch, part in zip(stretches, parts, strict=False):
-        if positions := list(map(int, part.split())):
-            _check(positions, dependences(list(stretch.values())))
-            slots = list(stretch)
-            for slot, position in zip(slots, positions, strict=True):
-                reordered[slot] = stretch[slots[position]]
+    for stretch in _stretches(block):
+        code = list(stretch.values())
+        for slot, position in zip(stretch, _list_schedule(code, core), strict=True):
+            reordered[slot] = code[position]
     return reordered
-
-
-def order_for(block: Block, core: Order) -> str:
-    """An order that suits a core's latencies and issue width."""
-    orders = (_list_schedule(list(stretch.values()), core) for stretch in _stretches(block))
-    parts = ("" if order == sorted(order) else " ".join(map(str, order)) for order in orders)
-    return ";".join(parts).rstrip(";")
 
 
 def dependences(code: list[Instruction]) -> list[set[int]]:
@@ -59,7 +42,7 @@ def dependences(code: list[Instruction]) -> list[set[int]]:
 
 
 def _flag_uses(code: list[Instruction]) -> list[str]:
-    """`live` where flags are read or are set for a reader, and `clobber` where set for no one."""
+    """`live` where an instruction reads flags or sets ones that are read, else `clobber` or ""."""
     uses, are_wanted = [], True  # What follows the stretch may read them.
     for each in reversed(code):
         writes = each.opcode.writes_flags
@@ -76,16 +59,6 @@ def _stretches(block: Block) -> Iterator[dict[int, Instruction]]:
     ):
         if is_straight:
             yield {slot: item for slot, item in group if isinstance(item, Instruction)}
-
-
-def _check(positions: list[int], needs: list[set[int]]) -> None:
-    if sorted(positions) != list(range(len(needs))):
-        raise ValueError("The order is for other code.")
-    done: set[int] = set()
-    for position in positions:
-        if not needs[position] <= done:
-            raise ValueError("The order moves an instruction before one that it depends on.")
-        done.add(position)
 
 
 def _delay(first: Instruction, second: Instruction, core: Order) -> int:
@@ -124,7 +97,7 @@ def _list_schedule(code: list[Instruction], core: Order) -> list[int]:
         if not ready or issued == core.issue_width:
             cycle, issued = cycle + 1, 0
             continue
-        # One that has to lead would otherwise lose this cycle to its own partner.
+        # An instruction that must be the first of its pair goes ahead of a more urgent one.
         position = next((each for each in ready[:2] if timings[each].leads), ready[0])
         order.append(position)
         free.remove(position)

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from microtune.boards import stm32l4
+from microtune.cores.cortex_m4 import CORTEX_M4
 from microtune.device.transport import Transport
 from microtune.emulator.chips.stm32l4r5 import Stm32l4r5
-from microtune.emulator.cores.catalog import CORTEX_M4
 from microtune.emulator.renode import RenodeTransport, find_renode
 from microtune.emulator.transport import EmulatorTransport
 from microtune.errors import BoardError

@@ -106,4 +106,4 @@ class EmulatedTemplate(Template[Options]):
 
     @property
     def timing_revision(self) -> int:
-        return self._core.revision
+        return self.board.cpu.core.revision

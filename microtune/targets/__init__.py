@@ -1,1 +1,1 @@
-"""The chip as data: instruction sets, cores and memory costs."""
+"""The chip as data: an instruction set, a core and the costs of its memories."""

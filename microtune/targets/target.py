@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from microtune.targets.cores import Core
+from microtune.cores.core import Core
 from microtune.targets.isa import Feature, Isa
 from microtune.targets.memory import MemoryCosts
 

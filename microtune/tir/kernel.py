@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from tvm import tirx
 
+from microtune.cores.core import Order
 from microtune.model.graph import Tensor
-from microtune.targets.cores import Order
 from microtune.tir.lowering import LoweredFunction, lower
 
 Expr = Any  # A TIR expression, or a Python number.

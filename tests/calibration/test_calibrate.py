@@ -64,7 +64,9 @@ def test_a_computer_has_nothing_to_calibrate(tmp_path):
     assert "no timing model" in refusal("calibrate", "--board", "host", "--out", tmp_path)
 
 
-@pytest.mark.parametrize("name", [NUCLEO, "nucleo_u575zi_q", "nucleo_h7a3zi_q", "rpi_pico"])
+@pytest.mark.parametrize(
+    "name", [NUCLEO, "nucleo_u575zi_q", "nucleo_h7a3zi_q", "rpi_pico", "cortex-m55"]
+)
 def test_every_cost_has_a_probe(name):
     board = microtune.load_board(name)
     probed = {setting for probe in probes_for(board) for setting in probe.settings.split()}

@@ -1,15 +1,18 @@
 """Register allocation and ordering, held to a small interpreter of the data flow."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from microtune.cores.cortex_m7 import CORTEX_M7
+from microtune.cores.cortex_m33 import CORTEX_M33
 from microtune.machine.instructions import Instruction
 from microtune.machine.isa.thumb.assembler import Assembler
 from microtune.machine.operands import at, post
-from microtune.machine.ordering import order_for, reorder
-from microtune.targets.cores import ORDERS
+from microtune.machine.ordering import reorder
 
-DUAL = ORDERS["paired"]
+DUAL = CORTEX_M7.orders["paired"]
 
 
 def _random_block(rng):
@@ -49,7 +52,7 @@ def _effects(block):
 @pytest.mark.parametrize("seed", range(20))
 def test_an_order_for_a_core_keeps_the_data_flow(seed):
     block = _random_block(np.random.default_rng(seed))
-    reordered = reorder(block, order_for(block, DUAL))
+    reordered = reorder(block, DUAL)
     assert reordered != block and _effects(reordered) == _effects(block)
 
 
@@ -62,16 +65,11 @@ def _load_and_use():
     return asm
 
 
-def test_a_gap_after_a_load_is_filled():
-    asm = _load_and_use()
-    assert order_for(asm.allocated(), ORDERS["spaced"]) == "0 2 1"
-    assert asm.finish("0 2 1").source.index("r1, r1") < asm.finish("0 2 1").source.index("r2, r2")
-
-
-@pytest.mark.parametrize("order", ["1 0 2", "0 1", "0 1 1", "0 1 2;0", "nop"])
-def test_a_stored_order_is_checked(order):
-    with pytest.raises(ValueError):
-        _load_and_use().finish(order)
+@pytest.mark.parametrize(("latency", "is_filled"), [(1, False), (2, True)])
+def test_the_gap_after_a_load_is_filled_if_the_cores_table_has_one(latency, is_filled):
+    core = replace(CORTEX_M33, costs={**CORTEX_M33.costs, "load_latency": latency})
+    source = _load_and_use().finish(core.orders["spaced_oldest"]).source
+    assert (source.index("r1, r1") < source.index("r2, r2")) == is_filled
 
 
 def test_a_released_register_is_reused_and_cannot_be_read():

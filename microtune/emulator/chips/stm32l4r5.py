@@ -8,10 +8,10 @@ from pathlib import Path
 
 from microtune.boards import stm32l4
 from microtune.boards.profile import Board, TimingModel
+from microtune.cores.cortex_m4 import CORTEX_M4
 from microtune.device.transport import DeviceStoppedError
-from microtune.emulator.cores.catalog import CORTEX_M4
+from microtune.emulator.cores.catalog import CORE_MODELS
 from microtune.emulator.processor import PAGE, Fault, MemoryModel, Processor
-from microtune.targets.costs import CORTEX_M4 as M4_COSTS
 from microtune.targets.target import Target
 from microtune.toolchain.binaries import FlashImage
 
@@ -81,8 +81,8 @@ def _memory_model(model: TimingModel) -> MemoryModel:
 
 
 def _timed_as_m4(board: Board) -> Target:
-    costs = {name: board.core.get(name, usual) for name, usual in M4_COSTS.items()}
-    return replace(board.cpu, core=replace(board.cpu.core, costs=costs))
+    costs = {name: board.core.get(name, usual) for name, usual in CORTEX_M4.costs.items()}
+    return replace(board.cpu, core=replace(CORTEX_M4, costs=costs))
 
 
 class Stm32l4r5:
@@ -94,9 +94,8 @@ class Stm32l4r5:
             stm32l4.RAM_START, stm32l4.RAM_START + (board.ram_bytes or stm32l4.RAM_BYTES)
         )
         flash = FlashImage.read(image, stm32l4.FLASH_START)
-        self.core = Processor(
-            _timed_as_m4(board), CORTEX_M4, _memory_model(board.emulator), flash, self._ram
-        )
+        model, memory = CORE_MODELS["cortex-m4"], _memory_model(board.emulator)
+        self.core = Processor(_timed_as_m4(board), model, memory, flash, self._ram)
         self._is_dual_bank, self._baud = board.emulator.flash_row_bytes == 8, baud
         self._to_chip = bytearray()
         for page in {address // PAGE * PAGE for address in Register}:

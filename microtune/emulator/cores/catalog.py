@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from unicorn import arm_const, riscv_const
 
+from microtune.cores.core import Costs
 from microtune.emulator.cores.cortex_m0 import cortex_m0_rules
 from microtune.emulator.cores.cortex_m55 import CORTEX_M55_RULES
 from microtune.emulator.cores.rules import Rules, is_wide_riscv, is_wide_thumb
-from microtune.targets.costs import Costs
 
 # project/conditions.py puts each into words.
 TimingKind = Literal[
@@ -34,9 +35,8 @@ class Pipeline:
 @dataclass(frozen=True)
 class CoreModel:
     unicorn_cpu: int | None  # None where Unicorn lacks the instructions, and QEMU runs them.
-    model: Rules | Callable[[Costs], Rules] | Pipeline
+    model: Callable[[Costs], Rules] | Pipeline
     timing: TimingKind
-    revision: int = 0  # Raise it when the model changes, so that older records give way.
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,15 @@ class Evidence:
 _M0, _M3 = arm_const.UC_CPU_ARM_CORTEX_M0, arm_const.UC_CPU_ARM_CORTEX_M3
 _M7, _M33 = arm_const.UC_CPU_ARM_CORTEX_M7, arm_const.UC_CPU_ARM_CORTEX_M33
 _RV32 = riscv_const.UC_CPU_RISCV32_SIFIVE_E31
-# With no rules, each instruction counts as one.
-_THUMB_COUNT, _RISCV_COUNT = Rules(is_wide_thumb), Rules(is_wide_riscv)
-
-CORTEX_M4 = CoreModel(
+_FLOW = ("cortex_m4_decoder.c", "thumb_flow.c")
+_M4 = CoreModel(
     arm_const.UC_CPU_ARM_CORTEX_M4,
     Pipeline("cortex_m4.h", ("cortex_m4_decoder.c",)),
     "modelled cycles",
-    revision=1,
 )
-_FLOW = ("cortex_m4_decoder.c", "thumb_flow.c")
 _HELIUM = CoreModel(None, CORTEX_M55_RULES, "estimated cycles")
+# With no rules, each instruction counts as one.
+_THUMB_COUNT, _RISCV_COUNT = partial(Rules, is_wide_thumb, ()), partial(Rules, is_wide_riscv, ())
 
 # The boards whose `memory` section, with their core, was fitted to published times. These sum up
 # benchmarks/published_times.csv, in which no image is known to have been held out.
@@ -74,11 +72,11 @@ CORE_MODELS = {
     "cortex-m0": CoreModel(_M0, cortex_m0_rules, "documented cycles"),
     "cortex-m0plus": CoreModel(_M0, cortex_m0_rules, "documented cycles"),
     "cortex-m3": CoreModel(_M3, _THUMB_COUNT, "instructions"),
-    "cortex-m4": CORTEX_M4,
-    "cortex-m4f": CORTEX_M4,
-    "cortex-m7": CoreModel(_M7, Pipeline("cortex_m7.h", _FLOW), "modelled cycles", revision=1),
+    "cortex-m4": _M4,
+    "cortex-m4f": _M4,
+    "cortex-m7": CoreModel(_M7, Pipeline("cortex_m7.h", _FLOW), "modelled cycles"),
     "cortex-m23": CoreModel(_M33, _THUMB_COUNT, "instructions"),
-    "cortex-m33": CoreModel(_M33, Pipeline("cortex_m33.h", _FLOW), "modelled cycles", revision=1),
+    "cortex-m33": CoreModel(_M33, Pipeline("cortex_m33.h", _FLOW), "modelled cycles"),
     "cortex-m55": _HELIUM,
     "cortex-m85": _HELIUM,
     "rv32imc": CoreModel(_RV32, _RISCV_COUNT, "instructions"),

@@ -1,7 +1,7 @@
 """The Cortex-M0 and M0+, from table 3-1 of their manuals."""
 
+from microtune.cores.core import Costs
 from microtune.emulator.cores.rules import Cost, Fields, Rule, Rules, is_wide_thumb
-from microtune.targets.costs import Costs
 
 
 def cortex_m0_rules(costs: Costs) -> Rules:
@@ -32,4 +32,5 @@ def cortex_m0_rules(costs: Costs) -> Rules:
             Rule("11100... ........", jump),  # B
             Rule("111..... ........ ........ ........", Cost(2 + refill)),  # BL, MRS, barriers
         ],
+        costs,
     )

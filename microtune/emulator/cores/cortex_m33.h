@@ -1,5 +1,5 @@
 /* The Cortex-M33's pipeline. It starts an instruction a cycle, and many have their result a cycle
- * late. Names in capitals are the costs in targets/costs.py, and docs/emulator.md has the sources. */
+ * late. Names in capitals are the costs in cores/cortex_m33.py, and docs/emulator.md has the sources. */
 #ifndef CORTEX_M33_H
 #define CORTEX_M33_H
 

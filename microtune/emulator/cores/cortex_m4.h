@@ -1,5 +1,5 @@
 /* The Cortex-M4's pipeline: what each instruction costs, given the one ahead of it.
- * Names in capitals are the costs in targets/costs.py. */
+ * Names in capitals are the costs in cores/cortex_m4.py. */
 #ifndef CORTEX_M4_H
 #define CORTEX_M4_H
 

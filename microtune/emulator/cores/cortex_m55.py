@@ -5,20 +5,23 @@ their pipes differ. docs/emulator.md has the rules in words, and marks those tha
 """
 
 from dataclasses import replace
+from functools import partial
 
 from microtune.emulator.cores.rules import Cost, Fields, Pipe, Rule, Rules, Trait, is_wide_thumb
 
-_REFILL = 2
+_REFILL = "branch_cycles"
 
-_QUICK, _SLOW = Cost(), Cost(latency=2)
+_QUICK, _SLOW = Cost(), Cost(latency="multiply_latency")
 _FOLDS = Cost(traits=Trait.FOLDS)
 _BRANCH = Cost(taken=_REFILL)
-_MEMORY = Cost(pipe=Pipe.MEMORY, latency=2, taken=_REFILL)  # A load may be to PC.
-_FLOAT = Cost(pipe=Pipe.MULTIPLY, latency=2)
-_VECTOR = Cost(pipe=Pipe.INTEGER, busy=2)
-_SLOW_VECTOR, _NARROWING = replace(_VECTOR, latency=2), replace(_VECTOR, latency=3)
-_PRODUCT = Cost(pipe=Pipe.MULTIPLY, busy=2, latency=2)
-_VECTOR_LOAD = Cost(pipe=Pipe.MEMORY, busy=2)
+_MEMORY = Cost(pipe=Pipe.MEMORY, latency="load_latency", taken=_REFILL)  # A load may be to PC.
+_FLOAT = Cost(pipe=Pipe.MULTIPLY, latency="float_latency")
+_DIVIDE = Cost("divide_cycles", latency="divide_cycles")
+_VECTOR = Cost(pipe=Pipe.INTEGER, busy="vector_cycles")
+_SLOW_VECTOR = replace(_VECTOR, latency="vector_latency")
+_NARROWING = replace(_VECTOR, latency="narrowing_latency")
+_PRODUCT = Cost(pipe=Pipe.MULTIPLY, busy="vector_cycles", latency="vector_latency")
+_VECTOR_LOAD = Cost(pipe=Pipe.MEMORY, busy="vector_cycles")
 _VECTOR_STORE = replace(_VECTOR_LOAD, traits=Trait.FORWARDS)
 
 
@@ -121,7 +124,7 @@ _WIDE = [
     Rule("11111010 101.nnnn 1111dddd 1000mmmm", _QUICK),  # SEL, CLZ
     Rule("11111010 ....nnnn 1111dddd ....mmmm", _SLOW),  # DSP
     Rule("11111011 0...nnnn aaaadddd ....mmmm", _SLOW),  # Multiplies
-    Rule("11111011 10.1nnnn 1111dddd 1111mmmm", Cost(7, latency=7)),  # SDIV, UDIV
+    Rule("11111011 10.1nnnn 1111dddd 1111mmmm", _DIVIDE),  # SDIV, UDIV
     Rule("11111011 1...nnnn ddddhhhh ....mmmm", _SLOW),  # Long multiplies
 ]
 
@@ -215,6 +218,5 @@ _HELIUM = [
     Rule("1111110. ....NNN0 DDD01000 .1.0MMM0", _PRODUCT),  # VCADD, VCMLA of floats
 ]
 
-CORTEX_M55_RULES = Rules(
-    is_wide_thumb, [*_NARROW, *_WIDE, *_FPU, *_HELIUM_MEMORY, *_HELIUM_REDUCTIONS, *_HELIUM]
-)
+_RULES = [*_NARROW, *_WIDE, *_FPU, *_HELIUM_MEMORY, *_HELIUM_REDUCTIONS, *_HELIUM]
+CORTEX_M55_RULES = partial(Rules, is_wide_thumb, _RULES)

@@ -1,5 +1,5 @@
 /* The Cortex-M7's pipeline. It starts two instructions a cycle, in order, if they need different
- * units. Names in capitals are the costs in targets/costs.py, and docs/emulator.md has the sources.
+ * units. Names in capitals are the costs in cores/cortex_m7.py, and docs/emulator.md has the sources.
  *
  *   early    addresses, the shifter, and an adder for the older instruction of a pair
  *   middle   both ALUs, and a loaded word

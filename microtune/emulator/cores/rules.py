@@ -23,6 +23,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 
+from microtune.cores.core import Costs
+
 Fields = Mapping[str, int]
 
 RECORD = struct.Struct("<8B2I")  # `Timing` in scoreboard.h.
@@ -52,13 +54,13 @@ class Trait(IntFlag):
 
 @dataclass(frozen=True)
 class Cost:
-    """In cycles."""
+    """In cycles, or as the name of an entry in the core's table."""
 
-    issue: int = 1  # Until the next instruction can start.
+    issue: int | str = 1  # Until the next instruction can start.
     pipe: Pipe = Pipe.NONE
-    busy: int = 1  # Until its pipe is free.
-    latency: int = 1  # Until its results are ready.
-    taken: int = 0  # Added if it branches.
+    busy: int | str = 1  # Until its pipe is free.
+    latency: int | str = 1  # Until its results are ready.
+    taken: int | str = 0  # Added if it branches.
     not_taken: int = 0  # Added if it could branch, and does not.
     traits: Trait = Trait.NONE
 
@@ -90,8 +92,8 @@ class Rule:
 class Rules:
     """The first rule that matches an instruction applies. One that matches none takes a cycle."""
 
-    def __init__(self, is_wide: Callable[[int], bool], rules: Sequence[Rule] = ()) -> None:
-        self._is_wide = is_wide
+    def __init__(self, is_wide: Callable[[int], bool], rules: Sequence[Rule], costs: Costs) -> None:
+        self._is_wide, self._costs = is_wide, costs
         self._by_size = {
             size: [(*rule.mask_and_value, rule) for rule in rules if len(rule.bits) == 8 * size]
             for size in (2, 4)
@@ -120,7 +122,8 @@ class Rules:
             results |= registers if letter in "dhDEO" else 0
         results |= _last_two(fields.get("L", 0)) & ~_NEVER_LATE
         timing = cost.issue, cost.pipe, cost.busy, cost.latency, cost.taken, cost.not_taken
-        return RECORD.pack(size, *timing, cost.traits, uses, results)
+        cycles = (self._costs[each] if isinstance(each, str) else each for each in timing)
+        return RECORD.pack(size, *cycles, cost.traits, uses, results)
 
 
 def _last_two(mask: int) -> int:

@@ -12,12 +12,12 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from microtune.c_text import c_type
+from microtune.cores.cortex_m55 import HELIUM_OVERLAP
 from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.helium.finishing import LANES, Finish
 from microtune.kernels.nests.patches import Patches
 from microtune.machine.isa.thumb.helium import HeliumAssembler
 from microtune.machine.operands import Register, at, lsl
-from microtune.targets.cores import HELIUM_OVERLAP
 from microtune.tir.kernel import Routine
 
 _LONGEST_CODE = 12 * 1024
@@ -147,7 +147,7 @@ class VectorTile(ABC):
             asm.ldr(output, count)
             asm.subs(output, output, 1)
             asm.str(output, count)
-        return asm.ordered_for(HELIUM_OVERLAP)
+        return asm.finish(HELIUM_OVERLAP)
 
     def store(self, asm: HeliumAssembler, values: Sequence[Register], output: Register) -> None:
         """The values go by pixel, and then by channel. This moves on to the next tile."""

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
+from microtune.cores.core import Order
 from microtune.machine.allocation import Banks, allocate
 from microtune.machine.builder import Builder
 from microtune.machine.instructions import Block, Instruction, Remark
@@ -22,8 +23,7 @@ from microtune.machine.isa.thumb.encoding import ARGUMENTS, SP, is_immediate, pa
 from microtune.machine.isa.thumb.layout import lay_out
 from microtune.machine.isa.thumb.opcodes import OPCODES
 from microtune.machine.operands import Address, Register, at
-from microtune.machine.ordering import order_for, reorder
-from microtune.targets.cores import Order
+from microtune.machine.ordering import reorder
 from microtune.tir.kernel import Routine
 
 # The first eight give the shortest code.
@@ -122,11 +122,7 @@ class Assembler(Builder):
     def allocated(self) -> Block:
         return allocate(self.block, self.banks)
 
-    def ordered_for(self, core: Order) -> Routine:
-        return self.finish(order_for(self.allocated(), core))
-
-    def finish(self, order: str = "") -> Routine:
-        """`order` is as `machine/ordering.py` describes."""
+    def finish(self, order: Order | None = None) -> Routine:
         block, name, frame = self.allocated(), self._name, 4 * self._slots
         taken = {item.register for item in block if isinstance(item, Remark)}
         saved = [register for register in _CALLEE_SAVED if register in taken]
@@ -142,7 +138,8 @@ class Assembler(Builder):
         if frame:
             entry.append(f"sub       sp, sp, #{frame}")
             leave.insert(0, f"add       sp, sp, #{frame}")
-        body, size = lay_out([past_frame(item, stack_bytes) for item in reorder(block, order)])
+        block = reorder(block, order) if order else block
+        body, size = lay_out([past_frame(item, stack_bytes) for item in block])
         lines = [
             *(".syntax unified", ".thumb", f'.section .text.{name},"ax",%progbits'),
             *(f".global {name}", f".type {name}, %function", ".balign 32", ".thumb_func"),
@@ -156,7 +153,7 @@ class Assembler(Builder):
         source = "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
         prototype = f"void {name}({', '.join(self._parameters) or 'void'});"
         sizes = size + 44 + 8 * bool(floats), stack_bytes
-        return Routine(name, source, "assembly", prototype, *sizes, reordered=self.ordered_for)
+        return Routine(name, source, "assembly", prototype, *sizes, reordered=self.finish)
 
 
 def _last_float(register: Register) -> int:

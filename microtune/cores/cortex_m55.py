@@ -1,0 +1,39 @@
+"""The Cortex-M55, from Arm's rules for overlapping vector instructions. It also times the M85."""
+
+from microtune.cores.core import Core, Costs, Order, Prices, Timing
+
+_COSTS = {
+    "multiply_latency": 2,
+    "load_latency": 2,
+    "branch_cycles": 2,
+    "divide_cycles": 7,
+    "float_latency": 2,
+    "vector_cycles": 2,
+    "vector_latency": 2,
+    "narrowing_latency": 3,
+}
+
+
+def _prices(costs: Costs) -> Prices:
+    multiply = 1 + max(costs["multiply_latency"] - 2, 0) / 2
+    return Prices(
+        multiply=multiply,
+        high_multiply=multiply,
+        divide=costs["divide_cycles"],
+        load_run=(costs["load_latency"] - 1) / 4,
+        word=0.5,
+        branch=1 + costs["branch_cycles"],
+        vector=costs["vector_cycles"],
+    )
+
+
+CORTEX_M55 = Core(_COSTS, _prices)
+# Helium's kernels always take this order, so it is no knob.
+HELIUM_OVERLAP = Order(
+    (
+        Timing("store", shares="load"),
+        Timing("multiply", _COSTS["multiply_latency"]),
+        Timing("vector shift", _COSTS["vector_latency"], shares="vector"),
+        Timing("vector multiply", _COSTS["vector_latency"]),
+    )
+)

@@ -1,0 +1,67 @@
+"""The Cortex-M7. It issues two instructions a cycle, in order, if they need different units."""
+
+from microtune.cores.core import Core, Costs, Order, Prices, Timing
+
+_COSTS = {
+    "dual_issue": 1,
+    "early_adder": 1,
+    "dsp_is_older": 1,
+    "multiply_latency": 2,
+    "multiply_blocks_store": 1,
+    "shift_stall": 1,
+    "extend_latency": 1,
+    "rotation_stall": 0,
+    "saturate_latency": 2,
+    "divide_cycles": 3,
+    "loads_pair": 1,
+    "load_latency": 1,
+    "narrow_load_latency": 2,
+    "load_to_multiply_stall": 1,
+    "address_stall": 1,
+    "unaligned_cycles": 3,
+    "narrow_store_cycles": 4,
+    "list_cycles": 0,
+    "branch_cycles": 0,
+    "misprediction_cycles": 8,
+    "float_latency": 3,
+    "multiply_add_stall": 3,
+    "float_divide_cycles": 16,
+}
+
+
+def _prices(costs: Costs) -> Prices:
+    paired = 0.55 if costs["dual_issue"] else 1
+    multiply = paired + max(costs["multiply_latency"] - 2, 0) / 4
+    return Prices(
+        alu=paired,
+        simd=paired,
+        saturate=paired,
+        multiply=multiply,
+        high_multiply=multiply,
+        divide=costs["divide_cycles"] + 4,
+        load=paired,
+        store=paired,
+        list=costs["list_cycles"] + 0.5,
+        word=0.5,
+        branch=paired + costs["branch_cycles"],
+        real_divide=costs["float_divide_cycles"],
+    )
+
+
+def _orders(costs: Costs) -> dict[str, Order]:
+    width, leads = 1 + costs["dual_issue"], bool(costs["dsp_is_older"])
+    load_latency = costs["load_latency"] + costs["load_to_multiply_stall"]
+    timings = (
+        Timing("alu", ports=width),
+        Timing("load", load_latency, ports=1 + costs["loads_pair"]),
+        Timing("simd", costs["extend_latency"], leads=leads),
+        Timing("saturate", costs["saturate_latency"], shares="simd", leads=leads),
+        Timing("multiply", costs["multiply_latency"], forwards=True),
+        Timing("store", shares="multiply" if costs["multiply_blocks_store"] else None),
+        Timing("float", costs["float_latency"]),
+    )
+    oldest = Order(timings, width, favours_longest=False)
+    return {"paired": Order(timings, width), "paired_oldest": oldest}
+
+
+CORTEX_M7 = Core(_COSTS, _prices, _orders, revision=1)
