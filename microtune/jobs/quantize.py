@@ -18,9 +18,9 @@ from microtune.jobs.progress import Progress
 from microtune.model.graph import Graph, Tensor
 from microtune.project.generated import AnyPath
 from microtune.quantizer.conversion import in_integers
-from microtune.quantizer.portable import portable
+from microtune.quantizer.portable.restating import portable
+from microtune.quantizer.portable.unsigned import BYTE_RANGE, is_byte
 from microtune.quantizer.ranges import measure_ranges
-from microtune.quantizer.unsigned import BYTE_RANGE, is_byte
 from microtune.report.accuracy import Error, Quantized
 from microtune.samples.reader import AnyPaths, Samples, open_samples
 from microtune.samples.source import InputOptions

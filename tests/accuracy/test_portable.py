@@ -7,7 +7,7 @@ from microtune.errors import ModelError
 from microtune.frontend.checking import checked
 from microtune.frontend.load import read_model
 from microtune.frontend.tflite.writer import to_tflite
-from microtune.quantizer.portable import portable
+from microtune.quantizer.portable.restating import portable
 from microtune.verify.interpreter import LITERT, MICRO
 from microtune.verify.reference import reference_outputs
 from tests.support.compare import assert_same

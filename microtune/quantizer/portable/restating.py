@@ -7,15 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from microtune.errors import ModelError
+from microtune.frontend.pivots import without_pivots
 from microtune.frontend.tflite.custom import KINDS as CUSTOM_KINDS
 from microtune.frontend.tflite.operators import CONTRACTS
 from microtune.model.graph import Graph, Node, Tensor, constant
 from microtune.ops.convolution import as_dense
 from microtune.ops.movement import sliced_ranges
 from microtune.ops.registry import OPERATORS
-from microtune.quantizer import indices, loops, ranks, rules, unsigned, windows
-from microtune.quantizer.substitutes import substituted
-from microtune.quantizer.writing import NodeWriter, ints, strided_slice
+from microtune.quantizer import rules
+from microtune.quantizer.portable import indices, loops, ranks, unsigned, windows
+from microtune.quantizer.portable.substitutes import substituted
+from microtune.quantizer.portable.writing import NodeWriter, ints, strided_slice
 from microtune.rewrites import fusion
 
 _MOST_CONCATENATED = 10  # TFLite Micro's limit.
@@ -25,7 +27,7 @@ _WITHOUT_SUBSTITUTE = {"BUCKETIZE", "CONV_3D_TRANSPOSE", "TOPK_V2"}  # Only Lite
 
 def portable(graph: Graph, imported: Graph, dtype: str) -> Graph:
     """`graph` is `imported` after checking. `dtype` decides how fine approximations are."""
-    graph = replace(graph, nodes=tuple(_recomposed(graph, imported)))
+    graph = without_pivots(replace(graph, nodes=tuple(_recomposed(graph, imported))))
     graph = unsigned.without_uint8(indices.without_int64(loops.unrolled(graph)))
     nodes = (as_dense(each) for node in graph.nodes for each in substituted(node))
     graph = replace(graph, nodes=tuple(nodes)).pruned()
@@ -37,7 +39,9 @@ def portable(graph: Graph, imported: Graph, dtype: str) -> Graph:
     for step in (_restate, ranks.with_few_axes, indices.through_floats):
         writer = NodeWriter(dtype)
         for node in written:
+            first = len(writer.nodes)
             step(writer, node)
+            writer.nodes[first:] = (replace(n, indices=node.indices) for n in writer.nodes[first:])
         written = writer.nodes
     return Graph(graph.inputs, graph.outputs, tuple(written), output_names=graph.output_names)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor, constant
-from microtune.quantizer.writing import NodeWriter
+from microtune.quantizer.portable.writing import NodeWriter
 
 _MOVING = "GATHER GATHER_ND MIRROR_PAD SELECT_V2 TRANSPOSE"
 # By type, the operators that have no kernel for it.

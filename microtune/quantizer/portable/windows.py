@@ -9,7 +9,7 @@ from microtune.model.graph import Node, Tensor, constant
 from microtune.model.window import Axis
 from microtune.ops.convolution import cropped_before
 from microtune.ops.pooling import pool_axes
-from microtune.quantizer.writing import NodeWriter, ints
+from microtune.quantizer.portable.writing import NodeWriter, ints
 
 _LOWEST = np.finfo(np.float32).min
 

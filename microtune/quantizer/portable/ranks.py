@@ -10,7 +10,7 @@ from microtune.model.graph import Node, Tensor
 from microtune.ops.movement import sliced_ranges
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.registry import OPERATORS
-from microtune.quantizer.writing import NodeWriter, ints, strided_slice
+from microtune.quantizer.portable.writing import NodeWriter, ints, strided_slice
 
 _MOST_AXES = 4
 
