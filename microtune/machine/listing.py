@@ -1,50 +1,69 @@
-"""An allocated block as lines of assembly, for a CPU whose conditional branches reach not far."""
+"""An allocated block as lines of assembly."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from microtune.machine.instructions import Block, Branch, Instruction, Label, Remark
 from microtune.machine.operands import Operand
 
-# The lines of a branch to a named place so many bytes away, each with its own bytes.
-BranchForm = Callable[[Branch, str, int], list[tuple[str, int]]]
+Code = Sequence[Instruction | Label | Branch]
 _LONGEST_BRANCH_BYTES = 8
 
 
+class Form(NamedTuple):
+    """How an instruction or a branch is written. A label's has no lines."""
+
+    lines: Sequence[str] = ()
+    nbytes: int = 0
+
+
 def listing(
-    block: Block,
-    instruction_bytes: int,
-    written: Callable[[Operand], str],
-    text: Callable[[Instruction], str],
-    branch_form: BranchForm,
+    block: Block, written: Callable[[Operand], str], forms_of: Callable[[Code], list[Form]]
 ) -> tuple[list[str], int]:
     """The lines, and the most bytes that they assemble to."""
-    most = {Instruction: instruction_bytes, Branch: _LONGEST_BRANCH_BYTES}
-    offsets = list(itertools.accumulate(most.get(type(item), 0) for item in block))
-    labels = {item: at for item, at in zip(block, offsets, strict=True) if isinstance(item, Label)}
+    forms = forms_of([item for item in block if isinstance(item, Instruction | Label | Branch)])
+    lines, remarks, remaining = list[str](), list[str](), iter(forms)
+    for item in block:
+        if isinstance(item, Remark):
+            remarks.append((f"{written(item.register)}: " if item.register else "") + item.text)
+            continue
+        if remarks:
+            lines.append(f"/* {'; '.join(remarks)} */")
+            remarks = []
+        if isinstance(item, Label):
+            lines.append(f"{item.number}:")
+        lines += next(remaining).lines
+    return lines, sum(form.nbytes for form in forms)
 
-    def lines() -> Iterator[tuple[str, int]]:
-        remarks: list[str] = []
-        for item, offset in zip(block, offsets, strict=True):
-            if isinstance(item, Remark):
-                remarks.append((f"{written(item.register)}: " if item.register else "") + item.text)
-                continue
-            if remarks:
-                yield f"/* {'; '.join(remarks)} */", 0
-                remarks = []
-            match item:
-                case Instruction():
-                    yield text(item), instruction_bytes
-                case Label(number):
-                    yield f"{number}:", 0
-                case Branch(target):
-                    distance = labels[target] - offset
-                    place = f"{target.number}{'b' if distance < 0 else 'f'}"
-                    yield from branch_form(item, place, abs(distance) + _LONGEST_BRANCH_BYTES)
 
-    texts, sizes = zip(*lines(), strict=True)
-    return list(texts), sum(sizes)
+def line(mnemonic: str, *operands: str) -> str:
+    return f"{mnemonic:<9} {', '.join(operands)}"
 
 
 def opposite(condition: str) -> str:
-    return {"eq": "ne", "ne": "eq"}[condition]
+    return {"eq": "ne", "ne": "eq", "lt": "ge"}[condition]
+
+
+def label_name(label: Label, distance: int) -> str:
+    """A local label, from a branch that it is so far ahead of."""
+    return f"{label.number}{'b' if distance < 0 else 'f'}"
+
+
+def fixed_width_forms(
+    code: Code,
+    instruction_bytes: int,
+    text: Callable[[Instruction], str],
+    branch_form: Callable[[Branch, str, int], Form],
+) -> Iterator[Form]:
+    """`branch_form` is given the label's name, and the most bytes that it can be away."""
+    most = {Instruction: instruction_bytes, Branch: _LONGEST_BRANCH_BYTES, Label: 0}
+    offsets = list(itertools.accumulate(most[type(item)] for item in code))
+    labels = {item: at for item, at in zip(code, offsets, strict=True) if isinstance(item, Label)}
+    for item, offset in zip(code, offsets, strict=True):
+        if isinstance(item, Branch):
+            distance = labels[item.target] - offset
+            place = label_name(item.target, distance)
+            yield branch_form(item, place, abs(distance) + _LONGEST_BRANCH_BYTES)
+        else:
+            yield Form([text(item)], instruction_bytes) if isinstance(item, Instruction) else Form()

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+Datum = Literal["uint8", "int8", "uint16", "int16", "int32", "float32"]  # Of a load or a store.
+DATUM_BYTES = {"uint8": 1, "int8": 1, "uint16": 2, "int16": 2, "int32": 4, "float32": 4}
+
 
 @dataclass(frozen=True)
 class Register:

@@ -8,7 +8,7 @@ import pytest
 from microtune.cores.cortex_m7 import CORTEX_M7
 from microtune.cores.cortex_m33 import CORTEX_M33
 from microtune.machine.instructions import Instruction
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post
 from microtune.machine.ordering import reorder
 
@@ -16,7 +16,7 @@ DUAL = CORTEX_M7.orders["paired"]
 
 
 def _random_block(rng):
-    asm = Assembler("random", "int32_t *words")
+    asm = Thumb2Assembler("random", "int32_t *words")
     (words,), values = asm.arguments, asm.registers(*["value"] * 5)
     for _ in range(40):
         a, b, c = (values[i] for i in rng.integers(0, 5, 3))
@@ -57,7 +57,7 @@ def test_an_order_for_a_core_keeps_the_data_flow(seed):
 
 
 def _load_and_use():
-    asm = Assembler("small", "int32_t *words", "int32_t count")
+    asm = Thumb2Assembler("small", "int32_t *words", "int32_t count")
     (words, count), value = asm.arguments, asm.register("value")
     asm.ldr(value, at(words))
     asm.add(value, value, 1)
@@ -73,7 +73,7 @@ def test_the_gap_after_a_load_is_filled_if_the_cores_table_has_one(latency, is_f
 
 
 def test_a_released_register_is_reused_and_cannot_be_read():
-    asm = Assembler("small")
+    asm = Thumb2Assembler("small")
     with asm.borrow("first") as (first,):
         asm.constant(first, 1)
     asm.constant(asm.register("second"), 2)
@@ -84,7 +84,7 @@ def test_a_released_register_is_reused_and_cannot_be_read():
 
 
 def test_running_out_of_registers_is_an_error():
-    asm = Assembler("greedy")
+    asm = Thumb2Assembler("greedy")
     asm.registers(*["value"] * 15)
     with pytest.raises(ValueError, match="No register is left"):
         asm.finish()

@@ -15,9 +15,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from microtune.kernels.fpu.assembler import FREE, Activation, Cursor, FloatAssembler, Floats
+from microtune.kernels.fpu.epilogue import Activation
+from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import EITHER, Domains, Knobs
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.fpu import FREE, FloatAssembler, Floats
 from microtune.machine.operands import Register, at
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -107,7 +110,7 @@ class FloatPlane:
             self._emit_rows(asm, output, weights)
             for pointer, step in ((source, 1), (output, 1), (weights, 1 + self._taps)):
                 asm.add_constant(pointer, pointer, 4 * step)
-        return asm.with_twin("filter", plane=self.plane, limits=self._activation.limits)
+        return with_twin(asm.finish(), "filter", plane=self.plane, limits=self._activation.limits)
 
     def _emit_copy(self, asm: FloatAssembler, source: Register, target: Register) -> None:
         plane, (row_step, step) = self.plane, self.plane.image.input_steps
@@ -140,26 +143,22 @@ class FloatPlane:
         (row_step, step), stride = image.output_steps, image.columns.stride
         bias, *held = FREE[plane.width + self._span :][: 1 + self._held]
         covered = plane.strips * plane.width
-        asm.load([bias, *held] if self.holds_weights else [bias], weights, moves=False)
+        asm.load_floats([bias, *held] if self.holds_weights else [bias], weights, moves=False)
         with asm.borrow("inputs", "outputs", "rows", "strips") as (inputs, outputs, rows, strips):
             asm.load_argument(inputs, 4)
             asm.load_argument(rows, 6)
             asm.mov(outputs, output)
             with asm.count_down(rows):
-                asm.constant(strips, plane.strips)
-                with asm.count_down(strips):
+                with asm.count_down(strips, plane.strips):
                     if excess := covered - image.columns.output:  # The last tile is moved back.
-                        whole = asm.label()
-                        asm.cmp(strips, 1)
-                        asm.branch(whole, "ne")
-                        asm.add_constant(inputs, inputs, -4 * excess * stride)
-                        asm.add_constant(outputs, outputs, -4 * excess * step)
-                        asm.place(whole)
+                        with asm.when(strips, "eq", 1):
+                            asm.add_constant(inputs, inputs, -4 * excess * stride)
+                            asm.add_constant(outputs, outputs, -4 * excess * step)
                     self._emit_sums(asm, inputs, weights, bias, held)
                     cursor = Cursor(asm, outputs)
                     sums = {index * step: FREE[index] for index in range(plane.width)}
                     self._activation.store(asm, cursor, sums)
-                    cursor.leave(plane.width * step)
+                    cursor.step(4 * plane.width * step)
                 next_row = image.rows.stride * plane.pitch - image.columns.output * stride
                 asm.add_constant(inputs, inputs, 4 * next_row)
                 asm.add_constant(outputs, outputs, 4 * (row_step - image.columns.output * step))
@@ -171,15 +170,15 @@ class FloatPlane:
         plane, rows, columns = self.plane, self.plane.image.rows, self.plane.image.columns
         sums, values = FREE[: plane.width], FREE[plane.width :][: self._span]
         for total in sums:
-            asm.compute("mov", total, bias)
+            asm.f32("mov", total, bias)
         with asm.borrow("taps") as (taps,):
             if not self.holds_weights:
                 asm.add(taps, weights, 4)
             with asm.times(rows.taps // self._rows_written_out):
                 for row in range(self._rows_written_out):
                     if not self.holds_weights:
-                        asm.load(held, taps)
-                    asm.load(values, inputs, moves=False)
+                        asm.load_floats(held, taps)
+                    asm.load_floats(values, inputs, moves=False)
                     asm.add_constant(inputs, inputs, 4 * rows.dilation * plane.pitch)
                     for tap in range(columns.taps):
                         under = values[tap * columns.dilation :: columns.stride]

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from microtune.kernels.fpu.assembler import FloatAssembler
-from microtune.machine.isa.thumb.encoding import LONGEST_UPDATE
+from microtune.machine.isa.thumb2 import LONGEST_UPDATE, Thumb2Assembler
 from microtune.machine.operands import at, lsl, post
 from microtune.tir.kernel import Routine
 
@@ -26,7 +25,7 @@ class FloatGather:
 
     def routine(self, target_step: int) -> Routine:
         parameters = "const float *source", "float *target", "int32_t columns", "int32_t step"
-        asm = FloatAssembler("gather", *parameters)
+        asm = Thumb2Assembler("gather", *parameters)
         source, target, columns, step = asm.arguments
         words, looped = (
             asm.registers(*["word"] * min(self.depth, _AT_ONCE)),

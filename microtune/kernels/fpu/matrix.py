@@ -22,12 +22,15 @@ from itertools import product
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.fpu.assembler import FREE, Activation, Cursor, FloatAssembler
+from microtune.kernels.fpu.epilogue import Activation
 from microtune.kernels.fpu.gather import FloatGather
+from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.matrix import MatrixLayer, MatrixTile
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.schedule import Knobs
 from microtune.kernels.thumb2.copies import Staging
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.fpu import FREE, FloatAssembler
 from microtune.machine.operands import Address, Register, lsl, post
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -157,7 +160,7 @@ class FloatTile:
                 asm.add_constant(inputs, inputs, 4 * self.pixels * self.patches.pixel_step)
             asm.add_constant(weights, weights, self.block_bytes - 4)
             asm.ldr(blocks, left)
-        return asm.with_twin("multiply", tile=self, limits=self._activation.limits)
+        return with_twin(asm.finish(), "multiply", tile=self, limits=self._activation.limits)
 
     def _emit_skip(self, asm: FloatAssembler, inputs: Register) -> tuple[Address, Address]:
         """Moves the inputs past the padding. Returns slots: the weights' bytes, and the turns."""
@@ -180,7 +183,7 @@ class FloatTile:
         with asm.borrow("count", *["column"] * len(self._columns)) as (count, *pointers):
             for pointer, column in zip(pointers, self._columns, strict=True):
                 asm.add_constant(pointer, inputs, 4 * column)
-            asm.load(sums[: self.channels], weights)
+            asm.load_floats(sums[: self.channels], weights)
             if skip:
                 asm.ldr(count, skip[0])
                 asm.add(weights, weights, count)
@@ -188,14 +191,14 @@ class FloatTile:
             else:
                 asm.constant(count, turns)
             for index in range(self.channels, self._sums):
-                asm.compute("mov", sums[index], sums[index % self.channels])
+                asm.f32("mov", sums[index], sums[index % self.channels])
             with asm.count_down(count):
                 self._emit_steps(asm, pointers, self.unroll)
             self._emit_steps(asm, pointers, rest)
         cursor, step = Cursor(asm, output), self.patches.image.output_steps[1]
         places = (p * step + c for p, c in product(range(self.pixels), range(self.channels)))
         self._activation.store(asm, cursor, dict(zip(places, sums, strict=True)))
-        cursor.leave(self.pixels * step)
+        cursor.step(4 * self.pixels * step)
 
     def _emit_steps(self, asm: FloatAssembler, pointers: list[Register], steps: int) -> None:
         held, free = self._loads(steps)[1], FREE[self._sums :]
@@ -204,11 +207,11 @@ class FloatTile:
         for first in range(0, steps, held):
             size = min(held, steps - first)
             for pointer, registers in zip(pointers, inputs.values(), strict=True):
-                asm.load(registers[:size], pointer)
+                asm.load_floats(registers[:size], pointer)
             uses = list(product(range(size), range(self.patches.runs), range(self.channels)))
             for index, (k, run, channel) in enumerate(uses):
                 if index % len(stream) == 0:
-                    asm.load(stream[: len(uses) - index], asm.arguments[1])
+                    asm.load_floats(stream[: len(uses) - index], asm.arguments[1])
                 for pixel in range(self.pixels):
                     factors = inputs[self._column(pixel, run)][k], stream[index % len(stream)]
                     asm.multiply_add(FREE[pixel * self.channels + channel], *factors)

@@ -19,13 +19,15 @@ from itertools import product
 
 import numpy as np
 
-from microtune.kernels.fpu.assembler import FREE, Activation, Cursor, FloatAssembler, Floats
+from microtune.kernels.fpu.epilogue import Activation
 from microtune.kernels.fpu.gather import FloatGather
+from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.winograd import Step, WinogradLayer, WinogradSteps
 from microtune.kernels.schedule import Knobs
-from microtune.machine.isa.thumb.assembler import FLOATS
-from microtune.machine.isa.thumb.encoding import SP
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.fpu import FLOATS, FREE, FloatAssembler, Floats
+from microtune.machine.isa.thumb import SP
 from microtune.machine.operands import Register, at, post
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -61,7 +63,7 @@ def _transformed(asm: FloatAssembler, values: Floats, transform: Transform) -> l
             for line in square
         ]
         for (name, operands), line in product(operations, lines):
-            asm.compute(name, *(line[letter] for letter in operands))
+            asm.f32(name, *(line[letter] for letter in operands))
         square = [[line[letter] for line in lines] for letter in results]
     return [register for line in square for register in line]
 
@@ -95,8 +97,7 @@ class _Routines:
         """Store those that `make` gives for each input channel of one tile or output channel."""
         with asm.borrow("target", "left") as (target, left):
             asm.add_constant(target, factors, 4 * _SIDE * self.unused)
-            asm.constant(left, self.depth)
-            with asm.count_down(left):
+            with asm.count_down(left, self.depth):
                 for index, factor in enumerate(make()):
                     asm.vstr(factor, at(target, 4 * _FACTOR_STEP * index))
                 asm.add(target, target, 4 * _SIDE)
@@ -114,8 +115,8 @@ class _Routines:
             cursor = Cursor(asm, patches)
             for column, row in product(range(4), range(4)):
                 index = column * self.patches.column_size + row * self.depth
-                asm.vldr(FLOATS[4 * row + column], cursor.at(index))
-            cursor.leave(1)
+                asm.vldr(FLOATS[4 * row + column], cursor.reach(4 * index, "float32"))
+            cursor.step(4)
             return _transformed(asm, FLOATS[:16], _INPUTS)
 
         with asm.times(self.groups):
@@ -123,21 +124,21 @@ class _Routines:
                 self._emit_factors(asm, factors, make)
                 asm.add_constant(patches, patches, 4 * (2 * self.patches.column_size - self.depth))
             asm.add_constant(factors, factors, 4 * (self.size - _SIDE))
-        return asm.with_twin("transform_inputs", layer=self)
+        return with_twin(asm.finish(), "transform_inputs", layer=self)
 
     def weights(self) -> Routine:
         asm = FloatAssembler("transform_weights", "const int32_t *weights", "int32_t *factors")
         weights, factors = asm.arguments
 
         def make() -> Floats:
-            asm.load(FLOATS[:9], weights)
+            asm.load_floats(FLOATS[:9], weights)
             return _transformed(asm, FLOATS[:9], _WEIGHTS)
 
         with asm.borrow("bits") as (bits,):
             asm.float_constant(_HALF, 0.5, bits)
         with asm.times(_SIDE):
             self._emit_factors(asm, factors, make)
-        return asm.with_twin("transform_weights", layer=self)
+        return with_twin(asm.finish(), "transform_weights", layer=self)
 
     def product(self) -> Routine:
         parameters = "const int32_t *inputs", "const int32_t *weights", "float *output"
@@ -156,7 +157,7 @@ class _Routines:
             asm.add_constant(weights, weights, -4 * _SLAB)
             self._emit_outputs(asm, sums)
         limits = Activation(self.patches.conv.activation).limits
-        return asm.with_twin("multiply_factors", layer=self, limits=limits)
+        return with_twin(asm.finish(), "multiply_factors", layer=self, limits=limits)
 
     def _emit_sums(self, asm: FloatAssembler, *pointers: Register) -> None:
         """One factor's, which leaves the pointers at the next one's."""
@@ -164,10 +165,10 @@ class _Routines:
 
         def step(is_first: bool) -> None:
             for registers, pointer in zip((tiles, channels), pointers, strict=True):
-                asm.load(registers, pointer)
+                asm.load_floats(registers, pointer)
             for total, factors in zip(FREE, product(tiles, channels), strict=False):
                 if is_first:
-                    asm.compute("mul", total, *factors)
+                    asm.f32("mul", total, *factors)
                 else:
                     asm.multiply_add(total, *factors)
             asm.settle()
@@ -193,16 +194,16 @@ class _Routines:
         asm.mov(sums, SP)
         with asm.times(_SIDE):
             with asm.times(_SIDE):
-                asm.load([bias], biases)
+                asm.load_floats([bias], biases)
                 for index, value in enumerate(values):
                     asm.vldr(value, at(sums, 4 * _FACTOR_STEP * index))
-                asm.compute("add", values[5], values[5], bias)  # All four outputs add this sum.
+                asm.f32("add", values[5], values[5], bias)  # All four outputs add this sum.
                 asm.add(sums, sums, 4)
                 results, cursor = _transformed(asm, values, _OUTPUTS), Cursor(asm, output)
                 places = 0, step, row_step, row_step + step
                 outputs = dict(zip(places, results, strict=True))
                 Activation(self.patches.conv.activation).store(asm, cursor, outputs)
-                cursor.leave(1)
+                cursor.step(4)
             asm.sub(biases, biases, 4 * _SIDE)
             asm.add_constant(output, output, 4 * (2 * step - _SIDE))
 

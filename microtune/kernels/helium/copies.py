@@ -7,7 +7,7 @@ import numpy as np
 
 from microtune.c_text import c_type
 from microtune.kernels.nests.patches import Patches
-from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import at, post
 from microtune.tir.kernel import Routine
 
@@ -57,8 +57,7 @@ class Copying:
         asm.add_constant(step, step, -rounds * chunk)
         with asm.counted(columns):
             if rounds:
-                asm.constant(word, rounds)
-                with asm.count_down(word):
+                with asm.count_down(word, rounds):
                     for _ in range(_LONGEST_RUN):
                         asm.emit("vldrb.u8", vector, post(source, VECTOR_BYTES))
                         asm.emit("vstrb.8", vector, post(target, VECTOR_BYTES))

@@ -19,8 +19,8 @@ import numpy as np
 
 from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.helium.finishing import LANES
-from microtune.kernels.helium.tile import Pointers, VectorTile, times
-from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.kernels.helium.tile import Pointers, VectorTile
+from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at
 
 
@@ -82,7 +82,7 @@ class _Emitter:
         self._lead()
         self._rest()
         if tile.tiles > 1:
-            with asm.repeat(tile.tiles - 1) if tile.rounds else times(asm, tile.tiles - 1):
+            with asm.repeat(tile.tiles - 1) if tile.rounds else asm.times(tile.tiles - 1):
                 self._collect()
                 self._lead()
                 self._finish()
@@ -97,7 +97,7 @@ class _Emitter:
     def _rest(self) -> None:
         tile, asm = self.tile, self.asm
         if tile.rounds:
-            with times(asm, tile.rounds):
+            with asm.times(tile.rounds):
                 self._steps(tile.unroll)
             for pointer in self.pointers.inputs:
                 asm.add_constant(pointer, pointer, self._to_next_tile)

@@ -19,7 +19,7 @@ import numpy as np
 
 from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.thumb2.requantize import Requantizer
-from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at
 from microtune.model.convolution import Convolution
 from microtune.model.quantization import ACTIVATION_BOUNDS

@@ -13,9 +13,9 @@ from itertools import cycle
 import numpy as np
 
 from microtune.kernels.helium.copies import VECTOR_BYTES
-from microtune.kernels.helium.tile import Pointers, VectorTile, times
-from microtune.machine.isa.thumb.encoding import LONGEST_UPDATE
-from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.kernels.helium.tile import Pointers, VectorTile
+from microtune.machine.isa.helium import HeliumAssembler
+from microtune.machine.isa.thumb2 import LONGEST_UPDATE
 from microtune.machine.operands import Register, at, post
 
 _WIDENING_LOADS = {"int8": "vldrb.s32", "int16": "vldrh.s32", "float32": "vldrw.u32"}
@@ -83,11 +83,11 @@ class FloatTile(_LaneTile):
                     for total, value in zip(sums[group :: self.groups], inputs, strict=True):
                         asm.emit("vfma.f32", total, vector, value)
 
-        with times(asm, self.tiles):
+        with asm.times(self.tiles):
             self._start(asm, sums, pointers.table)
             emit_steps(self.lead)
             if self.rounds:
-                with times(asm, self.rounds):
+                with asm.times(self.rounds):
                     emit_steps(self.unroll)
             for pointer in pointers.inputs:
                 asm.add_constant(pointer, pointer, self.tile_step - 4 * self.steps)
@@ -148,7 +148,7 @@ class FilterTile(_LaneTile):
         sums = asm.registers(*["sums"] * self.pixels, bank="q")
         weights, *inputs = asm.registers("weights", *["inputs"] * 3, bank="q")
         free, tap_bytes = cycle(inputs), self.block_bytes // self._taps
-        with times(asm, self.tiles):
+        with asm.times(self.tiles):
             self._start(asm, sums, pointers.table)
             for tap, step in enumerate(np.diff([*offsets, self.tile_step]).tolist(), start=1):
                 onward = tap_bytes - self.block_bytes * (tap == self._taps)

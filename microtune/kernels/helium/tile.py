@@ -4,8 +4,7 @@ A block's table is [first channel], and then a `Finish`'s rows for each four of 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -16,7 +15,7 @@ from microtune.cores.cortex_m55 import HELIUM_OVERLAP
 from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.helium.finishing import LANES, Finish
 from microtune.kernels.nests.patches import Patches
-from microtune.machine.isa.thumb.helium import HeliumAssembler
+from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at, lsl
 from microtune.tir.kernel import Routine
 
@@ -155,15 +154,3 @@ class VectorTile(ABC):
         for number, value in enumerate(values, start=1):
             step = LANES if number % self.groups else pixel_step - LANES * (self.groups - 1)
             asm.walk(self.finish.store, value, output, step * item)
-
-
-@contextmanager
-def times(asm: HeliumAssembler, count: int) -> Iterator[None]:
-    """Run the body at least once, counting in a register."""
-    if count == 1:
-        yield
-        return
-    with asm.borrow("count") as (counter,):
-        asm.constant(counter, count)
-        with asm.count_down(counter):
-            yield

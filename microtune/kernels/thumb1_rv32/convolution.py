@@ -12,9 +12,9 @@ from microtune.kernels.schedule import Estimate, Facts, Knobs
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer
 from microtune.kernels.thumb1_rv32.matrix import PairedProduct, excess_of
 from microtune.kernels.thumb1_rv32.pairs import Pairing, Unpacking
-from microtune.machine.isa.riscv.assembler import RiscVAssembler
-from microtune.machine.isa.thumb.baseline import Thumb1Assembler
-from microtune.machine.isa.thumb1_rv32 import ScalarAssembler
+from microtune.machine.assembler import Assembler
+from microtune.machine.isa.rv32 import RiscVAssembler
+from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.model.graph import Node
 
 
@@ -22,7 +22,7 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
     """A step is a pair of inputs. Weights that are `staged` are unpacked once, and the others each
     time that they are used. Biases and scales are always in a table."""
 
-    core: ClassVar[type[ScalarAssembler]]
+    core: ClassVar[type[Assembler]]
     alignment = 2
 
     @classmethod

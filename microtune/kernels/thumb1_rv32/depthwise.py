@@ -28,9 +28,10 @@ from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import Knobs
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer, assembler_for
 from microtune.kernels.thumb1_rv32.staircase import Staircase
-from microtune.machine.isa.thumb.baseline import JUMP_REACH
-from microtune.machine.isa.thumb1_rv32 import Cursor, Item, ScalarAssembler
-from microtune.machine.operands import Register
+from microtune.machine.assembler import Assembler
+from microtune.machine.cursor import Cursor, unrolled
+from microtune.machine.isa.thumb1 import JUMP_REACH
+from microtune.machine.operands import Datum, Register
 from microtune.model.graph import Node
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Routine
@@ -59,7 +60,7 @@ class BytePlane:
     """A `PlaneFilter`."""
 
     plane: Plane
-    core: type[ScalarAssembler]
+    core: type[Assembler]
     staircase: Staircase
     dtype: ClassVar[str] = "int8"
 
@@ -183,9 +184,8 @@ class BytePlane:
                         target.store(value, column, "uint8")
 
         with asm.count_down(asm.arguments[2]):
-            asm.unrolled(
-                self.plane.copied_columns, _COPIED_AT_ONCE, {target: 1, source: step}, copy
-            )
+            strides = {target: 1, source: step}
+            unrolled(asm, strides, self.plane.copied_columns, _COPIED_AT_ONCE, copy)
             source.step(row_step)
             target.step(self.plane.pitch)
         return asm.finish()
@@ -229,7 +229,7 @@ class BytePlane:
 
     def _row(
         self,
-        asm: ScalarAssembler,
+        asm: Assembler,
         inputs: tuple[Cursor, int],
         weights: tuple[Cursor, int],
         totals: list[Register],
@@ -244,7 +244,7 @@ class BytePlane:
             offsets = list(uses)
             for number in range(-ahead, len(offsets)):
                 if (coming := number + ahead) < len(offsets):
-                    item: Item = "uint8" if self._flip else "int8"
+                    item: Datum = "uint8" if self._flip else "int8"
                     plane.load(values[coming % len(values)], first_input + offsets[coming], item)
                 value, products = values[number % len(values)], uses[offsets[number]]
                 for output, tap in products if number >= 0 else ():

@@ -4,15 +4,15 @@ from functools import cached_property
 
 from microtune.kernels.schedule import ConvolutionSchedule, Facts
 from microtune.kernels.thumb1_rv32.staircase import Staircase
-from microtune.machine.isa.riscv.assembler import RiscVAssembler
-from microtune.machine.isa.thumb.baseline import Thumb1Assembler
-from microtune.machine.isa.thumb1_rv32 import ScalarAssembler
+from microtune.machine.assembler import Assembler
+from microtune.machine.isa.rv32 import RiscVAssembler
+from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
 
 
-def assembler_for(target: Target) -> type[ScalarAssembler]:
+def assembler_for(target: Target) -> type[Assembler]:
     return RiscVAssembler if "riscv" in target.features else Thumb1Assembler
 
 

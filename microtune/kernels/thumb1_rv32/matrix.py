@@ -21,7 +21,8 @@ import numpy as np
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.thumb1_rv32 import pairs
 from microtune.kernels.thumb1_rv32.staircase import Staircase
-from microtune.machine.isa.thumb1_rv32 import Cursor, ScalarAssembler
+from microtune.machine.assembler import Assembler
+from microtune.machine.cursor import Cursor, split_loop, unrolled
 from microtune.machine.operands import Register, at
 from microtune.tir.kernel import Routine
 
@@ -55,7 +56,7 @@ class PairedProduct:
     heavy_pairs: int  # In the layer, at the most.
 
     @property
-    def core(self) -> type[ScalarAssembler]:
+    def core(self) -> type[Assembler]:
         return self.pairing.core
 
     @property
@@ -116,7 +117,7 @@ class PairedProduct:
 
     @property
     def _rounds(self) -> int:
-        return self.steps // self.unroll if self.steps >= 2 * self.unroll else 0
+        return split_loop(self.steps, self.unroll)[0]
 
     @property
     def _other_cycles(self) -> float:
@@ -208,16 +209,15 @@ class _Emitter:
             asm.compute("add", output, output, offset)
             asm.release(offset, inputs)
             asm.spill(output, self.output)
-            top = asm.label()
-            asm.place(top)
+            top = asm.place(asm.label())
             self._tile()
             if product.tiles > 1:
                 last = asm.loaded("last input", last_input)
                 self.inputs.step(tile_bytes)
                 asm.branch_if(self.inputs.register, "ne", last, top)
                 asm.release(last)
-            asm.step_slot(self.weights, self.patches.runs * product.steps * self.step_bytes)
-            asm.step_slot(self.table, product.table_bytes)
+            asm.advance(self.weights, self.patches.runs * product.steps * self.step_bytes)
+            asm.advance(self.table, product.table_bytes)
         return asm.finish()
 
     def _tile(self) -> None:
@@ -238,7 +238,7 @@ class _Emitter:
                 asm.move(total, start)
         with asm.repeat(runs):
             strides = {weights: self.step_bytes, self.inputs: 4}
-            asm.unrolled(product.steps, product.unroll, strides, lambda n: self._steps(n, weights))
+            unrolled(asm, strides, product.steps, product.unroll, lambda n: self._steps(n, weights))
             if runs > 1:
                 weights.step(product.steps * self.step_bytes)
                 self.inputs.step(2 * self.patches.run_step)
@@ -291,7 +291,7 @@ class _Emitter:
             top, end = asm.label(), asm.label()
             asm.load(excess, at(entry), "int16")
             asm.add_constant(entry, entry, 2)
-            asm.branch_if(excess, "eq", None, end)
+            asm.branch_if(excess, "eq", 0, end)
             asm.place(top)
             asm.load(source, at(entry), "uint16")
             asm.add_constant(entry, entry, 4)
@@ -305,7 +305,7 @@ class _Emitter:
             for value, totals in zip(values, self.totals, strict=True):
                 asm.compute("sub", totals[channel], totals[channel], value)
             next_entry.move(0)
-            asm.branch_if(excess, "ne", None, top)
+            asm.branch_if(excess, "ne", 0, top)
             asm.place(end)
         asm.release(entry, excess, source, *values)
 

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microtune.machine.isa.thumb1_rv32 import Cursor, ScalarAssembler
+from microtune.machine.assembler import Assembler
+from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.operands import Register
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Routine
@@ -25,23 +26,23 @@ EVEN_BYTES = 0x00FF_00FF
 WEIGHT_BIAS = -127 * 0x1_0001
 
 
-def lift_of(core: type[ScalarAssembler]) -> int:
+def lift_of(core: type[Assembler]) -> int:
     return 0 if core.has_carry else 129
 
 
-def input_bias(core: type[ScalarAssembler]) -> int:
+def input_bias(core: type[Assembler]) -> int:
     """Makes a pair of two halves that each hold an input plus 128."""
     return lift_of(core) - 128 * 0x1_0001
 
 
-def lightened(core: type[ScalarAssembler], pairs: np.ndarray) -> np.ndarray:
+def lightened(core: type[Assembler], pairs: np.ndarray) -> np.ndarray:
     """Each w0, cut down so that its pair is not heavy. The last axis has w0 and w1."""
     largest = (2**15 - 1 - 128 * abs(pairs[..., 1])) // (128 if core.has_carry else 256)
     return np.clip(pairs[..., 0], -largest, largest)
 
 
 def split(
-    asm: ScalarAssembler, word: Register, pairs: list[Register], mask: Register, bias: Register
+    asm: Assembler, word: Register, pairs: list[Register], mask: Register, bias: Register
 ) -> None:
     """From four unsigned bytes to two pairs. The word may be in the second's register."""
     even, odd = pairs
@@ -52,7 +53,7 @@ def split(
         asm.compute("add", pair, pair, bias)
 
 
-def split_cycles(core: type[ScalarAssembler]) -> int:
+def split_cycles(core: type[Assembler]) -> int:
     return 5 + core.overwrites_operand
 
 
@@ -60,7 +61,7 @@ def split_cycles(core: type[ScalarAssembler]) -> int:
 class Unpacking:
     """A `Stager` that leaves the weights in pairs."""
 
-    core: type[ScalarAssembler]
+    core: type[Assembler]
     unit_bytes = 16
     growth = 2
 
@@ -89,7 +90,7 @@ class Unpacking:
 class Pairing:
     """A `Gather` that brings each pixel's `depth` inputs into RAM, two to a word."""
 
-    core: type[ScalarAssembler]
+    core: type[Assembler]
     depth: int
     # Then a pair may span two pixels, so each half is only its input plus 128, without the bias.
     is_unfinished: bool
@@ -156,7 +157,7 @@ class Pairing:
         body = {1: single_bytes, 2: two_bytes, 4: words}[size]
         whole = self.depth // size
         with asm.count_down(asm.arguments[2]):
-            asm.unrolled(whole, 8, {source: size, target: 2 * size}, body)
+            unrolled(asm, {source: size, target: 2 * size}, whole, 8, body)
             if self.depth % size:  # The last input has no partner, and 0 stands in.
                 with asm.borrow("last") as (last,):
                     source.load(last, self.depth - 1, "uint8")

@@ -19,7 +19,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from microtune.kernels.schedule import Facts
-from microtune.machine.isa.thumb1_rv32 import Cursor, ScalarAssembler
+from microtune.machine.assembler import Assembler
+from microtune.machine.cursor import Cursor
 from microtune.machine.operands import Register
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -63,14 +64,14 @@ class Staircase:
     def facts(self) -> Facts:
         return {"pieces": self.pieces, "signed": self.is_signed, "scales_alike": self.scales_alike}
 
-    def cycles(self, core: type[ScalarAssembler]) -> int:
+    def cycles(self, core: type[Assembler]) -> int:
         """For one output and its store, once the constants are in registers."""
         multiplying = 3 * self.pieces - 2 + core.overwrites_operand * (self.pieces - 1)
         return 7 + multiplying + (4 + core.overwrites_operand) * self.is_signed + core.access_cycles
 
     def emit(
         self,
-        asm: ScalarAssembler,
+        asm: Assembler,
         row: tuple[Cursor, int],
         output: Cursor,
         totals: Iterable[tuple[Register, int]],
@@ -94,9 +95,9 @@ class Staircase:
         for total, offset in totals:
             value = total if total.bank == "r" else copy[0]
             asm.move(value, total)
-            asm.keep_negative(value, sum_)
+            _keep_negative(asm, value, sum_)
             asm.compute("sub", value, constant(0), value)
-            asm.keep_negative(value, sum_)
+            _keep_negative(asm, value, sum_)
             asm.compute("mul", sum_, constant(1, sum_), value)
             for piece in range(2, self.pieces + 1):
                 product = spare if self.is_signed or piece < self.pieces else value
@@ -114,6 +115,12 @@ class Staircase:
                 output.store(value, offset, "int8")
             asm.release(total)
         asm.release(*dict.fromkeys([*copy, sum_, spare, *held]))
+
+
+def _keep_negative(asm: Assembler, value: Register, spare: Register) -> None:
+    """`value = min(value, 0)`, in a time that does not depend on it."""
+    asm.shift("asr", spare, value, 31)
+    asm.compute("and", value, value, spare)
 
 
 def _fit(conv: Convolution) -> Staircase | None:

@@ -9,7 +9,7 @@ import numpy as np
 from microtune.kernels.schedule import EITHER, Bands, Domains, Estimate, Facts, Knobs, Schedule
 from microtune.kernels.thumb2 import copies
 from microtune.kernels.thumb2.requantize import Requantizer, Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, lsl, post
 from microtune.model.graph import Node
 from microtune.model.quantization import activation_range, quantize_multiplier, rescale
@@ -109,7 +109,7 @@ class TableAddition(Schedule):
         return code.finish(in_place(self.node))
 
     def _routine(self, unroll: int, constants: list[int]) -> Routine:
-        asm = Assembler(
+        asm = Thumb2Assembler(
             "add_tensors",
             "const int8_t *shifted",
             "const int8_t *looked_up",
@@ -141,8 +141,7 @@ class TableAddition(Schedule):
                     asm.strb(total, post(output, 1))
 
         rounds, rest = divmod(self.node.output.size, _AT_ONCE * unroll)
-        asm.constant(count, rounds)
-        with asm.count_down(count):
+        with asm.count_down(count, rounds):
             elements(_AT_ONCE * unroll)
         elements(rest)
         return asm.finish()

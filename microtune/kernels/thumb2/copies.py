@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from microtune.kernels.thumb2.loads import transfer
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Register, at, lsl, ror
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Routine
@@ -17,12 +17,12 @@ class Staging:
     unit_bytes, growth = 32, 1
 
     def routine(self) -> Routine:
-        asm = Assembler("stage", "const int32_t *source", "int32_t *target", "int32_t blocks")
+        asm = Thumb2Assembler("stage", "const int32_t *source", "int32_t *target", "int32_t blocks")
         source, target, units = asm.arguments
         words = asm.registers(*["word"] * (self.unit_bytes // 4))
         with asm.count_down(units):
-            transfer(asm, "ldr", words, source)
-            transfer(asm, "str", words, target)
+            asm.load_words(words, Cursor(asm, source), 0)
+            asm.store_words(words, Cursor(asm, target), 0)
         return asm.finish()
 
     def cycles(self, size: int, memory: MemoryCosts) -> float:
@@ -51,7 +51,7 @@ class Widening:
     def routine(self, target_step: int) -> Routine:
         """Both steps are in elements."""
         parameters = f"const int{8 * self.item_bytes}_t *source", "int16_t *target"
-        asm = Assembler("widen", *parameters, "int32_t columns", "int32_t step")
+        asm = Thumb2Assembler("widen", *parameters, "int32_t columns", "int32_t step")
         source, target, columns, step = asm.arguments
         registers = asm.registers("spare", *["value"] * (_WORDS_AT_ONCE + 3))
         chunk = 4 * _WORDS_AT_ONCE // self.item_bytes
@@ -61,9 +61,7 @@ class Widening:
             asm.add_constant(step, step, -rounds * chunk)
         with asm.count_down(columns):
             if rounds:
-                count = asm.register("count")
-                asm.constant(count, rounds)
-                with asm.count_down(count):
+                with asm.times(rounds):
                     self._emit(asm, range(chunk), registers)
                     asm.add_constant(source, source, chunk * self.item_bytes)
                     asm.add_constant(target, target, 2 * chunk)
@@ -76,7 +74,7 @@ class Widening:
             asm.add_constant(target, target, 2 * (target_step - rounds * chunk))
         return asm.finish()
 
-    def _emit(self, asm: Assembler, channels: range, registers: list[Register]) -> None:
+    def _emit(self, asm: Thumb2Assembler, channels: range, registers: list[Register]) -> None:
         (source, target, *_), (spare, *values) = asm.arguments, registers
         per_word = 4 // self.item_bytes
         whole = len(channels) // per_word * per_word

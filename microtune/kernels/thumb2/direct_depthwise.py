@@ -7,8 +7,7 @@ from microtune.kernels.nests.rows import each_row
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.requantize import Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -99,7 +98,7 @@ class DirectDepthwise(QuantizedLayer):
 
     def _routine(self, at_once: int) -> Routine:
         """One pixel."""
-        asm = Assembler(
+        asm = Thumb2Assembler(
             "filter_pixel", "const int8_t *source", "const int32_t *records", "int8_t *output"
         )
         source, records, output = asm.arguments
@@ -128,11 +127,9 @@ class DirectDepthwise(QuantizedLayer):
             for total in totals:
                 asm.ldr(total, post(records, 4))
             if self._rounds:
-                with asm.borrow("rounds") as (rounds,):
-                    asm.constant(rounds, self._rounds)
-                    with asm.count_down(rounds):
-                        multiply(self._offsets[:_LOOPED_TAPS])
-                        asm.add_constant(source, source, step)
+                with asm.times(self._rounds):
+                    multiply(self._offsets[:_LOOPED_TAPS])
+                    asm.add_constant(source, source, step)
             multiply(self._offsets[: len(self._offsets) - self._rounds * _LOOPED_TAPS])
             asm.add_constant(source, source, _LANES - self._rounds * step)
             for total in totals:

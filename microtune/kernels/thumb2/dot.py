@@ -6,7 +6,7 @@ import numpy as np
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.requantize import Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -65,7 +65,9 @@ class DotProduct(QuantizedLayer):
 
     def _routine(self, looped_words: int) -> Routine:
         result = f"{self.conv.output.dtype}_t *output"
-        asm = Assembler("dot_product", "const int8_t *source", "const int32_t *record", result)
+        asm = Thumb2Assembler(
+            "dot_product", "const int8_t *source", "const int32_t *record", result
+        )
         source, record, output = asm.arguments
         stored = asm.spill(output)
         total, count, even_value, even_weight = asm.registers("total", "count", "even", "even")
@@ -88,8 +90,7 @@ class DotProduct(QuantizedLayer):
         asm.ldr(total, post(record, 4))
         rounds, rest = divmod(self._words, looped_words)
         if rounds:
-            asm.constant(count, rounds)
-            with asm.count_down(count):
+            with asm.count_down(count, rounds):
                 multiply(looped_words)
         multiply(rest)
         for value, weight in pairs[: self._singles]:

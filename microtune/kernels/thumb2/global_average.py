@@ -1,7 +1,7 @@
 """The int8 average of a whole image, summed four channels to two instructions."""
 
 from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast
@@ -79,17 +79,15 @@ class GlobalAverage(Schedule):
         return code.finish()
 
     def _routine(self, words: int) -> Routine:
-        asm = Assembler("sum_pixels", "const int8_t *source", "int16_t *totals")
+        asm = Thumb2Assembler("sum_pixels", "const int8_t *source", "int16_t *totals")
         source, totals = asm.arguments
         groups, pixels = asm.registers("groups", "pixels")
         lanes = [asm.registers("value", "even", "odd") for _ in range(words)]
-        asm.constant(groups, self._channels // (4 * words))
-        with asm.count_down(groups):
+        with asm.count_down(groups, self._channels // (4 * words)):
             for _, even, odd in lanes:
                 asm.constant(even, 0)
                 asm.constant(odd, 0)
-            asm.constant(pixels, self._pixels)
-            with asm.count_down(pixels):
+            with asm.count_down(pixels, self._pixels):
                 for number, (value, _, _) in enumerate(lanes):
                     asm.ldr(value, at(source, 4 * number))
                 asm.add_constant(source, source, self._channels)

@@ -1,13 +1,12 @@
 """Placing loads. One that follows another takes a cycle instead of two, so they go in groups."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, LONGEST_UPDATE
-from microtune.machine.operands import Address, Register, at, post, pre
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.thumb2 import Thumb2Assembler
+from microtune.machine.operands import Address, Register
 
 
 class Word(NamedTuple):
@@ -22,62 +21,6 @@ class Operation(NamedTuple):
 
     reads: tuple[Word, ...]
     emit: Callable[..., None]
-
-
-class Pointer:
-    """A register, and how far it has moved from where offsets are counted."""
-
-    def __init__(self, register: Register) -> None:
-        self.register = register
-        self.position = 0
-        self.due = 0  # A step that a load has yet to make.
-
-    def at(self, offset: int) -> Address:
-        if self.due and offset == self.position:
-            step, self.due = self.due, 0
-            return pre(self.register, step)
-        distance = offset - self.position + self.due
-        assert -LONGEST_UPDATE <= distance <= LONGEST_OFFSET
-        return at(self.register, distance)
-
-    def move(self, asm: Assembler, position: int) -> None:
-        asm.add_constant(self.register, self.register, position - self.position)
-        self.position = position
-
-    def step_with_next_load(self, asm: Assembler, step: int) -> None:
-        """Move to the next word that will be loaded, for free if the step is short."""
-        if step > LONGEST_UPDATE:
-            self.move(asm, self.position + step)
-        else:
-            self.position, self.due = self.position + step, step
-
-
-@contextmanager
-def stepped_loop(
-    asm: Assembler, strides: Mapping[Pointer, int], first: int, unroll: int, rounds: int
-) -> Iterator[None]:
-    """A loop whose body is written for the steps from `first`, and ends by setting the flags.
-
-    Each pointer is at the start of its round, once the body has loaded the word there.
-    """
-    for pointer, stride in strides.items():
-        pointer.move(asm, (first - unroll) * stride)
-    with asm.loop():
-        for pointer, stride in strides.items():
-            pointer.step_with_next_load(asm, unroll * stride)
-        yield
-    for pointer, stride in strides.items():
-        pointer.position = (first + (rounds - 1) * unroll) * stride
-
-
-def transfer(asm: Assembler, mnemonic: str, words: Sequence[Register], pointer: Register) -> None:
-    """Load or store successive words, and leave the pointer past them.
-
-    A write-back holds up the next access on the same base, so the word that has it goes last.
-    """
-    for number, word in enumerate(words[1:], start=1):
-        asm.emit(mnemonic, word, at(pointer, 4 * number))
-    asm.emit(mnemonic, words[0], post(pointer, 4 * len(words)))
 
 
 @dataclass(frozen=True)
@@ -121,10 +64,10 @@ class LoadCost:
 
 
 def emit_operations(
-    asm: Assembler,
+    asm: Thumb2Assembler,
     operations: Sequence[Operation],
     registers: Sequence[Register],
-    pointers: Mapping[str, Pointer],
+    pointers: Mapping[str, Cursor],
 ) -> None:
     places: dict[Word, Register] = {}
     for group in load_groups([operation.reads for operation in operations], len(registers)):
@@ -150,7 +93,7 @@ class Sums:
     Each takes its first addend from there, so the last has to be the last to get a product.
     """
 
-    def __init__(self, asm: Assembler) -> None:
+    def __init__(self, asm: Thumb2Assembler) -> None:
         self._asm = asm
         self._starts: dict[Register, Register] = {}
 

@@ -25,11 +25,12 @@ from functools import partial
 
 import numpy as np
 
-from microtune.kernels.thumb2.loads import Operation, Pointer, Word, emit_operations, stepped_loop
+from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
 from microtune.kernels.thumb2.pairs import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
 from microtune.kernels.thumb2.requantize import Requantizer
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.cursor import Cursor, split_loop, stepped_loop
+from microtune.machine.isa.thumb import SP
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl, lsr
 from microtune.tir.kernel import Routine
 
@@ -68,7 +69,7 @@ class LongProduct:
 
     @property
     def rounds(self) -> int:
-        return self.steps // self.unroll if self.steps >= 2 * self.unroll else 0
+        return split_loop(self.steps, self.unroll)[0]
 
     @property
     def lead(self) -> int:
@@ -143,7 +144,9 @@ class _Emitter:
         self.product, self.requantizer = product, product.requantizer
         output = f"{self.requantizer.output.dtype}_t *output"
         operands = "const int16_t *inputs", "const int32_t *weights"
-        self.asm = asm = Assembler(name, *operands, output, "int32_t count", "const int32_t *table")
+        self.asm = asm = Thumb2Assembler(
+            name, *operands, output, "int32_t count", "const int32_t *table"
+        )
         self.first_input, self.weights, self.first_output, self.count = map(
             asm.spill, asm.arguments
         )
@@ -191,7 +194,7 @@ class _Emitter:
         inputs, weights = asm.registers("inputs", "weights")
         with asm.borrow("spare") as (spare,):
             asm.ldr(weights, self.weights)
-            asm.take(
+            asm.load_and_advance(
                 inputs, self.inputs, 2 * (patches.start_of(PIXELS) - patches.start_of(0)), spare
             )
             if product.segments > 1:
@@ -199,7 +202,7 @@ class _Emitter:
                 for slot in (slot for slots in self.totals for slot in slots):
                     asm.str(spare, slot)
         if product.segments == 1:
-            sums = self._sum(Pointer(inputs), Pointer(weights))
+            sums = self._sum(Cursor(asm, inputs), Cursor(asm, weights))
             asm.release(inputs, weights)
             for even in range(0, CHANNELS, 2):
                 live = PIXELS * 2 + len(sums[2 * even + 4 :])
@@ -207,7 +210,7 @@ class _Emitter:
                     self._store(even + odd, values, live - odd * PIXELS)
             return
         with asm.repeat(product.segments):
-            self._add_segment(Pointer(inputs), Pointer(weights))
+            self._add_segment(Cursor(asm, inputs), Cursor(asm, weights))
         asm.release(inputs, weights)
         for channel, slots in enumerate(self.totals):
             values = asm.registers(*["total"] * PIXELS)
@@ -215,12 +218,12 @@ class _Emitter:
                 asm.ldr(value, slot)
             self._store(channel, values, PIXELS)
 
-    def _sum(self, inputs: Pointer, weights: Pointer) -> list[Register]:
+    def _sum(self, inputs: Cursor, weights: Cursor) -> list[Register]:
         """One segment, as the low and high words of four sums."""
         asm, product = self.asm, self.product
         operands = asm.registers(*["operand"] * 4)
         sums = asm.registers(*["low", "high"] * 4)
-        pointers = {"inputs": inputs, "weights": weights, "stack": Pointer(SP)}
+        pointers = {"inputs": inputs, "weights": weights, "stack": Cursor(asm, SP)}
         strides = {inputs: product.patches.element_bytes, weights: _STEP_BYTES}
 
         def multiply(x01: Register, x12: Register, *words: Register) -> None:
@@ -255,7 +258,7 @@ class _Emitter:
                 run(body, Operation((limit,), partial(asm.cmp, weights.register)))
         if product.segments > 1:
             for pointer, stride in strides.items():
-                pointer.move(asm, product.steps * stride)
+                pointer.move(product.steps * stride)
         asm.release(*operands)
         return sums
 
@@ -283,7 +286,7 @@ class _Emitter:
         asm.release(high)
         return [[low, x1w0, next_low], [x0w1, x1w1, next_high]]
 
-    def _add_segment(self, inputs: Pointer, weights: Pointer) -> None:
+    def _add_segment(self, inputs: Cursor, weights: Cursor) -> None:
         asm, sums = self.asm, self._sum(inputs, weights)
         for even in range(0, CHANNELS, 2):
             for odd, values in enumerate(self._separate(*sums[2 * even : 2 * even + 4])):
@@ -292,7 +295,7 @@ class _Emitter:
                     for value, slot in zip(values, self.totals[even + odd], strict=True)
                 ]
                 with asm.borrow(*["total"] * (PIXELS if even + odd else 2)) as spare:
-                    emit_operations(asm, operations, spare, {"stack": Pointer(SP)})
+                    emit_operations(asm, operations, spare, {"stack": Cursor(asm, SP)})
                 asm.release(*values)
 
     def _add_to(self, slot: Address, value: Register, total: Register) -> None:
@@ -332,8 +335,10 @@ class _Emitter:
             Operation(tuple(Word("stack", slot.offset) for slot in slots), store),
         ]
         if not channel:
-            self.constants = Pointer(asm.register("table"))
+            self.constants = Cursor(asm, asm.register("table"))
             asm.ldr(self.constants.register, self.table)
         with asm.borrow(*["constant"] * min(_REGISTERS - 1 - live, 6)) as spare:
-            emit_operations(asm, operations, spare, {"table": self.constants, "stack": Pointer(SP)})
+            emit_operations(
+                asm, operations, spare, {"table": self.constants, "stack": Cursor(asm, SP)}
+            )
         asm.release(*values, *[self.constants.register] * is_last)

@@ -32,15 +32,14 @@ from microtune.kernels.thumb2.copies import Widening
 from microtune.kernels.thumb2.loads import (
     LoadCost,
     Operation,
-    Pointer,
     Sums,
     Word,
     emit_operations,
-    stepped_loop,
 )
 from microtune.kernels.thumb2.requantize import Requantizer, Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.cursor import Cursor, split_loop, stepped_loop
+from microtune.machine.isa.thumb import SP
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, asr, at, post, ror
 from microtune.tir.kernel import Routine
 
@@ -146,7 +145,7 @@ class Product:
 
     @property
     def rounds(self) -> int:
-        return self.steps // self.unroll if self.steps >= 2 * self.unroll else 0
+        return split_loop(self.steps, self.unroll)[0]
 
     @property
     def lead(self) -> int:
@@ -239,15 +238,15 @@ class _Emitter:
             "int32_t count",
             *["const int32_t *table"] * product.has_table,
         )
-        self.asm = asm = Assembler(name, *parameters)
+        self.asm = asm = Thumb2Assembler(name, *parameters)
         inputs, weights, output, count = asm.arguments
-        self.inputs, self.weights = Pointer(inputs), Pointer(weights)
+        self.inputs, self.weights = Cursor(asm, inputs), Cursor(asm, weights)
         self.first_output, self.count = asm.spill(output), asm.spill(count)
         self.first_input, self.last_input, self.output, self.last_weights = (
             asm.slot() for _ in range(4)
         )
         self.table = asm.slot() if product.has_table else None
-        self.pointers = {"inputs": self.inputs, "weights": self.weights, "stack": Pointer(SP)}
+        self.pointers = {"inputs": self.inputs, "weights": self.weights, "stack": Cursor(asm, SP)}
         self.spare = asm.registers(
             *["operand"] * (_REGISTERS - self.tile.pixels * self.tile.channels)
         )
@@ -286,14 +285,14 @@ class _Emitter:
                 with asm.loop():
                     self._tile()
                     asm.ldr(first, self.last_input)
-                    self.weights.move(asm, biases)
-                    self.inputs.move(asm, row_bytes)
+                    self.weights.move(biases)
+                    self.inputs.move(row_bytes)
                     asm.cmp(self.inputs.register, first)
             else:
                 self._tile()
-            self.weights.move(asm, biases - 4 + product.block_bytes)
+            self.weights.move(biases - 4 + product.block_bytes)
             if self.table:
-                asm.take(first, self.table, product.table_bytes, first)
+                asm.load_and_advance(first, self.table, product.table_bytes, first)
             asm.ldr(first, self.count)
             asm.subs(first, first, 1)
             asm.str(first, self.count)

@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from microtune.kernels.nests.patches import Filling, Gather, Patches
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Expr, Routine
@@ -26,7 +25,11 @@ _PAIRS_AT_ONCE, _LOOPED_PAIRS, _LOOPED_ELEMENTS = 4, 16, 8
 
 
 def _emit_chains(
-    asm: Assembler, load: str, chains: list[list[Address]], target: Register, values: list[Register]
+    asm: Thumb2Assembler,
+    load: str,
+    chains: list[list[Address]],
+    target: Register,
+    values: list[Register],
 ) -> None:
     """For each chain of values, store each one paired with the next, in successive words."""
     length, stored = len(chains[0]), 0
@@ -44,7 +47,7 @@ def _emit_chains(
 def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routine:
     """Pairs every `step`th element with the one at a `distance`, `_LOOPED_PAIRS` to a round."""
     source_type, target_type = ("int32_t", "int32_t") if item_bytes == 1 else ("int16_t", "int16_t")
-    asm = Assembler(
+    asm = Thumb2Assembler(
         name, f"const {source_type} *source", f"{target_type} *target", "int32_t rounds"
     )
     source, target, rounds = asm.arguments
@@ -132,11 +135,8 @@ class PairedPatches(Patches):
 
     def _direct_routine(self) -> Routine:
         parameters = "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"
-        asm, depth, distance = (
-            Assembler("pair", *parameters),
-            self.column_size,
-            self._pixel_distance,
-        )
+        asm = Thumb2Assembler("pair", *parameters)
+        depth, distance = self.column_size, self._pixel_distance
         source, target, columns, count = asm.arguments
         values = asm.registers(*["value"] * 3 * PIXELS)
         looped = 9 if depth % 9 == 0 else _LOOPED_ELEMENTS
@@ -153,14 +153,10 @@ class PairedPatches(Patches):
         with asm.loop("gt"):
             if left_over := self.width % PIXELS:
                 asm.remark("The last tile is moved back, to end where the strip does.")
-                whole = asm.label()
-                asm.cmp(columns, PIXELS)
-                asm.branch(whole, "ge")
-                asm.add_constant(source, source, (left_over - PIXELS) * distance)
-                asm.place(whole)
+                with asm.when(columns, "lt", PIXELS):
+                    asm.add_constant(source, source, (left_over - PIXELS) * distance)
             if rounds:
-                asm.constant(count, rounds)
-                with asm.count_down(count):
+                with asm.count_down(count, rounds):
                     pair(looped)
             if rest:
                 pair(rest)

@@ -9,10 +9,11 @@ import numpy as np
 
 from microtune.kernels.nests.depthwise import Plane, PlaneCall
 from microtune.kernels.thumb2.filter_plan import FilterPlan, plan_filter
-from microtune.kernels.thumb2.loads import Operation, Pointer, Sums, emit_operations
+from microtune.kernels.thumb2.loads import Operation, Sums, emit_operations
 from microtune.kernels.thumb2.requantize import Requantizer, Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.thumb import SP
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, post
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Routine
@@ -115,7 +116,7 @@ class WidenedPlane:
 class _Emitter:
     def __init__(self, filter: WidenedPlane) -> None:
         self.filter, self.plane = filter, filter.plane
-        self.asm = asm = Assembler(
+        self.asm = asm = Thumb2Assembler(
             "filter",
             *(
                 "const int8_t *source",
@@ -140,7 +141,7 @@ class _Emitter:
 
     def _take(self, register: Register, slot: Address, step: int) -> None:
         with self.asm.borrow("next") as (following,):
-            self.asm.take(register, slot, step, following)
+            self.asm.load_and_advance(register, slot, step, following)
 
     def _widen(self) -> None:
         asm, plane = self.asm, self.plane
@@ -168,8 +169,7 @@ class _Emitter:
             rounds, rest = divmod(plane.copied_columns - 1, most)
             with asm.count_down(rows):
                 if rounds > 1:
-                    asm.constant(count, rounds)
-                    with asm.count_down(count):
+                    with asm.count_down(count, rounds):
                         copy(most, (most * column_step, 2 * most))
                 elif rounds:
                     copy(most, (most * column_step, 2 * most))
@@ -270,7 +270,10 @@ class _Emitter:
             for term in terms
         ]
         emit_operations(
-            asm, operations, operands, {"inputs": Pointer(inputs), "weights": Pointer(weights)}
+            asm,
+            operations,
+            operands,
+            {"inputs": Cursor(asm, inputs), "weights": Cursor(asm, weights)},
         )
         scaling = Scaling(*operands[:3])
         for number, register in enumerate(scaling, start=1):

@@ -14,8 +14,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from microtune.kernels.nests.depthwise import Plane
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Register, asr, at, lsl, post, ror
 
 _VALUES = 6  # Registers, for loads that go together.
@@ -50,7 +49,9 @@ class PlaneCopy(ABC):
     def instructions(self, columns: int) -> int: ...
 
     @abstractmethod
-    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+    def _columns(
+        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
+    ) -> None:
         """Copy so many, and move the targets past them."""
 
     @property
@@ -71,7 +72,9 @@ class PlaneCopy(ABC):
         edges = self.instructions(self.lead) + self.instructions(rest)
         return looping + edges + self.plane.count + 5
 
-    def emit(self, asm: Assembler, source: Register, target: Register, rows: Register) -> None:
+    def emit(
+        self, asm: Thumb2Assembler, source: Register, target: Register, rows: Register
+    ) -> None:
         """This uses up the three registers."""
         plane, (turns, rest) = self.plane, self._turns
         targets = [target, *asm.registers(*["target"] * (plane.count - 1))]
@@ -116,7 +119,9 @@ class Spreading(PlaneCopy):
         pair = 12 if self.item_bytes == 1 else 6
         return columns // 2 * pair + columns % 2 * 2 * self.plane.count + bool(columns)
 
-    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+    def _columns(
+        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
+    ) -> None:
         with asm.borrow("low", "even", *["word"] * (count // 2 * 2)) as (low, even, *words):
             for column, word in enumerate(words):
                 asm.ldr(word, at(source, column * self.column_bytes))
@@ -164,7 +169,9 @@ class SideBySide(PlaneCopy):
         loads = columns * self.plane.depth // self._per_load
         return loads * (5 if self._per_load == 4 else 2) + 2 * bool(columns)
 
-    def _columns(self, asm: Assembler, count: int, source: Register, *targets: Register) -> None:
+    def _columns(
+        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
+    ) -> None:
         (target,), depth, per_load = targets, self.plane.depth, self._per_load
         load, store = (self._load, "strh") if per_load == 1 else ("ldr", "str")
         elements = range(0, count * depth, per_load)

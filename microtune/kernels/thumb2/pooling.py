@@ -11,8 +11,7 @@ from microtune.kernels.schedule import (
     Knobs,
     Schedule,
 )
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, ror
 from microtune.model.graph import Node
 from microtune.model.quantization import activation_range
@@ -79,7 +78,7 @@ class PackedPool(Schedule):
     def _routine(self, words: int) -> Routine:
         """One row of outputs."""
         columns, channels = self._columns, self._channels
-        asm = Assembler("pool_row", "const int8_t *source", "int8_t *output")
+        asm = Thumb2Assembler("pool_row", "const int8_t *source", "int8_t *output")
         source, output = asm.arguments
         lines = [source, *asm.registers(*["row"] * (self._rows.taps - 1))]
         pixels, count, *working = asm.registers("pixels", "count", *["working"] * 7)
@@ -100,10 +99,8 @@ class PackedPool(Schedule):
             # A little over the reciprocal, so that halves round away from zero on either side.
             asm.constant(working[0], 2**31 // self._taps + 1)
             asm.constant(working[1], 2**14)
-        asm.constant(pixels, columns.output)
-        with asm.count_down(pixels):
-            asm.constant(count, channels // (4 * words))
-            with asm.count_down(count):
+        with asm.count_down(pixels, columns.output):
+            with asm.count_down(count, channels // (4 * words)):
                 for word in range(words):
                     pool(4 * word)
                 advance(4 * words, 4 * words)
@@ -113,7 +110,9 @@ class PackedPool(Schedule):
         return asm.finish()
 
 
-def _loaded(asm: Assembler, taps: list[Address], values: list[Register]) -> Iterator[Register]:
+def _loaded(
+    asm: Thumb2Assembler, taps: list[Address], values: list[Register]
+) -> Iterator[Register]:
     """Each tap in a register, with as many loads together as there are registers."""
     for start in range(0, len(taps), len(values)):
         group = list(zip(values, taps[start:], strict=False))
@@ -122,7 +121,9 @@ def _loaded(asm: Assembler, taps: list[Address], values: list[Register]) -> Iter
         yield from (value for value, _ in group)
 
 
-def _maximum(asm: Assembler, taps: list[Address], target: Address, working: list[Register]) -> None:
+def _maximum(
+    asm: Thumb2Assembler, taps: list[Address], target: Address, working: list[Register]
+) -> None:
     spare, best, *values = working
     asm.ldr(best, taps[0])
     for value in _loaded(asm, taps[1:], values):
@@ -131,7 +132,9 @@ def _maximum(asm: Assembler, taps: list[Address], target: Address, working: list
     asm.str(best, target)
 
 
-def _average(asm: Assembler, taps: list[Address], target: Address, working: list[Register]) -> None:
+def _average(
+    asm: Thumb2Assembler, taps: list[Address], target: Address, working: list[Register]
+) -> None:
     reciprocal, half, even, odd, *values = working
     asm.ldr(odd, taps[0])
     for number, value in enumerate(_loaded(asm, taps[1:], values)):

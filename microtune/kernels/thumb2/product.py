@@ -17,8 +17,7 @@ import numpy as np
 from microtune.kernels.nests.runs import Elementwise, Run, is_int8_layer, output_range
 from microtune.kernels.schedule import Facts, Knobs
 from microtune.kernels.thumb2.requantize import Requantizer, Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
@@ -62,7 +61,7 @@ class RequantizedProduct(Elementwise):
 
     def routine(self, run: Run, unroll: int) -> Routine:
         pointers = "const int8_t *x", "const int8_t *y", "int8_t *output"
-        asm = Assembler("multiply_run", *pointers, "const int32_t *constants")
+        asm = Thumb2Assembler("multiply_run", *pointers, "const int32_t *constants")
         *sources, output, constants = asm.arguments
         start, *scaling = asm.registers("start", *Scaling._fields)
         offsets = asm.registers("x_offset", "y_offset")
@@ -98,8 +97,7 @@ class RequantizedProduct(Elementwise):
 
         if rounds := run.length // unroll:
             count = asm.register("count")
-            asm.constant(count, rounds)
-            with asm.count_down(count):
+            with asm.count_down(count, rounds):
                 elements(unroll)
                 for pointer, step in moving:
                     asm.add_constant(pointer, pointer, unroll * step)

@@ -28,7 +28,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register, Shifted, asr
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Tensor
@@ -166,7 +166,7 @@ class Requantizer:
         start = self.bias * self.gains + head_start
         return np.stack([start, *scaling[: self.scaling_words]], axis=1).astype(np.int32)
 
-    def emit(self, asm: Assembler, value: Register, scaling: Sequence[Register]) -> None:
+    def emit(self, asm: Thumb2Assembler, value: Register, scaling: Sequence[Register]) -> None:
         """Turn a sum into its output, in place. This changes the flags."""
         if self.common_shift:
             self._emit_aligned(asm, value, *scaling)
@@ -192,7 +192,7 @@ class Requantizer:
             asm.add_constant(value, value, self.centre - near)
         self._emit_clamp(asm, value, value)
 
-    def _emit_aligned(self, asm: Assembler, value: Register, *scaling: Register) -> None:
+    def _emit_aligned(self, asm: Thumb2Assembler, value: Register, *scaling: Register) -> None:
         if self.needs_spare:
             multiplier, offset, unit, spare = scaling
             asm.and_(spare, unit, asr(value, 31))
@@ -202,7 +202,9 @@ class Requantizer:
             asm.smmla(value, value, *scaling)
         self._emit_clamp(asm, value, asr(value, self.common_shift - 1))
 
-    def _emit_clamp(self, asm: Assembler, value: Register, source: Register | Shifted) -> None:
+    def _emit_clamp(
+        self, asm: Thumb2Assembler, value: Register, source: Register | Shifted
+    ) -> None:
         """Slide each end of the output range to an end of the type, and saturate there."""
         low, high = self.output_range
         bits, top = 8 * self.output_bytes, self.limit - 1
@@ -212,7 +214,7 @@ class Requantizer:
             asm.ssat(value, bits, value)
             asm.add_constant(value, value, high - top)
 
-    def store(self, asm: Assembler, value: Register, address: Address) -> None:
+    def store(self, asm: Thumb2Assembler, value: Register, address: Address) -> None:
         asm.emit("strb" if self.output_bytes == 1 else "strh", value, address)
 
     @property

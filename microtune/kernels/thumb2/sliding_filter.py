@@ -29,8 +29,8 @@ from microtune.kernels.thumb2.sliding_plan import (
     plan_tile,
 )
 from microtune.kernels.thumb2.timetable import Step
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.isa.thumb import SP
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at
 from microtune.model.window import Axis
 from microtune.targets.memory import MemoryCosts
@@ -147,7 +147,7 @@ class SlidingFilter:
 class _Emitter:
     def __init__(self, filter: SlidingFilter) -> None:
         self.filter, self.plane, self.requantizer = filter, filter.plane, filter.requantizer
-        self.asm = asm = Assembler(
+        self.asm = asm = Thumb2Assembler(
             "slide",
             f"const int{8 * filter.copy.item_bytes}_t *source",
             "int16_t *target",
@@ -162,25 +162,13 @@ class _Emitter:
 
     def finish(self) -> Routine:
         whole, rest = divmod(self.filter.groups, self.plane.count)
-        self.words_left = self.asm.slot()
-        with self._counted(self.words_left, whole + bool(rest)):
-            self._copy(-rest % self.plane.count)
-            self._planes()
-        return self.asm.finish()
-
-    @contextmanager
-    def _counted(self, slot: Address, times: int) -> Iterator[None]:
-        """A loop whose body may read how many turns are left."""
         asm = self.asm
-        with asm.borrow("count") as (count,):
-            asm.constant(count, times)
-            with asm.count_down(count):
-                asm.str(count, slot)
-                with asm.lend(count):
-                    yield
-                asm.ldr(count, slot)
+        with asm.count_on_stack(asm.constant_in("count", whole + bool(rest))) as words_left:
+            self._copy(-rest % self.plane.count, words_left)
+            self._planes()
+        return asm.finish()
 
-    def _copy(self, excess: int) -> None:
+    def _copy(self, excess: int, words_left: Address) -> None:
         """The last word of channels is moved back by the `excess`, whose planes are skipped."""
         asm, plane, item_bytes = self.asm, self.plane, self.filter.copy.item_bytes
         source, target, rows = asm.registers("source", "target", "rows")
@@ -188,17 +176,14 @@ class _Emitter:
             asm.ldr(target, self.target)
             asm.load_argument(first, 4)
             asm.load_argument(rows, 5)
-            asm.take(source, self.source, plane.count * plane.depth * item_bytes, spare)
+            asm.load_and_advance(source, self.source, plane.count * plane.depth * item_bytes, spare)
             asm.constant(planes, plane.count)
             if excess:
-                whole = asm.label()
-                asm.ldr(spare, self.words_left)
-                asm.cmp(spare, 1)
-                asm.branch(whole, "ne")
-                asm.add_constant(source, source, -excess * item_bytes)
-                asm.add_constant(first, first, excess * 2 * plane.rows * plane.pitch)
-                asm.constant(planes, plane.count - excess)
-                asm.place(whole)
+                asm.ldr(spare, words_left)
+                with asm.when(spare, "eq", 1):
+                    asm.add_constant(source, source, -excess * item_bytes)
+                    asm.add_constant(first, first, excess * 2 * plane.rows * plane.pitch)
+                    asm.constant(planes, plane.count - excess)
             asm.str(first, self.next_plane)
             asm.str(planes, self.blocks)
         self.filter.copy.emit(asm, source, target, rows)
@@ -223,7 +208,7 @@ class _Emitter:
         with asm.borrow("spare", *["word"] * 10) as (spare, *words):
             asm.ldr(self.inputs, self.next_plane)
             asm.ldr(self.outputs, self.output)
-            asm.take(weights, self.records, 4 * self.record_words, spare)
+            asm.load_and_advance(weights, self.records, 4 * self.record_words, spare)
             asm.add(spare, self.outputs, filter.channels * self.requantizer.output_bytes)
             asm.str(spare, self.output)
             for start in range(0, len(self.staged), len(words)):

@@ -19,7 +19,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from microtune.kernels.thumb2.loads import Word
-from microtune.machine.isa.thumb.assembler import Assembler
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register
 
 _SHORT_WAIT = 4  # Steps between two uses of a word.
@@ -54,7 +54,7 @@ class Timetable:
 
     def emit(
         self,
-        asm: Assembler,
+        asm: Thumb2Assembler,
         address: Callable[[Word], Address],
         work: Callable[[Step, Register, list[Register]], None],
         store: Callable[[int, Register], None],

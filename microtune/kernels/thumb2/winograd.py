@@ -22,7 +22,7 @@ from microtune.kernels.thumb2.winograd_routines import (
     input_routine,
     weight_routine,
 )
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 

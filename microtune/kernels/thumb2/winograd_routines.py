@@ -16,10 +16,11 @@ from functools import partial
 from typing import NamedTuple
 
 from microtune.kernels.schedule import divisors
-from microtune.kernels.thumb2.loads import Operation, Pointer, Word, emit_operations, transfer
+from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
 from microtune.kernels.thumb2.requantize import Requantizer, Scaling
-from microtune.machine.isa.thumb.assembler import Assembler
-from microtune.machine.isa.thumb.encoding import LONGEST_OFFSET, SP
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.thumb import SP
+from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, asr, at, lsl, ror
 from microtune.tir.kernel import Routine
 
@@ -66,7 +67,7 @@ def input_routine(pairs: int, groups: int) -> Routine:
     For each pair of channels it slides along the strip. A tile shares two columns with the one
     before, so their factors along the rows are kept in registers, as `even` and `odd`.
     """
-    asm = Assembler("transform_inputs", "const int16_t *patches", "int32_t *factors")
+    asm = Thumb2Assembler("transform_inputs", "const int16_t *patches", "int32_t *factors")
     patches, factors = asm.arguments
     row_bytes = 4 * pairs
 
@@ -126,7 +127,7 @@ def weight_routine(pairs: int) -> Routine:
 
     A word holds a tap's pair of inputs, for one channel in its even bytes and the next in its odd.
     """
-    asm = Assembler("transform_weights", "const int32_t *weights", "int32_t *factors")
+    asm = Thumb2Assembler("transform_weights", "const int32_t *weights", "int32_t *factors")
     weights, factors = asm.arguments
 
     def emit_row(row: list[Register], start: int, total: Register, spare: Register) -> None:
@@ -174,7 +175,7 @@ class ProductRoutine:
             "int8_t *output",
             "const int32_t *table",
         )
-        self._asm = asm = Assembler("multiply_factors", *parameters)
+        self._asm = asm = Thumb2Assembler("multiply_factors", *parameters)
         self._sums_bytes = 4 * len([asm.slot() for _ in range(PRODUCTS * TILES * CHANNELS)])
         self._inputs, self._weights, self._output, self._table = map(asm.spill, asm.arguments)
         self._next_sums, self._last_sums, self._last_input = (asm.slot() for _ in range(3))
@@ -193,11 +194,11 @@ class ProductRoutine:
             operands, totals = others[:4], others[4:]
             spare, end = operands[:2]
             pointers = {
-                "inputs": Pointer(inputs),
-                "weights": Pointer(weights),
-                "stack": Pointer(SP),
+                "inputs": Cursor(asm, inputs),
+                "weights": Cursor(asm, weights),
+                "stack": Cursor(asm, SP),
             }
-            asm.take(inputs, self._inputs, self._pairs * INPUT_STEP, spare)
+            asm.load_and_advance(inputs, self._inputs, self._pairs * INPUT_STEP, spare)
             asm.ldr(weights, self._weights)
             asm.mov(spare, SP)
             asm.add_constant(end, SP, self._sums_bytes)
@@ -206,10 +207,10 @@ class ProductRoutine:
             # With no inner loop, the first loads make the step to the next product.
             steps = {} if loop.rounds else {"inputs": 4 * TILES, "weights": 4 * CHANNELS}
             for name, step in steps.items():
-                pointers[name].move(asm, -step)
+                pointers[name].move(-step)
             with asm.loop():
                 for name, step in steps.items():
-                    pointers[name].step_with_next_load(asm, step)
+                    pointers[name].move_with_next_load(step)
                 lead = self._products(totals, range(loop.lead), starts=True)
                 emit_operations(asm, lead, operands, pointers)
                 if loop.rounds:
@@ -219,7 +220,7 @@ class ProductRoutine:
                     asm.add_constant(weights, weights, 4 * CHANNELS - moved * WEIGHT_STEP)
                 asm.ldr(spare, self._next_sums)
                 asm.ldr(end, self._last_sums)
-                transfer(asm, "str", totals, spare)
+                asm.store_words(totals, Cursor(asm, spare), 0)
                 asm.str(spare, self._next_sums)
                 asm.cmp(spare, end)
 
@@ -228,7 +229,7 @@ class ProductRoutine:
         loop: PairLoop,
         totals: list[Register],
         operands: list[Register],
-        pointers: dict[str, Pointer],
+        pointers: dict[str, Cursor],
     ) -> None:
         asm, spare = self._asm, operands[0]
         inputs, weights = pointers["inputs"].register, pointers["weights"].register
@@ -272,12 +273,10 @@ class ProductRoutine:
         with asm.borrow(*names) as (sums, output, table, channels, tiles, *others):
             values, results = others[:4], others[4:]
             asm.mov(sums, SP)
-            asm.take(output, self._output, 2 * TILES * column_step, table)
+            asm.load_and_advance(output, self._output, 2 * TILES * column_step, table)
             asm.ldr(table, self._table)
-            asm.constant(channels, CHANNELS)
-            with asm.count_down(channels):
-                asm.constant(tiles, TILES)
-                with asm.count_down(tiles):
+            with asm.count_down(channels, CHANNELS):
+                with asm.count_down(tiles, TILES):
                     self._combine(sums, values, results)
                     for number, register in enumerate(values):
                         asm.ldr(register, at(table, 4 * number))

@@ -1,38 +1,55 @@
 """How Thumb-2 instructions are written, and which of them can take 16 bits."""
 
-from dataclasses import replace
+import itertools
 
-from microtune.machine.instructions import Instruction, Item
-from microtune.machine.operands import Address, Operand, Register, Shifted, at
+from microtune.machine.instructions import Branch, Instruction, Label
+from microtune.machine.isa.thumb import SP, written
+from microtune.machine.listing import Code, Form, label_name, line
+from microtune.machine.operands import Address, Register
 
-SP = Register(13)
-ARGUMENTS = Register(13, bank="arguments")  # sp, in a load of an argument from the stack.
-LONGEST_OFFSET = 4095  # Of a single load or store. It reaches back only LONGEST_UPDATE.
-LONGEST_UPDATE = 255  # Of its base register, either way.
 COUNTED = "counted"  # As a branch's condition: Helium's LE, which counts LR down.
+_NARROW_BRANCH_REACH = 62  # Instructions, however wide they turn out.
 
 
-def written(operand: Operand) -> str:
-    match operand:
-        case Register(number, _, bank):
-            return {SP: "sp", ARGUMENTS: "sp", Register(14): "lr"}.get(operand, f"{bank}{number}")
-        case Shifted(register, kind, amount):
-            return written(register) + (f", {kind} #{amount}" if amount else "")
-        case Address(base, offset, "after", index):
-            return f"[{written(base)}], {written(index or offset)}"
-        case Address(base, offset, update, index):
-            return f"[{written(base)}, {written(index or offset)}]" + ("!" if update else "")
-        case tuple():
-            return f"{{{', '.join(map(written, operand))}}}"
-    return f"#{operand}" if isinstance(operand, int) else str(operand)
+def forms_of(code: Code) -> list[Form]:
+    """A 32-bit instruction astride two words is slow to fetch. So 16-bit instructions come in
+    pairs, and the odd one out is widened."""
+    has_it = [isinstance(item, Instruction) and bool(item.condition) for item in code]
+    places = list(itertools.accumulate(1 + it for it in has_it))
+    labels = {item: at for item, at in zip(code, places, strict=True) if isinstance(item, Label)}
+    distances = [
+        labels[item.target] - at if isinstance(item, Branch) else 0
+        for item, at in zip(code, places, strict=True)
+    ]
+    sizes, offset, widenable = list(map(_least_size, code, distances)), 0, None
+    for index, size in enumerate(sizes):
+        offset += 2 * has_it[index]
+        if size != 2 and offset % 4 and widenable is not None:
+            sizes[widenable] = 4
+            offset += 2
+        widenable = index if size == 2 else None
+        offset += size
+    return list(map(_form, code, sizes, distances))
 
 
-def past_frame(item: Item, stack_bytes: int) -> Item:
-    """The arguments on the stack lie above the frame, whose size is known only at the end."""
-    if isinstance(item, Instruction) and item.address and item.address.base == ARGUMENTS:
-        slot = at(ARGUMENTS, stack_bytes + item.address.offset)
-        return replace(item, operands=(item.operands[0], slot))
-    return item
+def _least_size(item: Instruction | Label | Branch, distance: int) -> int:
+    if isinstance(item, Branch):
+        return 2 if abs(distance) <= _NARROW_BRANCH_REACH and item.condition != COUNTED else 4
+    return 0 if isinstance(item, Label) else 2 if _can_be_narrow(item) else 4
+
+
+def _form(item: Instruction | Label | Branch, size: int, distance: int) -> Form:
+    match item:
+        case Instruction(condition=""):
+            return Form([_text(item, narrow=size == 2)], size)
+        case Instruction():
+            return Form([line("it", item.condition), _text(item, narrow=False)], 2 + size)
+        case Branch(target, condition):
+            place = label_name(target, distance)
+            if condition == COUNTED:
+                return Form([line("le", "lr", place)], size)
+            return Form([line(f"b{condition}.{'n' if size == 2 else 'w'}", place)], size)
+    return Form()
 
 
 def is_immediate(value: int) -> bool:
@@ -57,7 +74,7 @@ _LANE_MOVES = {"vmov.even": (0, 2), "vmov.odd": (1, 3)}
 _UNSUFFIXED_IMMEDIATES = ("adc", "and", "bic", "cmn", "eor", "mvn", "orr", "sbc", "tst")
 
 
-def can_be_narrow(instruction: Instruction) -> bool:
+def _can_be_narrow(instruction: Instruction) -> bool:
     """Whether one of the common 16-bit encodings fits."""
     if instruction.condition:
         return False
@@ -87,7 +104,7 @@ def can_be_narrow(instruction: Instruction) -> bool:
     return False
 
 
-def text(instruction: Instruction, narrow: bool) -> str:
+def _text(instruction: Instruction, narrow: bool) -> str:
     suffix = ".n" if narrow else ".w" if _needs_wide_suffix(instruction) else ""
     operands = ", ".join(map(written, instruction.operands))
     if instruction.mnemonic in ("vldmia", "vstmia") and (address := instruction.address):
@@ -97,7 +114,7 @@ def text(instruction: Instruction, narrow: bool) -> str:
         vector, rest = operands.split(", ", 1)
         return f"vmov      {vector}[{lanes[1]}], {vector}[{lanes[0]}], {rest}"
     name, dot, kind = instruction.mnemonic.partition(".")
-    return f"{name + instruction.condition + dot + kind + suffix:<9} {operands}"
+    return line(name + instruction.condition + dot + kind + suffix, operands)
 
 
 def _needs_wide_suffix(instruction: Instruction) -> bool:

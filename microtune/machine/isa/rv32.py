@@ -1,4 +1,4 @@
-"""Builds one RV32IMC function that C can call. It leaves gp and tp alone.
+"""RV32IMC. A function leaves gp and tp alone.
 
 The toolchain compresses what it can, so sizes here are upper bounds.
 """
@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from microtune.machine.allocation import Banks
+from microtune.machine.assembler import Assembler, Frame, Operation, Shift
 from microtune.machine.instructions import Block, Branch, Instruction, Label, Opcode, alike
-from microtune.machine.isa.thumb1_rv32 import Item, Operation, ScalarAssembler, Shift
-from microtune.machine.listing import listing, opposite
-from microtune.machine.operands import Address, Operand, Register
+from microtune.machine.listing import Code, Form, fixed_width_forms, line, opposite
+from microtune.machine.operands import Address, Datum, Operand, Register
 
 _NAMES = (
     *("zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1"),
@@ -27,7 +27,7 @@ _SHIFTS = {"lsl": "slli", "lsr": "srli", "asr": "srai"}
 _BRANCH_REACH = 4094
 
 
-class RiscVAssembler(ScalarAssembler):
+class RiscVAssembler(Assembler):
     opcodes: ClassVar[Mapping[str, Opcode]] = {
         **alike("add addi and lui mv slli srai srli sub xor"),
         **alike("mul", unit="multiply"),
@@ -35,9 +35,8 @@ class RiscVAssembler(ScalarAssembler):
         **alike("sb sh sw", unit="store", outputs=0),
     }
     banks: ClassVar[Banks] = dict.fromkeys(("r", "high"), _TEMPORARIES + _SAVED)
-    stack_pointer = _SP
-    instruction_bytes, access_cycles, call_cycles = 4, 1, 36
-    overwrites_operand, has_carry, loads_signed_bytes = False, False, True
+    stack_pointer, directives, has_carry = _SP, (".balign 4",), False
+    access_cycles, call_cycles = 1, 36
 
     def _stacked(self, position: int) -> Address:
         slot = self.slot()
@@ -45,18 +44,18 @@ class RiscVAssembler(ScalarAssembler):
         return slot
 
     @staticmethod
-    def reaches(offset: int, item: Item = "int32") -> bool:
+    def reaches(offset: int, datum: Datum = "int32") -> bool:
         return -2048 <= offset < 2048
 
     @staticmethod
     def step_cycles(step: int) -> float:
         return 3 / (2047 // step + 1)
 
-    def load(self, target: Register, address: Address, item: Item = "int32") -> None:
-        self.emit(_LOADS[item], target, address)
+    def load(self, target: Register, address: Address, datum: Datum = "int32") -> None:
+        self.emit(_LOADS[datum], target, address)
 
-    def store(self, source: Register, address: Address, item: Item = "int32") -> None:
-        self.emit(_STORES[item], source, address)
+    def store(self, source: Register, address: Address, datum: Datum = "int32") -> None:
+        self.emit(_STORES[datum], source, address)
 
     def move(self, target: Register, source: Register) -> None:
         if target != source:
@@ -89,19 +88,24 @@ class RiscVAssembler(ScalarAssembler):
     def shift(self, kind: Shift, target: Register, source: Register, bits: int) -> None:
         self.emit(_SHIFTS[kind], target, source, bits)
 
-    def branch_if(
-        self, left: Register, condition: str, right: Register | None, target: Label
-    ) -> None:
-        self.branch(target, condition, left, right or _ZERO)
+    def branch_if(self, left: Register, condition: str, right: Register | int, to: Label) -> None:
+        assert isinstance(right, Register) or right == 0
+        self.branch(to, condition, left, right or _ZERO)
 
-    def _function(self, block: Block, taken: set[Register]) -> tuple[list[str], int, int]:
+    @staticmethod
+    def written(operand: Operand) -> str:
+        return _written(operand)
+
+    def _forms(self, code: Code, taken: set[Register]) -> list[Form]:
+        return list(fixed_width_forms(code, 4, _text, _branch_form))
+
+    def _frame(self, block: Block, taken: set[Register]) -> Frame:
         saved = [register for register in _SAVED if register in taken]
         frame = -(-(self._slots + len(saved)) // 4) * 16
         places = [f"{_written(r)}, {4 * n}(sp)" for n, r in enumerate(saved, self._slots)]
         entry = [f"addi      sp, sp, -{frame}"] * bool(frame) + [f"sw        {p}" for p in places]
         leave = [f"lw        {p}" for p in places] + [f"addi      sp, sp, {frame}"] * bool(frame)
-        body, size = listing(block, 4, _written, _text, _branch_form)
-        return [f"{self._name}:", *entry, *body, *leave, "ret"], size + 8 * len(entry) + 4, frame
+        return Frame(entry, [*leave, "ret"], 8 * len(entry) + 6, frame)
 
 
 def _written(operand: Operand) -> str:
@@ -114,12 +118,12 @@ def _written(operand: Operand) -> str:
 
 
 def _text(instruction: Instruction) -> str:
-    return f"{instruction.mnemonic:<9} {', '.join(map(_written, instruction.operands))}"
+    return line(instruction.mnemonic, *map(_written, instruction.operands))
 
 
-def _branch_form(branch: Branch, place: str, distance: int) -> list[tuple[str, int]]:
-    compared = ", ".join(map(_written, branch.operands))
+def _branch_form(branch: Branch, place: str, distance: int) -> Form:
+    compared = list(map(_written, branch.operands))
     if distance <= _BRANCH_REACH:
-        return [(f"b{branch.condition:<8} {compared}, {place}", 4)]
-    skip = f"b{opposite(branch.condition):<8} {compared}, 0f"
-    return [(skip, 4), (f"j         {place}", 4), ("0:", 0)]
+        return Form([line(f"b{branch.condition}", *compared, place)], 4)
+    skip = line(f"b{opposite(branch.condition)}", *compared, "0f")
+    return Form([skip, line("j", place), "0:"], 8)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import ClassVar
 
+from microtune.machine.allocation import Banks
 from microtune.machine.instructions import alike
-from microtune.machine.isa.thumb.assembler import BANKS, Assembler
-from microtune.machine.isa.thumb.encoding import COUNTED
-from microtune.machine.isa.thumb.opcodes import OPCODES
+from microtune.machine.isa.thumb2 import REGISTERS, Thumb2Assembler
+from microtune.machine.isa.thumb2_encoding import COUNTED
+from microtune.machine.isa.thumb_opcodes import OPCODES
 from microtune.machine.operands import Register, at, post
 
 _PRODUCT = {"unit": "vector multiply", "holds": 2}
@@ -24,13 +26,14 @@ _OPCODES = {
 _MOST_STEPS = 127  # In elements of memory, for an offset or a write-back.
 
 
-class HeliumAssembler(Assembler):
+class HeliumAssembler(Thumb2Assembler):
     """Sums across a vector go in `even` registers. A load that widens, or a store that narrows,
     needs a `low` base, and the `odd` bank hands out its four low registers first."""
 
     opcodes = OPCODES | _OPCODES
-    banks = BANKS | {
-        "low": BANKS["r"][:8],
+    banks: ClassVar[Banks] = {
+        **Thumb2Assembler.banks,
+        "low": REGISTERS[:8],
         "even": [Register(number) for number in range(0, 16, 2)],
         "odd": [Register(number) for number in range(1, 13, 2)],
         "lr": [Register(14)],
@@ -47,12 +50,9 @@ class HeliumAssembler(Assembler):
             self.add_constant(pointer, pointer, step)
 
     @contextmanager
-    def counted(self, times: Register | int) -> Iterator[None]:
+    def counted(self, times: Register) -> Iterator[None]:
         """Run a body of under 4 KB at least once. Turning round takes no time."""
         with self.borrow("count", bank="lr") as (count,):
-            if isinstance(times, int):
-                self.constant(count, times)
-            else:
-                self.mov(count, times)
+            self.mov(count, times)
             with self.loop(COUNTED):
                 yield

@@ -1,4 +1,4 @@
-"""Thumb-2's instructions: what each reads and writes, and which unit runs it."""
+"""Thumb's instructions: what each reads and writes, and which unit runs it."""
 
 from microtune.machine.instructions import alike
 

@@ -1,6 +1,8 @@
-"""Builds one function that C can call, in the 16-bit Thumb that every Cortex-M has.
+"""The 16-bit Thumb that every Cortex-M has.
 
-Only r0 to r7 can do everything. The bank "high" is r8 to r12, and lr in a routine of under 2 KB.
+Only r0 to r7 can do everything. A register of the bank "high" can be moved, added, compared and
+loaded through, and nothing else. That bank is r8 to r12, and lr in a routine of under 2 KB.
+Constants and arithmetic may change the flags.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,27 +11,19 @@ from functools import partial
 from typing import ClassVar
 
 from microtune.machine.allocation import Banks
-from microtune.machine.instructions import Block, Branch, Instruction, Label, Opcode, alike
-from microtune.machine.isa.thumb.encoding import ARGUMENTS, SP, past_frame, written
-from microtune.machine.isa.thumb.opcodes import OPCODES
-from microtune.machine.isa.thumb1_rv32 import (
-    ITEM_BYTES,
-    Cursor,
-    Item,
-    Operation,
-    ScalarAssembler,
-    Shift,
-)
-from microtune.machine.listing import listing, opposite
-from microtune.machine.operands import Address, Register, at, pre
+from microtune.machine.assembler import Frame, Operation, Shift
+from microtune.machine.cursor import Cursor
+from microtune.machine.instructions import Block, Branch, Instruction, Opcode, alike
+from microtune.machine.isa.thumb import LR, ThumbAssembler, push_and_pop, size_suffix, written
+from microtune.machine.isa.thumb_opcodes import OPCODES
+from microtune.machine.listing import Code, Form, fixed_width_forms, line, opposite
+from microtune.machine.operands import DATUM_BYTES, Address, Datum, Register, pre
 
-_LR = Register(14)
-_SUFFIXES = {1: "b", 2: "h", 4: ""}
 _OPERATIONS = {"mul": "muls", "and": "ands", "xor": "eors"}
 _CONDITIONAL_REACH, JUMP_REACH = 252, 2044
 
 
-class Thumb1Assembler(ScalarAssembler):
+class Thumb1Assembler(ThumbAssembler):
     opcodes: ClassVar[Mapping[str, Opcode]] = {
         **OPCODES,
         **alike("muls", unit="multiply", writes_flags="some"),
@@ -41,32 +35,26 @@ class Thumb1Assembler(ScalarAssembler):
         "r": [Register(number) for number in range(8)],
         "high": [Register(number) for number in (12, 8, 9, 10, 11, 14)],
     }
-    stack_pointer = SP
+    directives = ".balign 4", ".syntax unified", ".thumb", ".thumb_func"
     instruction_bytes, access_cycles, call_cycles = 2, 2, 50
-    overwrites_operand, has_carry, loads_signed_bytes = True, True, False
-
-    def _stacked(self, position: int) -> Address:
-        return at(ARGUMENTS, 4 * (position - 4))
+    overwrites_operand, loads_signed_bytes = True, False
 
     @staticmethod
-    def reaches(offset: int, item: Item) -> bool:
-        return offset in range(0, 32 * ITEM_BYTES[item], ITEM_BYTES[item])
+    def reaches(offset: int, datum: Datum) -> bool:
+        return offset in range(0, 32 * DATUM_BYTES[datum], DATUM_BYTES[datum])
 
     @staticmethod
     def step_cycles(step: int) -> float:
         return 1 / (31 // step + 1) if step <= 255 else 2 if step <= 510 else 4
 
-    def load(self, target: Register, address: Address, item: Item = "int32") -> None:
+    def load(self, target: Register, address: Address, datum: Datum = "int32") -> None:
         if _is_high(address.base):
             self.move(target, address.base)
             address = replace(address, base=target)
-        suffix = _SUFFIXES[ITEM_BYTES[item]]
+        suffix = size_suffix(datum)
         self.emit(f"ldr{suffix}", target, address)
-        if item in ("int8", "int16"):
+        if datum in ("int8", "int16"):
             self.emit(f"sxt{suffix}", target, target)
-
-    def store(self, source: Register, address: Address, item: Item = "int32") -> None:
-        self.emit(f"str{_SUFFIXES[ITEM_BYTES[item]]}", source, address)
 
     def load_words(self, targets: Sequence[Register], cursor: Cursor, offset: int) -> None:
         self._transfer("ldm", targets, cursor, offset)
@@ -78,10 +66,6 @@ class Thumb1Assembler(ScalarAssembler):
         cursor.move(offset)
         self.emit(name, tuple(words), pre(cursor.register, 4 * len(words)))
         cursor.position += 4 * len(words)
-
-    def move(self, target: Register, source: Register) -> None:
-        if target != source:
-            self.mov(target, source)
 
     def constant(self, target: Register, value: int) -> None:
         """It is built a byte at a time, so that code holds no data."""
@@ -136,23 +120,16 @@ class Thumb1Assembler(ScalarAssembler):
     def shift(self, kind: Shift, target: Register, source: Register, bits: int) -> None:
         self.emit(f"{kind}s", target, source, bits)
 
-    def branch_if(
-        self, left: Register, condition: str, right: Register | None, target: Label
-    ) -> None:
-        self.cmp(left, right or 0)
-        self.branch(target, condition)
+    def _forms(self, code: Code, taken: set[Register]) -> list[Form]:
+        return list(fixed_width_forms(code, 2, _text, partial(_branch_form, LR not in taken)))
 
-    def _count(self, counter: Register, top: Label) -> None:
-        self.subs(counter, counter, 1)
-        self.branch(top, "ne")
-
-    def _function(self, block: Block, taken: set[Register]) -> tuple[list[str], int, int]:
+    def _frame(self, block: Block, taken: set[Register]) -> Frame:
         # The high registers that C expects to be kept go to the stack by way of low ones.
         high = [Register(number) for number in range(8, 12) if Register(number) in taken]
         ways = [Register(4 + number) for number in range(len(high))]
         low = [r for r in self.banks["r"][4:] if r in taken or r in ways]
-        entry = [f"push      {written((*low, _LR))}"]
-        leave = [f"pop       {{{''.join(f'{written(r)}, ' for r in low)}pc}}"]
+        push, pop = push_and_pop(low)
+        entry, leave = [push], [pop]
         if high:
             pairs = [(written(way), written(kept)) for way, kept in zip(ways, high, strict=True)]
             entry += [f"mov       {way}, {kept}" for way, kept in pairs]
@@ -162,11 +139,7 @@ class Thumb1Assembler(ScalarAssembler):
         if self._slots:
             entry.append(f"sub       sp, #{4 * self._slots}")
             leave.insert(0, f"add       sp, #{4 * self._slots}")
-        stack_bytes = 4 * (self._slots + len(low) + len(high) + 1)
-        block = [past_frame(item, stack_bytes) for item in block]
-        body, size = listing(block, 2, written, _text, partial(_branch_form, _LR not in taken))
-        start = ".syntax unified", ".thumb", ".thumb_func", f"{self._name}:"
-        return [*start, *entry, *body, *leave], size + 4 * len(entry), stack_bytes
+        return Frame(entry, leave, 4 * len(entry) + 2, 4 * (self._slots + len(low) + len(high) + 1))
 
 
 def _is_high(register: Register) -> bool:
@@ -178,16 +151,14 @@ def _text(instruction: Instruction) -> str:
         case tuple(words), Address(base):
             if list(words) != sorted(words, key=lambda word: word.number):
                 raise ValueError("The registers of a list are out of order.")
-            return f"{instruction.mnemonic:<9} {written(base)}!, {written(words)}"
-    return f"{instruction.mnemonic:<9} {', '.join(map(written, instruction.operands))}"
+            return line(instruction.mnemonic, f"{written(base)}!", written(words))
+    return line(instruction.mnemonic, *map(written, instruction.operands))
 
 
-def _branch_form(
-    may_link: bool, branch: Branch, place: str, distance: int
-) -> list[tuple[str, int]]:
+def _branch_form(may_link: bool, branch: Branch, place: str, distance: int) -> Form:
     if distance <= _CONDITIONAL_REACH:
-        return [(f"b{branch.condition:<8} {place}", 2)]
+        return Form([line(f"b{branch.condition}", place)], 2)
     if distance > JUMP_REACH and not may_link:
         raise ValueError("A branch this far needs lr.")
-    jump = (f"b         {place}", 2) if distance <= JUMP_REACH else (f"bl        {place}", 4)
-    return [(f"b{opposite(branch.condition):<8} 0f", 2), jump, ("0:", 0)]
+    jump, size = ("b", 2) if distance <= JUMP_REACH else ("bl", 4)
+    return Form([line(f"b{opposite(branch.condition)}", "0f"), line(jump, place), "0:"], 2 + size)

@@ -1,0 +1,50 @@
+"""A float layer's clamp and stores, on the FPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from microtune.c_text import literal
+from microtune.machine.cursor import Cursor
+from microtune.machine.isa.fpu import PRODUCTS, FloatAssembler
+from microtune.machine.operands import Register, asr
+from microtune.model.quantization import ACTIVATION_BOUNDS
+
+
+@dataclass(frozen=True)
+class Activation:
+    name: str
+
+    @property
+    def cycles(self) -> int:
+        """To apply it to one output, and store that."""
+        return {"NONE": 2, "RELU": 3, "RELU6": 7}.get(self.name, 10)
+
+    @property
+    def code_bytes(self) -> int:
+        return {"NONE": 4, "RELU": 12, "RELU6": 28}.get(self.name, 36)
+
+    @property
+    def limits(self) -> str:
+        """As `mt_clampf` takes them."""
+        return ", ".join(map(literal, ACTIVATION_BOUNDS[self.name]))
+
+    def store(self, asm: FloatAssembler, cursor: Cursor, outputs: dict[int, Register]) -> None:
+        """The outputs are by their index from the cursor."""
+        low, high = ACTIVATION_BOUNDS[self.name]
+        with asm.borrow("bits") as (bits,):
+            for limit, condition in ((low, "mi"), (high, "gt")):
+                if limit and np.isfinite(limit):
+                    asm.float_constant(PRODUCTS[0], limit, bits)
+                    for value in outputs.values():
+                        asm.f32("cmp", value, PRODUCTS[0])
+                        asm.vmrs("APSR_nzcv", "fpscr")
+                        asm.emit("vmov.f32", value, PRODUCTS[0], condition=condition)
+            for index, value in outputs.items():
+                address = cursor.reach(4 * index, "float32")
+                if low:
+                    asm.vstr(value, address)
+                else:  # Clearing a negative float by its sign bit needs no comparison.
+                    asm.vmov(bits, value)
+                    asm.bic(bits, bits, asr(bits, 31))
+                    asm.str(bits, address)

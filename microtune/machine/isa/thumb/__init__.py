@@ -1,1 +1,0 @@
-"""Thumb, for Cortex-M cores."""
