@@ -12,7 +12,13 @@ import numpy as np
 
 from microtune.device.executor import Executor, StepRun
 from microtune.device.session import Timing
-from microtune.errors import DoesNotFitError, ImageTooLargeError, VerificationError
+from microtune.errors import (
+    DoesNotFitError,
+    ImageTooLargeError,
+    InputError,
+    MicrotuneError,
+    VerificationError,
+)
 from microtune.model.graph import Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
@@ -93,7 +99,7 @@ class _Bench:
             wholes.append(self._time(None))
             if keep_outputs:
                 outputs.append([self._executor.get_output(i) for i in range(len(graph.outputs))])
-            if not all(self._holds(tensor, case.expected[tensor]) for tensor in graph.outputs):
+            if not all(self._passes(number, tensor) for tensor in graph.outputs):
                 raise self._blame(cases[: number + 1])
         self._executor.reset()
         has_logits = not self._positions.keys().isdisjoint(self._references.logits)
@@ -119,6 +125,12 @@ class _Bench:
     def _time(self, step: int | None) -> Timing:
         return self._connection.time(0, step, 1, self._timeout)
 
+    def _passes(self, case: int, tensor: Tensor) -> bool:
+        """For an output or a logit, whose rounding errors the references can allow for."""
+        if tensor.dtype != "float32":
+            return self._holds(tensor, self._references.cases[case].expected[tensor])
+        return self._references.accepts(case, tensor, self._executor.read(self._positions[tensor]))
+
     def _holds(self, tensor: Tensor, expected: np.ndarray) -> bool:
         position = self._positions[tensor]
         if tensor.nbytes <= _LARGEST_READ or tensor.dtype == "float32":
@@ -134,12 +146,19 @@ class _Bench:
             if run.step + 1 < len(self._steps) and not self._steps[run.step + 1].is_stage:
                 for tensor in set(self._nodes[run.step + 1].inputs) & set(self._references.logits):
                     self._checked_logits = True
-                    if not self._holds(tensor, cases[-1].expected[tensor]):
+                    if not self._passes(len(cases) - 1, tensor):
                         raise self._blame(cases)
         return runs
 
-    def _blame(self, cases: Sequence[Case]) -> VerificationError:
+    def _blame(self, cases: Sequence[Case]) -> MicrotuneError:
         """Run the cases again an operator at a time, to find where the last one goes wrong."""
+        remembered = cases if self._library.graph.state else cases[-1:]
+        if unfit := next((case for case in remembered if not case.is_finite), None):
+            return InputError(
+                f"Input {[case is unfit for case in cases].index(True)} holds NaN or infinity,"
+                " and this model's result for it is not defined.",
+                "Replace those values with finite ones. docs/operators.md says where they may go.",
+            )
         writers = {
             tensor: node for node in self._nodes for tensor in node.outputs if not tensor.is_state
         }

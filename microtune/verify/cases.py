@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from microtune.errors import VerificationError
 from microtune.frontend.checking import checked
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.verify.comparison import Values, agree
 from microtune.verify.inputs import made_up_inputs, samples_of
 from microtune.verify.logits import logits_of
-from microtune.verify.onnx_runtime import hold_to_onnx_runtime
+from microtune.verify.noise import after_jumps, allowances
+from microtune.verify.onnx_runtime import hold_to_onnx_runtime, inexact_sums, sums_exactly
 from microtune.verify.reference import Reference, Sample
 from microtune.verify.runtimes import hold_to_runtimes
 
@@ -25,6 +28,10 @@ class Case:
     inputs: Sample
     seeds: Sequence[int | None]  # With a seed, the device can make the input itself.
     expected: Values
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(values).all() for values in self.inputs)
 
 
 class References:
@@ -40,6 +47,8 @@ class References:
         self._results = [*graph.outputs, *self.logits]
         self._partial = [node for node in graph.nodes if OPERATORS[node.kind].domain_operands]
         operands = [tensor for node in self._partial for tensor in _domain_operands(node)]
+        self._sums = inexact_sums(graph)
+        operands += [node.inputs[0] for node in self._sums]
         inner = _inner_inputs(graph)
         with Reference(graph, [*self._results, *operands, *inner]) as self._reference:
             seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
@@ -55,20 +64,47 @@ class References:
                 " `profile --inputs`."
             )
         count = self._count_defined(values)
-        if count and graph.flatbuffer:
-            verdict = hold_to_runtimes(graph, samples[:count], expected[:count])
+        try:
+            self._hold(samples[:count], expected[:count])
+        except VerificationError:
+            first = next((i for i, case in enumerate(self.cases[:count]) if not case.is_finite), -1)
+            if first < 0:
+                raise
+            self._hold(samples[:first], expected[:first])
+            self.notes.append(
+                f"Input {first} holds NaN or infinity, on which runtimes differ. None was asked"
+                " about it or later inputs."
+            )
+        if original := graph.provenance.original:
+            self._hold_original(original, values)
+
+    def accepts(self, number: int, tensor: Tensor, actual: np.ndarray) -> bool:
+        """Whether this is right for an output or a logit, in the case with that number."""
+        expected = self.cases[number].expected[tensor]
+        return agree(actual, expected) or (
+            tensor.dtype == "float32"
+            and agree(actual, expected, allowance=self._allowances[number][tensor])
+        )
+
+    @cached_property
+    def _allowances(self) -> list[dict[Tensor, float]]:
+        with Reference(self.graph, self._results) as reference:
+            samples = [case.inputs for case in self.cases]
+            return allowances(reference.values, samples, after_jumps(self.graph))
+
+    def _hold(self, samples: Sequence[Sample], expected: Sequence[Values]) -> None:
+        if samples and self.graph.flatbuffer:
+            verdict = hold_to_runtimes(self.graph, samples, expected)
             self.notes += verdict.notes
             if verdict.runtime:
                 self.names.append(verdict.runtime.name)
                 self.held_to = f"{verdict.runtime.name}'s reference kernels"
-        if count and graph.onnx:
-            held_to, notes = hold_to_onnx_runtime(graph, samples[:count], expected[:count])
+        if samples and self.graph.onnx:
+            held_to, notes = hold_to_onnx_runtime(self.graph, samples, expected)
             self.notes += notes
             if held_to:
                 self.names.append("ONNX Runtime")
                 self.held_to = held_to
-        if original := graph.provenance.original:
-            self._hold_original(original, values)
 
     def _hold_original(self, original: Graph, values: Sequence[Values]) -> None:
         """The runtimes know only the file, so they get what its own inputs held in each run."""
@@ -87,7 +123,7 @@ class References:
         for node in self._partial:
             if not OPERATORS[node.kind].is_defined(node, *map(values.get, _domain_operands(node))):
                 return node
-        return None
+        return next((n for n in self._sums if not sums_exactly(n, values[n.inputs[0]])), None)
 
     def _sound_results(self, samples: Sequence[Sample]) -> list[Values] | None:
         values = self._reference.values(samples)

@@ -7,19 +7,30 @@ import numpy as np
 
 from microtune.device.samples import FLOAT_TOLERANCE
 from microtune.model.graph import Graph, Node, Tensor
-from microtune.verify.reference import reference_values
+from microtune.verify.noise import after_jumps, allowances, largest
+from microtune.verify.reference import Reference
 
 Values = Mapping[Tensor, np.ndarray]
 
+# What a runtime's logistic, tanh and the like can be off by, however small their result.
+APPROXIMATION_ERROR = 2**-18
+_APPROXIMATED = ("ELU", "GELU", "LOGISTIC", "TANH")
+_NEARLY_ZERO = 1e-30  # Some cores flush tiny floats to zero.
 
-def agree(actual: np.ndarray, expected: np.ndarray, steps: int = 0) -> bool:
-    """Integers are at most `steps` apart, and floats within a share of the largest."""
+
+def agree(actual: np.ndarray, expected: np.ndarray, steps: int = 0, allowance: float = 0) -> bool:
+    """Integers are at most `steps` apart. Floats are within a share of the largest, or `allowance`.
+
+    As docs/operators.md says, an infinity equals the extreme float, and NaN is no result at all.
+    """
     if actual.size != expected.size:
         return False
     actual = actual.reshape(expected.shape)
     if expected.dtype.kind == "f":
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        return np.allclose(actual, expected, 0, FLOAT_TOLERANCE * largest, equal_nan=True)
+        tolerance = max(FLOAT_TOLERANCE * largest(expected), allowance, _NEARLY_ZERO)
+        top = np.finfo(np.float32).max
+        errors = np.clip(actual, -top, top).astype(np.float64) - np.clip(expected, -top, top)
+        return bool(np.all((np.abs(errors) <= tolerance) | np.isnan(expected)))
     if steps:
         return bool(np.abs(actual.astype(np.int64) - expected).max() <= steps)
     return np.array_equal(actual, expected)
@@ -47,11 +58,19 @@ def differing_operators(
     )
     writers = {tensor: node for tensor, node in graph.producers().items() if tensor in given}
     apart = Graph(tuple(given.values()), tuple(writers), nodes)
-    ours = reference_values(apart, apart.outputs, [list(values.values()) for values in theirs])
+    samples = [list(values.values()) for values in theirs]
+    with Reference(apart, apart.outputs) as reference:
+        ours = reference.values(samples)
+        allowed = allowances(reference.values, samples, after_jumps(apart))
     rounded, wrong = [], []
     for tensor, node in writers.items():
         pairs = [(mine[tensor], other[tensor]) for mine, other in zip(ours, theirs, strict=True)]
-        if not all(agree(*pair, steps(node) if tensor.quantization else 0) for pair in pairs):
+        most_steps = steps(node) if tensor.quantization else 0
+        least = APPROXIMATION_ERROR * (node.kind in _APPROXIMATED)
+        if not all(
+            agree(*pair, most_steps, max(limits.get(tensor, 0), least))
+            for pair, limits in zip(pairs, allowed, strict=True)
+        ):
             wrong.append(node)
         elif any(mine.tobytes() != other.tobytes() for mine, other in pairs):
             rounded.append(node)

@@ -12,6 +12,7 @@ import numpy as np
 from microtune.device.samples import SEEDED_TYPES, seeded_values
 from microtune.model.graph import Graph, Tensor
 from microtune.verify.comparison import Values, all_agree
+from microtune.verify.noise import after_jumps
 from microtune.verify.reference import Sample
 
 _RUNS = 4
@@ -19,6 +20,7 @@ _WARMING_UP = {"CIRCULAR_BUFFER", "SIGNAL_FRAMER", "SIGNAL_STACKER"}  # Not ever
 _WIDE_BITS = (2, 8, 16, 64)  # How much of a wide integer each run uses.
 _INDEX_BOUNDS = (2**15, 2**12, 2**10, 2**8, 2**7, 2**6, 2**5, 2**4, 2**3, 4, 3, 2, 1)
 _FLOAT_REACHES = (256, 16)
+_OFFSET, _SPREAD = 2048, 16  # A quiet signal, as a 12-bit ADC counts it.
 _NUDGE = 1e-5  # Relative. It stands for what another order of summing does to a float.
 
 # Each sample's results in turn, or None if any is undefined, infinite or NaN.
@@ -41,7 +43,8 @@ def made_up_inputs(graph: Graph, evaluate: Evaluate) -> Runs:
     ]
     for runs in _narrowing(graph, widest):
         if evaluate(samples_of(runs)):
-            return next(_with_large_floats(graph, runs, evaluate), runs)
+            runs = next(_with_large_floats(graph, runs, evaluate), runs)
+            return _with_offset_floats(graph, runs, evaluate)
     return widest
 
 
@@ -112,19 +115,48 @@ def _with_large_floats(graph: Graph, runs: Runs, evaluate: Evaluate) -> Iterator
         return MadeUp(np.asarray(np.copysign(magnitudes, each.values), np.float32))
 
     def nudged(values: np.ndarray, tensor: Tensor) -> np.ndarray:
-        if tensor not in floats or quantized_reach(tensor):
-            return values
-        return np.asarray(values * (1 + _NUDGE * rng.choice([-1, 1], tensor.shape)), np.float32)
+        return values if tensor not in floats or quantized_reach(tensor) else _nudged(values, rng)
 
     for reach in _FLOAT_REACHES if floats else ():
         large = [widened(*pair, reach) for pair in zip(runs[1], graph.inputs, strict=True)]
-        more = [
-            runs[0],
-            large,
-            *runs[1:],
-        ]  # The first and the last run are the ones that are timed.
+        more = _with_second(runs, large)
         samples = samples_of(more)
         exact = evaluate(samples)
         samples[1] = list(map(nudged, samples[1], graph.inputs))
         if exact and (near := evaluate(samples)) and all_agree(near, exact):
             yield more
+
+
+def _with_offset_floats(graph: Graph, runs: Runs, evaluate: Evaluate) -> Runs:
+    """The runs with one more, whose floats are large and nearly equal, so that variances cancel.
+
+    It is left out if rounding could then tip a result that jumps, such as a class.
+    """
+    readers, rng = graph.readers(), np.random.default_rng(0)
+    floats = [
+        position
+        for position, tensor in enumerate(graph.inputs)
+        if tensor.dtype == "float32" and any(node.kind != "QUANTIZE" for node in readers[tensor])
+    ]
+    offset = [
+        MadeUp(np.asarray(_OFFSET + _SPREAD * each.values)) if position in floats else each
+        for position, each in enumerate(runs[-1])
+    ]
+    more = _with_second(runs, offset)
+    samples, jumping = samples_of(more), after_jumps(graph)
+    if not floats or not (exact := evaluate(samples)):
+        return runs
+    if jumping.isdisjoint(exact[0]):
+        return more
+    samples[1] = [_nudged(x, rng) if i in floats else x for i, x in enumerate(samples[1])]
+    steps = [{t: values for t, values in run.items() if t in jumping} for run in exact]
+    return more if (near := evaluate(samples)) and all_agree(near, steps) else runs
+
+
+def _with_second(runs: Runs, run: list[MadeUp]) -> Runs:
+    """The first and the last run are the ones that are timed."""
+    return [runs[0], run, *runs[1:]]
+
+
+def _nudged(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.asarray(values * (1 + _NUDGE * rng.choice([-1, 1], values.shape)), np.float32)

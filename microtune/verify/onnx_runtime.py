@@ -3,24 +3,30 @@
 A float model is compared as a whole. In a quantised one, a difference of one step can grow from
 layer to layer. So it is cut wherever it is quantised, ONNX Runtime is given our values at the cuts,
 and each piece has to be within one step of ours.
+
+If they differ, ONNX Runtime's own errors may be the cause. They are compared again with more cuts,
+which keep those errors from growing, and with an allowance for its rounding.
 """
 
+import copy
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from microtune.errors import VerificationError
+from microtune.errors import ModelError, VerificationError
 from microtune.frontend.checking import checked
-from microtune.model.graph import Graph
-from microtune.verify.comparison import Values, agree
-from microtune.verify.reference import Sample, reference_outputs
+from microtune.model.graph import Graph, Node
+from microtune.ops.operator import integers
+from microtune.verify import onnx_pieces as pieces
+from microtune.verify.comparison import APPROXIMATION_ERROR, Values, agree
+from microtune.verify.noise import after_jumps, allowances
+from microtune.verify.reference import Reference, Sample, reference_outputs
 
 NAME = "ONNX Runtime"
 
-_QUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
-_LEAVING_INTEGERS = ("DequantizeLinear", "Cast", "Shape", "Arg", "ConvInteger", "MatMulInteger")
 _INTEGER_PRODUCTS = {"MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul"}
 _UINT8 = 2  # Its code in ONNX.
 
@@ -32,35 +38,104 @@ class Verdict(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class _CannotRunError(Exception):
+    """Why ONNX Runtime cannot run the model."""
+
+
 def hold_to_onnx_runtime(
     graph: Graph, samples: Sequence[Sample], expected: Sequence[Values]
 ) -> Verdict:
     """Raises VerificationError if the two disagree."""
     if not importlib.util.find_spec("onnxruntime"):
         return Verdict(notes=(f"{NAME} is not installed, so it was not used as a reference.",))
+    try:
+        try:
+            is_quantized = _compare(graph, samples, expected, in_detail=False)
+        except VerificationError as disagreement:
+            try:
+                is_quantized = _compare(graph, samples, expected, in_detail=True)
+            except (ModelError, _CannotRunError):  # It cannot be cut there.
+                raise disagreement from None
+    except _CannotRunError as reason:
+        return Verdict(notes=(f"{NAME} cannot run the model, so it was not a reference: {reason}",))
+    return Verdict(f"{NAME}, with each operator within one step" if is_quantized else NAME)
+
+
+def inexact_sums(graph: Graph) -> list[Node]:
+    """ONNX Runtime adds these integers in double precision, and saturates where we wrap round."""
+    sums = (node for node in graph.nodes if node.kind == "SUM" and not node.output.holds_reals)
+    return list(sums) if graph.onnx else []
+
+
+def sums_exactly(node: Node, terms: np.ndarray) -> bool:
+    axes = tuple(integers(node.inputs[1], "axes"))
+    bound = np.abs(terms.astype(np.float64)).sum(axes).max()
+    return bool(bound < min(2**53, np.iinfo(node.output.dtype).max))
+
+
+def _compare(
+    graph: Graph, samples: Sequence[Sample], expected: Sequence[Values], in_detail: bool
+) -> bool:
+    """Raises VerificationError if the two disagree. Returns whether the model is quantised."""
     import onnx
+    import onnx.inliner
+
+    from microtune.frontend.onnx.file import nodes_within
 
     model = onnx.load_model_from_string(graph.onnx)
+    if in_detail:
+        model = onnx.inliner.inline_local_functions(model)
+    whole = copy.deepcopy(model) if in_detail else model
     feeds = [_by_name(graph.inputs, sample) for sample in samples]
     ours = [_by_name(graph.outputs, [run[t] for t in graph.outputs]) for run in expected]
-    cuts = _cuts(model.graph, set(feeds[0]))
-    if cuts:
-        at_cuts = _values_at(cuts, model, samples, ours)
-        ours = [cut | final for cut, final in zip(at_cuts, ours, strict=True)]
-        fed = _cut(model, {name: ours[0][name] for name in cuts})
-        for feed, values in zip(feeds, ours, strict=True):
-            feed |= {new: values[name] for name, new in fed.items()}
-    try:
-        session = _session(model)
-        theirs = [session.run(list(ours[0]), feed) for feed in feeds]
-    except Exception as error:  # Its errors share no other base.
-        reason = str(error).strip()[:300]
-        return Verdict(notes=(f"{NAME} cannot run the model, so it was not a reference: {reason}",))
-    for mine, other in zip(ours, theirs, strict=True):
-        for (name, made), wanted in zip(mine.items(), other, strict=True):
-            if made.shape != wanted.shape or not agree(made, wanted, steps=name in cuts):
+    inputs, constants = set(feeds[0]), {tensor.name for tensor in model.graph.initializer}
+    rounded = pieces.rounded_tensors(model.graph, inputs)
+    approximated = pieces.approximated_nodes(model, inputs) if in_detail else []
+    summed = pieces.summed_tensors(model.graph, inputs) if in_detail and not rounded else []
+    centrings = pieces.centrings(model.graph, inputs) if in_detail else []
+    inexact = [name for node in approximated for name in node.output if name]
+    operands = [name for node in approximated for name in node.input[:1] if name not in constants]
+    normalised = [name for each in centrings for name in (each.name, each.nodes[-1].output[0])]
+    edges = dict.fromkeys([*rounded, *inexact, *operands, *summed, *normalised])
+    cuts = [name for name in edges if name and name not in inputs]
+    wanted = [*cuts, *(name for each in centrings for name in each.operands)]
+    probe, known = _probed(wanted, whole, samples, ours) if wanted else (graph, ours)
+
+    given = [feed | values for feed, values in zip(feeds, known, strict=True)]
+    for number, each in enumerate(centrings):
+        centred = [each.centred(values) for values in given]
+        fed = pieces.feed(model, each.nodes, {each.name: centred[0]}, f"centred {number}")
+        for feed, data in zip(feeds, centred, strict=True):
+            feed[fed[each.name]] = data
+    examples = {name: known[0][name] for name in cuts}
+    fed = pieces.feed(model, nodes_within(model.graph), examples, "from microtune")
+    for feed, values in zip(feeds, known, strict=True):
+        feed |= {new: values[name] for name, new in fed.items()}
+    names = list(dict.fromkeys([*cuts, *ours[0]]))
+    run, rows = _runner(model, list(feeds[0]), names), [list(feed.values()) for feed in feeds]
+
+    allowed: list[dict[str, float]] = [{} for _ in rows]
+    if in_detail:
+        allowed = allowances(run, rows, {t.name for t in after_jumps(probe) & {*probe.outputs}})
+        _allow_for_our_sums(allowed, probe, summed, samples)
+    for mine, theirs, limits in zip(known, run(rows), allowed, strict=True):
+        for name, other in theirs.items():
+            allowance = max(limits.get(name, 0), APPROXIMATION_ERROR * (name in inexact))
+            is_alike = mine[name].shape == other.shape
+            if not (is_alike and agree(mine[name], other, name in rounded, allowance)):
                 raise _disagreement(model.graph, name)
-    return Verdict(f"{NAME}, with each operator within one step" if cuts else NAME)
+    return bool(rounded)
+
+
+def _allow_for_our_sums(
+    allowed: list[dict[str, float]], probe: Graph, names: list[str], samples: Sequence[Sample]
+) -> None:
+    """A sum may be taken in any order. Elsewhere, our own rounding errors excuse nothing."""
+    if sums := [tensor for tensor in probe.outputs if tensor.name in names]:
+        with Reference(probe, sums) as reference:
+            ours = allowances(reference.values, samples, after_jumps(probe))
+        for limits, own in zip(allowed, ours, strict=True):
+            limits |= {t.name: max(limits[t.name], limit) for t, limit in own.items()}
 
 
 def _by_name(tensors: Sequence[Any], arrays: Sequence[np.ndarray]) -> Arrays:
@@ -68,53 +143,43 @@ def _by_name(tensors: Sequence[Any], arrays: Sequence[np.ndarray]) -> Arrays:
     return {t.name: np.asarray(values, t.dtype).reshape(t.shape) for t, values in pairs}
 
 
-def _cuts(graph: Any, inputs: set[str]) -> list[str]:
-    """The tensors that are rounded to integers when the model runs."""
-    varying, integers, cuts = set(inputs), set[str](), list[str]()
-    for node in graph.node:
-        has_bodies = any(each.HasField("g") for each in node.attribute)
-        if varying.isdisjoint(node.input) and not has_bodies:
-            continue
-        outputs = list(filter(None, node.output))
-        varying.update(outputs)
-        rounds = node.op_type.startswith(_QUANTIZING)
-        stays = integers & {*node.input[:1]} and not node.op_type.startswith(_LEAVING_INTEGERS)
-        integers.update(outputs if rounds or stays else ())
-        cuts += outputs if rounds or (stays and node.op_type == "Resize") else ()
-    return cuts
+def _add_outputs(model: Any, names: Sequence[str]) -> None:
+    present = {value.name for value in model.graph.output}
+    for name in dict.fromkeys(names):
+        if name not in present:
+            model.graph.output.add(name=name)
 
 
-def _values_at(
-    cuts: list[str], model: Any, samples: Sequence[Sample], finals: list[Arrays]
-) -> list[Arrays]:
-    """The model is given outputs at the cuts, and read again."""
+def _probed(
+    names: list[str], model: Any, samples: Sequence[Sample], finals: list[Arrays]
+) -> tuple[Graph, list[Arrays]]:
+    """The model is given these outputs too, and read again."""
     from microtune.frontend.onnx.reader import graph_of
 
-    for name in cuts:
-        if name not in finals[0]:
-            model.graph.output.add(name=name)
+    _add_outputs(model, names)
     probe = checked(graph_of(model))
     runs = [_by_name(probe.outputs, run) for run in reference_outputs(probe, samples)]
     for run, final in zip(runs, finals, strict=True):
         for name, values in final.items():
             if not agree(run[name], values):
                 raise _disagreement(model.graph, name)
-    return [{name: run[name] for name in cuts} for run in runs]
+    return probe, [run | final for run, final in zip(runs, finals, strict=True)]
 
 
-def _cut(model: Any, examples: Arrays) -> dict[str, str]:
-    """The readers of these tensors read new inputs in their place, whose names are returned."""
-    from onnx import helper
+def _runner(
+    model: Any, inputs: list[str], outputs: list[str]
+) -> Callable[[Sequence[Sample]], list[Arrays]]:
+    _add_outputs(model, outputs)
+    session = cache(lambda: _session(model))
 
-    from microtune.frontend.onnx.file import nodes_within
+    def run(rows: Sequence[Sample]) -> list[Arrays]:
+        try:
+            runs = [session().run(outputs, dict(zip(inputs, row, strict=True))) for row in rows]
+        except Exception as error:  # Its errors share no other base.
+            raise _CannotRunError(str(error).strip()[:300]) from None
+        return [dict(zip(outputs, arrays, strict=True)) for arrays in runs]
 
-    fed = {name: f"{name} (from microtune)" for name in examples}
-    for node in nodes_within(model.graph):
-        node.input[:] = [fed.get(name, name) for name in node.input]
-    for name, values in examples.items():
-        code = helper.np_dtype_to_tensor_dtype(values.dtype)
-        model.graph.input.append(helper.make_tensor_value_info(fed[name], code, values.shape))
-    return fed
+    return run
 
 
 def _session(model: Any) -> Any:

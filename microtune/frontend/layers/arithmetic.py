@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microtune.frontend.graph_builder import GraphBuilder, ints
+from microtune.frontend.layers.movement import sliced
+from microtune.frontend.pivots import MOVES_PIVOT
 from microtune.model import limits
 from microtune.model.graph import Tensor, constant
-from microtune.ops.operator import require
+from microtune.ops.operator import integers, require
 
 _POWERS: dict[object, str] = {2: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
+# In deviations. Beyond it, x * factor - mean * factor cancels, so the mean is subtracted first.
+_FARTHEST_MEAN = 256
 
 
 def dense(graph: GraphBuilder, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -88,6 +92,32 @@ def softmax(graph: GraphBuilder, kind: str, data: Tensor, axis: int) -> Tensor:
     return graph.restored(result, tuple(swap[axis] for axis in order))
 
 
+def centre(graph: GraphBuilder, data: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The data less its mean, and the mean. `frontend/pivots.py` has the method."""
+    if graph.is_quantized or data.is_constant:
+        mean = reduce(graph, "MEAN", data, axes)
+        return graph.elementwise("SUB", data, mean), mean
+    pivot = sliced(graph, data, dict.fromkeys(axes, slice(1)))
+    near_zero = graph.elementwise("SUB", data, pivot, **{MOVES_PIVOT: True})
+    rest = reduce(graph, "MEAN", near_zero, axes)
+    mean = graph.elementwise("ADD", rest, pivot, **{MOVES_PIVOT: True})
+    return graph.elementwise("SUB", near_zero, rest), mean
+
+
+def subtract(graph: GraphBuilder, left: Tensor, right: Tensor) -> Tensor:
+    """A normalisation that the model spells out is centred like any other."""
+    may_be_mean = not (graph.is_quantized or right.is_constant) and right.size < left.size
+    writers = (node for node in reversed(graph.nodes) if node.output is right)
+    if may_be_mean and (mean := next(writers, None)) and mean.kind == "MEAN":
+        source, axes = mean.inputs[0], integers(mean.inputs[1], "axes")
+        if source is not left and graph.is_image(left) and source is graph.channels_last(left):
+            source, axes = left, list(range(2, len(left.shape)))
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(left.shape))
+        if source is left and kept == (1,) * (len(kept) - len(right.shape)) + right.shape:
+            return centre(graph, left, axes)[0]
+    return graph.elementwise("SUB", left, right)
+
+
 class Standardized(NamedTuple):
     values: Tensor  # With a mean of 0 and a variance of 1.
     mean: Tensor
@@ -98,8 +128,7 @@ class Standardized(NamedTuple):
 def standardized(
     graph: GraphBuilder, data: Tensor, axes: Sequence[int], epsilon: float
 ) -> Standardized:
-    mean = reduce(graph, "MEAN", data, axes)
-    centred = graph.elementwise("SUB", data, mean)
+    centred, mean = centre(graph, data, axes)
     variance = reduce(graph, "MEAN", graph.elementwise("SQUARE", centred), axes)
     factor = graph.elementwise("RSQRT", graph.elementwise("ADD", variance, epsilon))
     return Standardized(graph.elementwise("MUL", centred, factor), mean, variance, factor)
@@ -122,12 +151,15 @@ def batch_norm(
 ) -> Tensor:
     """The statistics are arrays: the scale, the offset, the mean and the variance."""
     scale, offset, mean, variance = statistics
-    factors = scale / np.sqrt(variance + epsilon)
-    vectors = (
-        along(graph, constant(graph.name, values.astype(np.float32)), data, axis)
-        for values in (factors, offset - mean * factors)
-    )
-    return affine(graph, data, *vectors)
+    deviation = np.sqrt(variance + epsilon)
+    factors = scale / deviation
+
+    def vector(values: np.ndarray) -> Tensor:
+        return along(graph, constant(graph.name, values.astype(np.float32)), data, axis)
+
+    if not graph.is_quantized and np.any(np.abs(mean) > _FARTHEST_MEAN * deviation):
+        data, mean = graph.elementwise("ADD", data, vector(-mean)), 0
+    return affine(graph, data, vector(factors), vector(offset - mean * factors))
 
 
 def clip(graph: GraphBuilder, data: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:

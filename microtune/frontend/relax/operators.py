@@ -129,7 +129,6 @@ def _elementwise(kind: str) -> Converter:
 
 
 _RENAMED = {
-    "subtract": "SUB",
     "multiply": "MUL",
     "divide": "DIV",
     "sigmoid": "LOGISTIC",
@@ -186,6 +185,7 @@ CONVERTERS: dict[str, Converter] = {
         graph, call.arguments[0], call.attributes.get("axis")
     ),
     "strided_slice": _strided_slice,
+    "subtract": lambda graph, call: arithmetic.subtract(graph, *call.arguments),
     "sum": _reduce("SUM"),
     "take": _take,
 }

@@ -23,7 +23,7 @@ CONVERTERS = {name: each for module in _MODULES for name, each in module.CONVERT
 
 # These are converted as the functions that the standard defines them to be.
 BY_DEFINITION = frozenset(
-    """Attention Celu CenterCropPad DynamicQuantizeLinear MeanVarianceNormalization
+    """Attention Celu CenterCropPad DynamicQuantizeLinear
     Mish RMSNormalization RotaryEmbedding Shrink Softsign Swish ThresholdedRelu""".split()
 )
 

@@ -37,6 +37,11 @@ def _plain(kind: str) -> Convert:
     return convert
 
 
+def _subtract(graph: GraphBuilder, call: Call) -> Tensor:
+    call.attributes.ignore("broadcast")
+    return arithmetic.subtract(graph, *call.tensors())
+
+
 def _comparison(kind: str) -> Convert:
     return lambda graph, call: graph.elementwise(kind, *call.tensors(), dtype="bool")
 
@@ -203,7 +208,8 @@ _ON_FLOATS: dict[str, Convert] = {
 
 CONVERTERS = {
     **{name: Converter(convert, FLOAT) for name, convert in _ON_FLOATS.items()},
-    **{name: _widened(_plain(name.upper()), "int64") for name in ("Add", "Sub", "Mul", "Div")},
+    **{name: _widened(_plain(name.upper()), "int64") for name in ("Add", "Mul", "Div")},
+    "Sub": _widened(_subtract, "int64"),
     "Max": _widened(_of_all("MAXIMUM"), "int64"),
     "Min": _widened(_of_all("MINIMUM"), "int64"),
     "Clip": _widened(_clip, "int64"),

@@ -209,6 +209,14 @@ def _skip_layer_norm(graph: GraphBuilder, call: Call) -> tuple[Tensor, ...]:
     return affine(graph, result, call.tensor(2), call.optional(3)), mean, factor, total
 
 
+def _mean_variance_norm(graph: GraphBuilder, call: Call) -> Tensor:
+    """Not by the standard's definition, whose E[x^2] - E[x]^2 cancels."""
+    axes = [axis_of(call.data, axis) for axis in call.attributes.get("axes", (0, 2, 3))]
+    centred, _ = arithmetic.centre(graph, call.data, axes)
+    deviation = _reduction("MEAN", "SQUARE", "SQRT")(graph, centred, axes, True)
+    return graph.elementwise("DIV", centred, graph.elementwise("ADD", deviation, 1e-9))
+
+
 def _group_norm(graph: GraphBuilder, call: Call, groups: int) -> Tensor:
     data, (batch, channels, *sizes) = call.data, call.data.shape
     grouped = graph.reshape(data, (batch, groups, channels // groups, math.prod(sizes)))
@@ -242,6 +250,7 @@ _ON_FLOATS: dict[str, Convert] = {
     "LogSoftmax": softmax("LOG_SOFTMAX"),
     "LpNormalization": _lp_normalization,
     "MatMul": lambda graph, call: arithmetic.matmul(graph, *call.tensors()),
+    "MeanVarianceNormalization": _mean_variance_norm,
     "ReduceL1": _reducing(_NORMS[1]),
     "ReduceL2": _reducing(_NORMS[2]),
     "ReduceLogSum": _reducing(_reduction("SUM", after="LOG")),
