@@ -49,7 +49,7 @@ def tiny(factor=1e-9):
     "make", [rare_event, lambda: rare_event(-20.0, "Log"), cancelling_sum, tiny]
 )
 def test_a_right_small_output_passes_on_a_device(make):
-    assert profile(make(), Device("host")).held_to == "ONNX Runtime"
+    assert profile(make(), Device("host")).verification.held_to == "ONNX Runtime"
 
 
 @pytest.mark.parametrize(
