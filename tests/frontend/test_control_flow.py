@@ -10,7 +10,7 @@ from microtune.frontend.tflite.writer import to_tflite
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.limits import MAX_TURNS
 from microtune.planning.planner import prepare
-from microtune.quantizer.portable import portable
+from microtune.quantizer.portable.restating import portable
 from microtune.verify.cases import References
 from microtune.verify.reference import reference_outputs, run_natively
 from tests.support.compare import assert_same
