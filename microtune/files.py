@@ -11,11 +11,18 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 
-def decode_text(data: bytes) -> str:
+def decode_text(data: bytes, errors: str = "replace") -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    return data.decode(json.detect_encoding(data), "replace")
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def open_text(path: Path) -> TextIO:
+    """As `decode_text`, for a file that may be larger than memory."""
+    with path.open("rb") as file:
+        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
 
 
 def read_at_most(path: Path, limit: int) -> bytes | None:

@@ -1,13 +1,15 @@
 """What an output says, and what the labels say that it should."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from microtune.errors import InputError
 from microtune.model.graph import Graph, Tensor
 from microtune.samples.labels import Labels
+from microtune.samples.reader import natural_order
 from microtune.samples.source import described, long_axes
+from microtune.samples.table import as_number
 
 _KEEPS_VALUES = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
@@ -75,9 +77,17 @@ class Answers:
         is_choice = classifier.scores > 1 or classifier.is_index or is_binary or bool(names)
         self.are_classes = self._is_one_hot or (is_index and is_choice)
         self.names = list(classes)
+        # A label such as 07 has been read as a number, but may be the name of a class.
+        self._spellings = {as_number(name): name for name in (*labels.folders, *classes)}
         if self.are_classes:
-            names |= {f"{number:g}" for number in numbers if names}
+            are_listed = numbers <= set(map(as_number, classes)) and not self._is_one_hot
+            names |= {self._spelt(number) for number in numbers if names or are_listed}
+            if not (names and classes):
+                _require_one_order(labels, names or labels.folders)
             self._number_of = self._numbering(names, numbers, most)
+
+    def _spelt(self, label: str | float) -> str:
+        return label if isinstance(label, str) else self._spellings.get(label, f"{label:.15g}")
 
     def _numbering(self, names: set[str], numbers: set[float], most: int) -> dict[str, int]:
         origin, count = self._labels.origin, self._classifier.classes
@@ -92,9 +102,12 @@ class Answers:
         if unknown := names - set(self.names):
             raise InputError(f"{origin} has the label {min(unknown)!r}, and --classes does not.")
         if not names and (wrong := [number for number in numbers if number not in range(most)]):
+            shift = " The labels seem shifted by one." * (wrong == [most] and 0 not in numbers)
             raise InputError(
-                f"{origin} has the label {max(wrong):g}, and the classes are 0 to {most - 1}.",
-                "Number the classes from 0.",
+                f"{origin} has the label {max(wrong):g}, and the classes are 0 to {most - 1}."
+                f"{shift}",
+                "Number the classes from 0, or list the labels in the model's order, such as"
+                " --classes 1,2,3.",
             )
         return {name: number for number, name in enumerate(self.names)} if names else {}
 
@@ -108,9 +121,21 @@ class Answers:
         if self._is_one_hot:
             return self._classifier.predict(label)
         if self._number_of:
-            names = (name if isinstance(name, str) else f"{name:g}" for name in label.tolist())
-            return np.array([self._number_of[name] for name in names])
+            return np.array([self._number_of[self._spelt(name)] for name in label.tolist()])
         return label.astype(np.int64)
+
+
+def _require_one_order(labels: Labels, names: Collection[str]) -> None:
+    """Keras and torchvision put 10 before 2, and people do not."""
+    as_text = sorted(names)
+    if as_text != (as_numbers := sorted(as_text, key=natural_order)):
+        one, other = (",".join(x[:40]) + ",..." * (len(x) > 40) for x in (as_text, as_numbers))
+        raise InputError(
+            f"The classes in {labels.origin} are numbered, and their order as text differs from"
+            " their order as numbers.",
+            f"Give the model's order: --classes {one} as Keras and torchvision sort folders, or"
+            f" --classes {other} as numbers.",
+        )
 
 
 def _is_one_hot(label: np.ndarray, scores: int) -> bool:

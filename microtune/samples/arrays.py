@@ -14,8 +14,10 @@ from typing import IO
 import numpy as np
 
 from microtune.errors import InputError
+from microtune.files import decode_text
 from microtune.model import limits
 from microtune.model.graph import Tensor
+from microtune.samples.columns import names_ids
 from microtune.samples.source import (
     InputOptions,
     Source,
@@ -103,12 +105,26 @@ def archived_arrays(path: Path) -> dict[str, Array]:
     return {member.filename.removesuffix(".npy"): Array(path, member) for member in members}
 
 
+def ids_in(arrays: dict[str, Array]) -> str | None:
+    """The name of the array that has an id for each sample."""
+    lists = (name for name, array in arrays.items() if len(array.shape) == 1)
+    named = (name for name in lists if names_ids(name) and arrays[name].dtype.kind in "iuSU")
+    return next(named, None) if len(arrays) > 1 else None
+
+
+def as_text(array: Array) -> list[str]:
+    values = next(array.pieces(array.size)).tolist() if array.size else []
+    return [decode_text(x) if isinstance(x, bytes) else str(x) for x in values]
+
+
 def matched_arrays(
     path: Path, inputs: Sequence[Tensor], options: InputOptions
 ) -> dict[int, Array] | list[Array]:
     """A .npz file's arrays by input number, or in a list if they go by position."""
     arrays = archived_arrays(path)
     names = [names_of(tensor, number) for number, tensor in enumerate(inputs)]
+    if (ids := ids_in(arrays)) and not any(ids in each for each in names):
+        del arrays[ids]
     # With all the tensors' names, or all of input0, input1 and so on, other arrays are allowed.
     for spelling in ([each[0] for each in names], [each[-1] for each in names]):
         if arrays.keys() >= set(spelling):
@@ -149,7 +165,10 @@ def array_source(array: Array, tensor: Tensor, options: InputOptions) -> Source:
         )
     decode = number_decoder(array.path, tensor, options, array.dtype, array.dtype.kind != "f")
     return Source(
-        array.path, array.size // tensor.size, lambda: map(decode, array.pieces(tensor.size))
+        array.path,
+        array.size // tensor.size,
+        lambda: map(decode, array.pieces(tensor.size)),
+        unscaled=array.dtype.name if options.range else None,
     )
 
 

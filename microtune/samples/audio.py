@@ -1,5 +1,6 @@
 """Sound files, cut into consecutive windows of the tensor's length."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
 from microtune.errors import InputError
 from microtune.model.graph import Tensor
@@ -15,6 +17,8 @@ from microtune.samples.values import Decoder, real_range, stored_decoder
 
 _FULL_SCALE = 2**15  # Of 16-bit PCM.
 _WIDEST_UNIT_RANGE = 16  # A tensor that spans more than this was not made for -1 to 1.
+_BLOCK_FRAMES = 2**14
+_MOST_RATE_RATIO = 256
 
 
 @contextmanager
@@ -44,10 +48,19 @@ def audio_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
         )
     if not frames:
         raise InputError(f"{path} holds no sound.", "Record or copy it again.")
+    model_rate = options.sample_rate or rate
+    if max(rate / model_rate, model_rate / rate) > _MOST_RATE_RATIO:
+        raise InputError(
+            f"{path} is at {rate:,} Hz, and --sample-rate {model_rate} is over"
+            f" {_MOST_RATE_RATIO} times away from that.",
+            "Give the model's rate in hertz, such as 16000.",
+        )
+    frames = round(frames * model_rate / rate)
     decode, scaling = _decoder(path, tensor, options)
     count = max(frames // length, 1)
     notes = {
-        f"Sound at {rate:,} Hz was taken {scaling}.": bool(scaling),
+        f"Sound at {rate:,} Hz was resampled to {model_rate:,} Hz.": rate != model_rate,
+        f"Sound at {model_rate:,} Hz was taken {scaling}.": bool(scaling),
         f"{path} is shorter than its header says.": is_cut_short,
         f"Sound shorter than {length:,} frames was padded with silence.": frames < length,
         f"Sound after a file's last whole {length:,} frames was left out.": frames > count * length,
@@ -55,11 +68,27 @@ def audio_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
 
     def read() -> Iterator[np.ndarray]:
         with _opened(path) as sound:
+            blocks, held = _blocks(sound, model_rate), np.empty((0, channels))
             for _ in range(count):
-                window = sound.read(length, always_2d=True, fill_value=0)
+                pieces = [held]
+                while (missing := length - sum(map(len, pieces))) > 0:
+                    pieces.append(next(blocks, np.zeros((missing, channels))))
+                window, held = np.split(np.concatenate(pieces) if pieces[1:] else held, [length])
                 yield decode(window.T if is_planar else window)
 
-    return Source(path, count, read, tuple(filter(notes.__getitem__, notes)))
+    return Source(path, count, read, tuple(filter(notes.__getitem__, notes)), rate=rate)
+
+
+def _blocks(sound: soundfile.SoundFile, rate: int) -> Iterator[np.ndarray]:
+    """The whole file at this rate, in blocks of any length."""
+    blocks = (sound.read(_BLOCK_FRAMES, always_2d=True) for _ in itertools.count())
+    blocks_with_sound = itertools.takewhile(len, blocks)
+    if rate == sound.samplerate:
+        yield from blocks_with_sound
+        return
+    stream = soxr.ResampleStream(sound.samplerate, rate, sound.channels, "float64")
+    yield from map(stream.resample_chunk, blocks_with_sound)
+    yield stream.resample_chunk(np.empty((0, sound.channels)), last=True)
 
 
 def _decoder(path: Path, tensor: Tensor, options: InputOptions) -> tuple[Decoder, str]:

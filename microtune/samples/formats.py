@@ -21,7 +21,7 @@ _SUFFIXES: dict[Format, str] = {
     "npy": "npy",
     "npz": "npz",
     "audio": "wav|flac|ogg|mp3|aiff?",
-    "image": "png|jpe?g|bmp|gif|tiff?|webp|p[bgpn]m",
+    "image": "png|jpe?g|bmp|gif|tiff?|webp|p[bgpnf]m",
     "text": "csv|tsv|tab|txt",
 }
 _RAW_SUFFIXES = r"bin|raw|pcm|(u?int|float|[iusf])(8|16|32|64)"

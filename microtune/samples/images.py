@@ -1,5 +1,6 @@
 """Images, in grey or RGB, with the channels where the tensor has them."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from microtune.errors import InputError
 from microtune.model.graph import Tensor
 from microtune.samples.source import InputOptions, Source, described, long_axes
-from microtune.samples.values import pixel_decoder
+from microtune.samples.values import number_decoder, pixel_decoder
 
 MAX_PIXELS = 2**26
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -39,7 +40,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def image_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
     with _opened(path) as image:
-        size, mode = image.size, image.mode
+        size, mode, dtype = image.size, image.mode, _pixel_type(image)
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         is_transparent = image.has_transparency_data
     size = size[::-1] if is_turned else size
@@ -50,7 +51,16 @@ def image_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
             "Give --resize to stretch it, or prepare the images as in training.",
         )
     is_deep = mode.startswith(("I", "F"))  # Pillow would clip these to 8 bits.
-    decode = pixel_decoder(path, tensor, options, 2**16 - 1 if is_deep else 255)
+    is_cut = dtype == "uint16" and not is_deep
+    if is_cut and (options.file_range or not options.range):
+        raise InputError(
+            f"{path} has 16-bit colour, of which Pillow reads only the upper 8 bits.",
+            "If white is 65535, give --input-range and no --file-range. Otherwise save it as .npy.",
+        )
+    if dtype == "float32":
+        decode = number_decoder(path, tensor, options, np.dtype(dtype), is_whole=False)
+    else:
+        decode = pixel_decoder(path, tensor, options, 255 if dtype == "uint8" else 2**16 - 1)
     notes = {
         "Colour images were made grey.": channels == 1 and Image.getmodebase(mode) != "L",
         "The transparency of images was ignored.": is_transparent and channels < 4,
@@ -58,12 +68,24 @@ def image_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
 
     def read() -> Iterator[np.ndarray]:
         with _opened(path) as image:
-            upright = ImageOps.exif_transpose(image).convert("I" if is_deep else _MODES[channels])
+            upright = ImageOps.exif_transpose(image)
+            upright = upright.convert(mode[0] if is_deep else _MODES[channels])
             resized = upright.resize((width, height), Image.Resampling.BILINEAR)
         pixels = np.broadcast_to(np.atleast_3d(np.asarray(resized)), (height, width, channels))
         yield decode(pixels.transpose(2, 0, 1) if is_planar else pixels)
 
-    return Source(path, 1, read, tuple(filter(notes.__getitem__, notes)))
+    kind = f"{'high-byte' if is_cut else dtype} image" if options.range else None
+    return Source(path, 1, read, tuple(filter(notes.__getitem__, notes)), unscaled=kind)
+
+
+def _pixel_type(image: Image.Image) -> str:
+    """The type in the file, which Pillow's mode does not always tell."""
+    if image.mode == "F":
+        return "float32"
+    if image.mode == "I" and image.format not in ("PNG", "PPM"):
+        return "int32"
+    stored_as = str(image.tile[0][3]) if image.tile else ""
+    return "uint16" if image.mode[0] == "I" or re.search(";16[BLN]", stored_as) else "uint8"
 
 
 def _layout(path: Path, tensor: Tensor, size: tuple[int, int]) -> tuple[int, int, int, bool]:

@@ -1,21 +1,23 @@
 """The right answer for each sample: from an array, a column of text, or the names of folders."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 
 from microtune.errors import InputError
-from microtune.samples.arrays import Array, archived_arrays
+from microtune.files import decode_text
+from microtune.samples.arrays import Array, archived_arrays, as_text, ids_in
+from microtune.samples.columns import is_index, names_ids, names_times
 from microtune.samples.formats import format_of
+from microtune.samples.number_table import NumberTable
+from microtune.samples.pairing import IdColumn, Pair, rows_by_id
 from microtune.samples.reader import Samples, reporting_failure
 from microtune.samples.source import InputOptions, Source
 from microtune.samples.table import Table
-from microtune.samples.text import NumberTable
 
 _Read = Callable[[], Iterator[Sequence[str] | np.ndarray]]
 
@@ -26,6 +28,7 @@ class Labels:
 
     origin: Path
     read: _Read
+    folders: frozenset[str] = frozenset()  # Their names, if the labels are those.
 
     def __iter__(self) -> Iterator[np.ndarray]:
         with reporting_failure(self.origin):
@@ -36,7 +39,7 @@ def _typed(label: Sequence[str] | np.ndarray) -> np.ndarray:
     array = np.asarray(label)
     if array.dtype.kind not in "SU":
         return array.astype(np.float64)
-    text = np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+    text = np.array([*map(decode_text, array.tolist())]) if array.dtype.kind == "S" else array
     try:
         numbers = np.strings.replace(text, ",", ".").astype(np.float64)
     except ValueError:
@@ -59,7 +62,11 @@ def open_labels(path: Path | None, samples: Samples, options: InputOptions) -> L
             "Name the one that holds the labels with --label-column.",
         )
     if names := _folder_names(samples.paths[0], sources):
-        return Labels(samples.paths[0], lambda: _repeated(([name] for name in names), sources))
+        return Labels(
+            samples.paths[0],
+            lambda: _repeated(([name] for name in names), sources),
+            frozenset(names),
+        )
     return None
 
 
@@ -105,10 +112,16 @@ def _from_file(path: Path, samples: Samples, options: InputOptions) -> _Read:
         return _from_array(Array(path), len(samples))
     if kind == "npz":
         arrays = archived_arrays(path)
+        name = ids_in(arrays)
+        ids = [IdColumn(name, as_text(arrays.pop(name)))] if name else []
         found = 0 if len(arrays) == 1 else options.label_in(list(arrays))
         if found is None:
             raise _no_column(path, list(arrays))
-        return _from_array([*arrays.values()][found], len(samples))
+        array = [*arrays.values()][found]
+        if paired := rows_by_id(path, ids, samples, options):
+            labels = list(_from_array(array, len(ids[0].cells))())
+            return _paired(path, labels, *paired)
+        return _from_array(array, len(samples))
     if kind == "text":
         return _from_table(Table(path), samples, options)
     raise InputError(f"{path} cannot hold labels.", "Give a .npy, .npz, CSV or text file.")
@@ -140,62 +153,72 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
                 )
             yield cells
 
-    sources = samples.sources[0]
-    if by_file := _by_file(table.path, rows, column, sources):
-        return lambda: _repeated(iter(by_file), sources)
+    is_headed = head[start - 1] is first if start else False
+    if not is_headed and width > 1 and _is_header(first, head[start + 1 :]):
+        start, is_headed = start + 1, True
     held = sum(1 for _ in rows())
-    if held == 1 and width == len(samples):
+    if held == 1 and width == len(samples) and not is_headed:
         return lambda: ([cell] for cell in next(rows()))
-    if held == len(samples) + 1 and _typed(first).dtype.kind == "U" and head[start] is first:
+    if held == len(samples) + 1 and not is_headed:
         # A header has a word that no row below it has.
-        start += not any(cells == first for cells in itertools.islice(rows(), 1, None))
-        held = sum(1 for _ in rows())
+        has_word = _typed(first).dtype.kind == "U"
+        is_alone = not any(cells == first for cells in itertools.islice(rows(), 1, None))
+        if options.first_row == "header" or (width == 1 and has_word and is_alone):
+            start, held = start + 1, held - 1
+    if column is None and options.label_column:
+        raise _no_column(table.path, first)
+
+    # A wide table has the output's values, and could have ids only at its ends.
+    places = [i for i in range(width) if i != column and (width < 16 or i in (0, 1, width - 1))]
+    if is_headed:
+        places += [i for i in range(width) if i not in (column, *places) and names_ids(first[i])]
+    ids = [
+        IdColumn(first[i] if is_headed else None, [cells[i] for cells in rows()], i)
+        for i in places
+        if width > 1
+    ]
+    paired = rows_by_id(table.path, ids, samples, options)
+    no_labels = [each.place for each in ids if each.is_named or (paired and each is paired[0])]
+    kept = [i for i in range(width) if i not in no_labels] if column is None else [column]
+    kept = kept or [width - 1]  # As in id,name.
+    if paired:
+        return _paired(table.path, [[cells[i] for i in kept] for cells in rows()], *paired)
     if held != len(samples):
         raise _miscounted(table.path, held, len(samples))
-    if column is not None:
-        return lambda: ([cells[column]] for cells in rows())
-    if options.label_column:
-        raise _no_column(table.path, first)
-    has_index = not first[0]  # As pandas writes it.
-    return lambda: (cells[has_index:] for cells in rows())
+    return lambda: ([cells[i] for i in kept] for cells in rows())
 
 
-def _by_file(
-    path: Path,
-    rows: Callable[[], Iterator[list[str]]],
-    column: int | None,
-    sources: Sequence[Source],
-) -> list[list[str]] | None:
-    """Each file's label, in any order, if the table has a column of file names."""
-    if len(sources) == 1:
-        return None
-    names = {source.path.name for source in sources}
-    names |= {source.path.stem for source in sources if not source.path.stem.isdigit()}
-    keys = (
-        position
-        for cells in rows()
-        for position, cell in enumerate(cells)
-        if len(cells) > 1 and position != column and PureWindowsPath(cell).name in names
-    )
-    if (key := next(keys, None)) is None:
-        return None
-    labels = {
-        tuple(re.split(r"[\\/]+", cells[key].removeprefix("./"))): (
-            [cell for i, cell in enumerate(cells) if i != key]
-            if column is None
-            else [cells[column]]
-        )
-        for cells in rows()
-    }
+def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    """Whether a cell of the first row names ids, or is a word above a column of numbers."""
+    for place, cell in enumerate(first):
+        column = [cells[place] for cells in below if len(cells) == len(first)]
+        if not column or cell in column:
+            continue
+        if is_index(cell):
+            return True
+        is_plain_word = not any(character.isdigit() or character in "./" for character in cell)
+        if is_plain_word and (names_ids(cell) or names_times(cell)):
+            return True
+        if _typed([cell]).dtype.kind == "U" != _typed(column).dtype.kind:
+            return True
+    return False
 
-    def label_of(file: Path) -> list[str]:
-        for parts in (file.absolute().parts, file.absolute().with_suffix("").parts):
-            for start in range(len(parts)):
-                if parts[start:] in labels:
-                    return labels[parts[start:]]
-        raise InputError(f"{path} has no label for {file}.", "Add one, or remove the file.")
 
-    return [label_of(source.path) for source in sources]
+def _paired(
+    path: Path, labels: Sequence[Sequence[str] | np.ndarray], ids: IdColumn, pairs: Sequence[Pair]
+) -> _Read:
+    for pair in pairs:
+        given = [labels[row] for row in pair.rows]
+        for other in given[1:]:
+            if not np.array_equal(_typed(given[0]), _typed(other)):
+                one, two = (" ".join(map(str, label[:8])) for label in (given[0], other))
+                raise InputError(
+                    f"{path} lists {ids.cells[pair.rows[0]]} twice, with the labels {one} and"
+                    f" {two}.",
+                    "Delete the wrong row. If the rows are for the samples in order, give"
+                    " --labels-by order.",
+                )
+    return lambda: (labels[pair.rows[0]] for pair in pairs for _ in range(pair.samples))
 
 
 def _no_column(path: Path, names: Sequence[str]) -> InputError:
@@ -208,6 +231,6 @@ def _no_column(path: Path, names: Sequence[str]) -> InputError:
 def _miscounted(path: Path, held: int, count: int) -> InputError:
     return InputError(
         f"{path} has {held:,} labels, and there are {count:,} samples.",
-        "Give one label for each sample, in the same order. For the names of classes, use"
-        " --classes.",
+        "Give one label for each sample, in the same order. For a header of numbers, give"
+        " --first-row header. For the names of classes, use --classes.",
     )

@@ -5,9 +5,10 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,17 @@ import numpy as np
 from microtune.errors import InputError
 from microtune.files import digest, process_folder, read_at_most
 from microtune.model.graph import Tensor
-from microtune.samples.arrays import Array, array_source, matched_arrays, raw_sources
+from microtune.samples.arrays import (
+    Array,
+    archived_arrays,
+    array_source,
+    as_text,
+    ids_in,
+    matched_arrays,
+    raw_sources,
+)
 from microtune.samples.formats import format_of, named_format
+from microtune.samples.ranges import scaled
 from microtune.samples.source import InputOptions, Source, described, expectation, names_of
 from microtune.samples.text import text_sources
 from microtune.samples.values import dequantized, quantized, real_range
@@ -99,11 +109,15 @@ def open_samples(
                     _warn_if_misplaced(path, number, inputs)
     if not all(sources):
         raise _miscounted(inputs, f"samples for {sum(map(bool, sources))}")
+    if not options.sample_rate:
+        _require_one_rate(itertools.chain(*sources))
     counts = [sum(source.count for source in found) for found in sources]
     if len(set(counts)) > 1:
         raise InputError(
             f"The inputs have different numbers of samples: {', '.join(map(str, counts))}."
         )
+    with reporting_failure(given[0]):
+        sources = [scaled(*each, options) for each in zip(sources, inputs, strict=True)]
     for note in dict.fromkeys(note for s in itertools.chain(*sources) for note in s.notes):
         _log.warning("%s", note)
     return Samples(given, inputs, sources)
@@ -123,6 +137,16 @@ def reporting_failure(path: Path) -> Iterator[None]:
 
 def _miscounted(inputs: Sequence[Tensor], given: str) -> InputError:
     return InputError(f"The model has {len(inputs)} inputs, and got {given}.", expectation(inputs))
+
+
+def _require_one_rate(sources: Iterable[Source]) -> None:
+    examples = {source.rate: source.path for source in sources if source.rate}
+    if len(examples) > 1:
+        listed = ", ".join(f"{rate:,} Hz in {path}" for rate, path in sorted(examples.items())[:4])
+        raise InputError(
+            f"The sound files have different sample rates: {listed}.",
+            "Give the model's with --sample-rate, and the others are resampled.",
+        )
 
 
 def _warn_if_misplaced(path: Path, number: int, inputs: Sequence[Tensor]) -> None:
@@ -159,15 +183,20 @@ def _files_in(folder: Path) -> list[Path]:
     kept = max(formats, key=lambda name: (name != "text", formats[name]))
     if others := [file for file in files if named_format(file) != kept]:
         _log.warning("Files of other kinds were left out: %d, such as %s.", len(others), others[0])
-    return sorted((file for file in files if named_format(file) == kept), key=_natural_order)
+    return sorted((file for file in files if named_format(file) == kept), key=_by_parts)
 
 
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FILES
 
 
-def _natural_order(path: Path) -> list[str]:
-    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), part) for part in path.parts]
+def _by_parts(path: Path) -> list[str]:
+    return list(map(natural_order, path.parts))
+
+
+def natural_order(name: str) -> str:
+    """A key that sorts 2 before 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def _sources_in(
@@ -186,7 +215,13 @@ def _sources_in(
                 if len(arrays) > len(free):
                     raise _miscounted(inputs, f"{len(arrays)} arrays in {path}")
                 arrays = dict(zip(free, arrays, strict=False))
-            return {i: array_source(arrays[i], inputs[i], options) for i in arrays if i in free}
+            name = ids_in(every := archived_arrays(path))
+            ids = partial(as_text, every[name]) if name else None
+            return {
+                i: replace(array_source(arrays[i], inputs[i], options), ids=ids)
+                for i in arrays
+                if i in free
+            }
         case "npy":
             found = [array_source(Array(path), tensors[0], options)]
         case "text":

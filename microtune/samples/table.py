@@ -2,14 +2,16 @@
 
 import csv
 import itertools
-import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from microtune.errors import InputError
+from microtune.files import open_text
 
 MAX_LINE_CHARACTERS = 2**22
+_FLAGS = {"false": "0", "true": "1"}
 _SEPARATORS = "\t;|, "  # The earlier wins a tie. A space stands for any run of white space.
 _HEAD_CHARACTERS = 2**16
 _MOST_TITLE_ROWS = 100
@@ -25,8 +27,6 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with path.open("rb") as file:
-            self._encoding = json.detect_encoding(file.read(4))
         head, room = [], _HEAD_CHARACTERS
         for _, line in itertools.islice(self._lines(), 2 * _MOST_TITLE_ROWS):
             head.append(line[:_HEAD_CHARACTERS])
@@ -35,7 +35,7 @@ class Table:
         self._separator = max(_SEPARATORS, key=lambda separator: _fitness(head, separator))
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        with self.path.open(encoding=self._encoding, errors="replace") as file:
+        with open_text(self.path) as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise InputError(
@@ -59,16 +59,13 @@ class Table:
                 yield number, cells
 
     def start(self) -> tuple[list[str], int, list[str]]:
-        """The header, which may be empty, and the first row of numbers after its line number."""
+        """The header of words, if any, and the first row of numbers after its line number."""
         above: list[list[str]] = []
-        rows = self.rows()
-        for number, cells in itertools.islice(rows, _MOST_TITLE_ROWS):
+        for number, cells in itertools.islice(self.rows(), _MOST_TITLE_ROWS):
             if 2 * sum(map(bool, map(_VALUE.fullmatch, cells[:999]))) < len(cells[:999]):
                 above.append(cells)
                 continue
             as_wide = [row for row in above if len(row) == len(cells)]
-            if not as_wide and (after := next(rows, None)) and _numbers_columns(cells, after[1]):
-                return cells, *after
             return (as_wide or above or [[]])[-1], number, cells
         raise InputError(
             f"{self.path} has no rows of numbers.",
@@ -93,9 +90,9 @@ def _fitness(lines: Iterable[str], separator: str) -> tuple[int, int]:
     return numbers, len(cells) * (separator != " " and not numbers)
 
 
-def _numbers_columns(cells: list[str], next_cells: list[str]) -> bool:
-    """Whether it is the header that pandas gives columns without names: 0, 1, 2 and so on."""
-    has_index = not cells[0]
-    names = cells[has_index:]
-    is_unlike_data = has_index or (len(names) > 2 and not all(map(str.isdigit, next_cells)))
-    return is_unlike_data and names == list(map(str, range(len(names))))
+def as_number(cell: str) -> float:
+    """NaN if it is none."""
+    try:
+        return float(_FLAGS.get(cell.lower(), cell).replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return math.nan

@@ -1,138 +1,127 @@
 """Samples in CSV or other text: one in each row, or one in each run of rows."""
 
+import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from microtune.errors import InputError
 from microtune.model.graph import Tensor
-from microtune.samples.source import InputOptions, Source, expectation, long_axes, names_of
-from microtune.samples.table import Table
+from microtune.samples.columns import names_ids, names_times
+from microtune.samples.number_table import NumberTable
+from microtune.samples.source import (
+    InputOptions,
+    Source,
+    described,
+    expectation,
+    long_axes,
+    names_of,
+)
 from microtune.samples.values import number_decoder
-
-_FLAGS = {"false": "0", "true": "1"}
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-
-
-class NumberTable:
-    """A table's rows of data. `columns` are those that are neither an index nor labels."""
-
-    def __init__(self, path: Path, options: InputOptions) -> None:
-        self.path, self._table = path, Table(path)
-        header, self._first_line, first = self._table.start()
-        self.width = len(first)
-        if 1 < len(header) != self.width:
-            raise self._error(
-                self._first_line,
-                f"has {self.width} cells, and the header above it has {len(header)}",
-                "Give every column a name and a value. Write decimals with a point.",
-            )
-        self.header = header if len(header) == self.width else []
-        self.label_column = options.label_in(self.header)
-        if self.label_column is None:
-            self.label_column = options.label_at(self.width)
-        index = 0 if self.header[:1] in ([""], ["Unnamed: 0"]) else None  # As pandas writes it.
-        self.columns = [i for i in range(self.width) if i not in (self.label_column, index)]
-
-    def _error(self, line: int, problem: str, remedy: str) -> InputError:
-        return InputError(f"Line {line} of {self.path} {problem}.", remedy)
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        for line, cells in self._table.rows():
-            if line < self._first_line or cells == self.header:  # Joined files repeat the header.
-                continue
-            if len(cells) != self.width:
-                raise self._error(
-                    line,
-                    f"has {len(cells)} cells, and line {self._first_line} has {self.width}",
-                    f"It starts {cells[0][:30]!r}. Complete the line, or delete it.",
-                )
-            yield line, cells
-
-    def numbers(self, columns: Sequence[int]) -> Iterator[np.ndarray]:
-        """Each row's values. Decimal commas are taken where they cannot separate thousands."""
-        with_point, with_comma, is_decimal = None, None, False
-        for line, row in self.rows():
-            cells = [row[column] for column in columns]
-            joined = "".join(cells)
-            with_point = with_point or ("." in joined and line)
-            if "," in joined:
-                with_comma = with_comma or (line, next(cell for cell in cells if "," in cell))
-                is_decimal |= any("," in x and not _THOUSANDS.fullmatch(x) for x in cells)
-            try:
-                values = np.array(list(map(float, cells)))
-            except ValueError:
-                values = np.array(list(map(_lenient, cells)))
-            if not np.isfinite(values).all():
-                bad = np.isfinite(values).argmin()
-                raise self._error(
-                    line,
-                    f"has {cells[bad][:30]!r} in column {columns[bad] + 1}, which is not a number",
-                    "Correct it, or delete the row. If it is a label, give --label-column.",
-                )
-            yield values
-        if with_comma and (with_point or not is_decimal):
-            raise self._error(
-                with_comma[0],
-                f"has {with_comma[1]!r}, whose comma could mark decimals or thousands",
-                "Write decimals with a point, and thousands with no separator.",
-            )
-
-
-def _lenient(cell: str) -> float:
-    try:
-        return float(_FLAGS.get(cell.lower(), cell).replace(",", ".").replace("\u2212", "-"))
-    except ValueError:
-        return math.nan
 
 
 def text_sources(path: Path, inputs: Sequence[Tensor], options: InputOptions) -> list[Source]:
     table = NumberTable(path, options)
+    if len(inputs) == 1:
+        each = [_data_columns(table, inputs[0], options)]
+    else:
+        each = _columns_of_each(table, inputs)
+    used = sorted(itertools.chain(*each))
+    table.check_first_row(used)
+    spare = sorted(set(table.columns).difference(used))
     return [
-        _source(table, columns, tensor, options)
-        for columns, tensor in zip(_columns_of_each(table, inputs), inputs, strict=True)
+        _source(table, columns, spare, tensor, options)
+        for columns, tensor in zip(each, inputs, strict=True)
     ]
+
+
+def _is_in_order(width: int, tensor: Tensor, options: InputOptions) -> bool:
+    """Whether rows of this width fill the tensor's last axes."""
+    axes = long_axes(tensor.shape)
+    if options.column_axis == "first" and len(axes) == 2:
+        return False
+    return width in (math.prod(axes[start:]) for start in range(len(axes) + 1))
+
+
+def _is_transposed(width: int, tensor: Tensor, options: InputOptions) -> bool:
+    """A log has a row for each instant, even where the model puts its few channels first."""
+    axes = long_axes(tensor.shape)
+    if len(axes) != 2 or width != axes[0]:
+        return False
+    return options.column_axis == "first" if options.column_axis else axes[0] < axes[1]
+
+
+def _data_columns(table: NumberTable, tensor: Tensor, options: InputOptions) -> list[int]:
+    """The table's columns, less those of times or ids if the tensor has no room for them."""
+    width, axes = len(table.columns), long_axes(tensor.shape)
+    is_in_order = _is_in_order(width, tensor, options)
+    is_settled = options.column_axis or table.skipped
+    if is_in_order and (is_settled or not _is_transposed(width - 1, tensor, options)):
+        return table.columns
+    spare = table.times_and_ids()
+    rest = [column for column in table.columns if column not in spare]
+    if is_in_order or _is_transposed(width, tensor, options):
+        # Every column has a place, but perhaps only because one of them is the time.
+        is_doubtful = len(spare) == 1 and (bool(table.header) or spare == table.columns[:1])
+        if is_doubtful and not is_settled:
+            raise InputError(
+                f"{table.path} fits {described(tensor)} only if {_called(table, spare)} is data,"
+                " and that looks like times or ids.",
+                f"If it is data, give --column-axis {'last' if is_in_order else 'first'}."
+                f" If not, give --skip-column {spare[0] + 1}.",
+            )
+        return table.columns
+    if len(spare) > 1 and not table.has_names:
+        return table.columns  # Several columns that rise are more likely to be data.
+    if len(rest) == 1 and len(axes) > 1:
+        return table.columns  # One column fits any tensor, so that proves nothing.
+    fits = _is_in_order(len(rest), tensor, options) or _is_transposed(len(rest), tensor, options)
+    return rest if fits else table.columns
 
 
 def _columns_of_each(table: NumberTable, inputs: Sequence[Tensor]) -> list[list[int]]:
     """With several inputs, a header names each column's input, as in `gyro` or `gyro_x`."""
-    if len(inputs) == 1:
-        return [table.columns]
-    if not table.header:
-        owners = [number for number, tensor in enumerate(inputs) for _ in range(tensor.size)]
-        if len(owners) != len(table.columns):
-            raise _misfit(table, table.columns, inputs)
-    else:
+    if table.has_names:
         owners = [_owner(table, table.header[column], inputs) for column in table.columns]
-    pairs = list(zip(table.columns, owners, strict=True))
+        columns = table.columns
+    else:
+        owners = [number for number, tensor in enumerate(inputs) for _ in range(tensor.size)]
+        spare = table.times_and_ids() if len(table.columns) == len(owners) + 1 else []
+        columns = [column for column in table.columns if column not in spare]
+        if len(owners) != len(columns):
+            raise _misfit(table, table.columns, inputs)
+    pairs = list(zip(columns, owners, strict=True))
     return [[column for column, owner in pairs if owner == i] for i in range(len(inputs))]
 
 
-def _owner(table: NumberTable, heading: str, inputs: Sequence[Tensor]) -> int:
+def _owner(table: NumberTable, heading: str, inputs: Sequence[Tensor]) -> int | None:
+    """None for a column of times or ids."""
     matches = [
         (len(name), number)
         for number, tensor in enumerate(inputs)
         for name in names_of(tensor, number)
         if re.match(rf"{re.escape(name)}($|[\W_\d])", heading, re.I)
     ]
+    if not matches and (names_times(heading) or names_ids(heading)):
+        return None
     if not matches:
         raise InputError(
             f"The column {heading!r} in {table.path} matches no input.",
-            f"Start each column's name with its input's. {expectation(inputs)}",
+            f"Start each column's name with its input's, or give --skip-column."
+            f" {expectation(inputs)}",
         )
     return max(matches)[1]
 
 
 def _source(
-    table: NumberTable, columns: list[int], tensor: Tensor, options: InputOptions
+    table: NumberTable, columns: list[int], spare: list[int], tensor: Tensor, options: InputOptions
 ) -> Source:
-    width, axes = len(columns), long_axes(tensor.shape)
-    is_in_order = width in (math.prod(axes[start:]) for start in range(len(axes) + 1))
-    # A log has a row for each instant, even where the model puts its channels first.
-    is_transposed = not is_in_order and len(axes) == 2 and width == axes[0]
+    width = len(columns)
+    is_in_order = _is_in_order(width, tensor, options)
+    is_transposed = _is_transposed(width, tensor, options)
     rows, is_whole = 0, True
     for values in table.numbers(columns):
         rows, is_whole = rows + 1, is_whole and bool((values == np.floor(values)).all())
@@ -151,8 +140,34 @@ def _source(
                 yield from decode(block.T if is_transposed else block).reshape(-1, tensor.size)
 
     names = _headings(table, columns)
-    notes = (f"Below the header, columns were taken in this order: {names}.",) if names else ()
-    return Source(table.path, rows * width // tensor.size, read, notes)
+    notes = {
+        f"Below the header, columns were taken in this order: {names}.": bool(names),
+        f"As times or ids, {_called(table, spare)} was left out.": bool(spare),
+        f"The table was transposed: each column is one of the {width} channels of"
+        f" {described(tensor)}.": is_transposed,
+    }
+    return Source(
+        table.path,
+        rows * width // tensor.size,
+        read,
+        tuple(filter(notes.__getitem__, notes)),
+        unscaled="text" if options.range else None,
+        ids=_ids(table, spare, tensor.size // width),
+    )
+
+
+def _ids(table: NumberTable, spare: list[int], rows_each: int) -> Callable[[], list[str]] | None:
+    """Reads each sample's id from its first row."""
+    columns = [*spare, *table.skipped, *([] if table.index is None else [table.index])]
+    if not columns or not rows_each:
+        return None
+    column = next((i for i in columns if table.header and names_ids(table.header[i])), columns[0])
+    return lambda: [row[column] for _, row in itertools.islice(table.rows(), 0, None, rows_each)]
+
+
+def _called(table: NumberTable, columns: list[int]) -> str:
+    names = (repr(table.header[i][:20]) if table.has_names else str(i + 1) for i in columns)
+    return f"column {' and '.join(names)}"
 
 
 def _headings(table: NumberTable, columns: list[int]) -> str:
@@ -165,10 +180,15 @@ def _headings(table: NumberTable, columns: list[int]) -> str:
 def _misfit(
     table: NumberTable, columns: list[int], inputs: Sequence[Tensor], rows: str = "rows of "
 ) -> InputError:
-    names = _headings(table, columns)
+    names, axes = _headings(table, columns), long_axes(inputs[0].shape)
+    remedy = (
+        "Leave out a column of times or ids with --skip-column, one of labels with --label-column,"
+        " and a header of numbers with --first-row header. Write decimals with a point."
+    )
+    if len(axes) == 2 and axes[0] == len(columns):
+        remedy += " To transpose the table, give --column-axis first."
     return InputError(
         f"{table.path} has {rows}{len(columns):,} numbers{f' ({names})' * bool(names)}, and a"
         f" sample has {sum(tensor.size for tensor in inputs):,}. {expectation(inputs)}",
-        "Delete columns such as times, name a column of labels with --label-column, and write"
-        " decimals with a point.",
+        remedy,
     )

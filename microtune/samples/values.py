@@ -18,8 +18,7 @@ def number_decoder(
 ) -> Decoder:
     """For text or an array. `is_whole` says that it has only whole numbers."""
     if options.range:
-        full_scale = (-(2**15), 2**15) if dtype.name == "int16" else (0, 255)
-        return range_decoder(path, full_scale, options.range)
+        return _as_real  # `ranges` scales them, once it has seen all the files.
     if dtype.name == "uint8" != tensor.dtype and _holds_real_values(tensor):
         return pixel_decoder(path, tensor, options, 255)
     if options.values == "stored" or not _holds_real_values(tensor):
@@ -39,8 +38,9 @@ def number_decoder(
 
 
 def pixel_decoder(path: Path, tensor: Tensor, options: InputOptions, white: int) -> Decoder:
+    """For pixels that are whole numbers."""
     if options.range:
-        return range_decoder(path, (0, white), options.range)
+        return _as_real
     if options.values == "stored" and tensor.dtype == "int8":
         store = stored_decoder(path, tensor)
         return lambda pixels: store(pixels.astype(np.int64) - 128)
@@ -52,22 +52,11 @@ def pixel_decoder(path: Path, tensor: Tensor, options: InputOptions, white: int)
     if tensor.quantization:
         spans = " The tensor spans {:.3g} to {:.3g}.".format(*real_range(tensor))
     raise InputError(
-        f"{path} has pixels from 0 to {white}, and {described(tensor)} does not say how they were"
+        f"{path} has pixels, and {described(tensor)} does not say how they were"
         f" scaled for training.{spans}",
         "Give the real values of black and white, such as --input-range 0,1 or -1,1 or 0,255."
         " --input-values stored takes the pixels as they are, less 128 for int8.",
     )
-
-
-def range_decoder(path: Path, full_scale: tuple[int, int], real: tuple[float, float]) -> Decoder:
-    (low, high), (start, end) = full_scale, real
-
-    def decode(values: np.ndarray) -> np.ndarray:
-        fits = (low <= values) & (values <= high) & (values == np.floor(values))
-        _require(path, values, fits, f"whole numbers from {low} to {high} for --input-range")
-        return start + (values.astype(np.float64) - low) * (end - start) / (high - low)
-
-    return decode
 
 
 def stored_decoder(path: Path, tensor: Tensor) -> Decoder:

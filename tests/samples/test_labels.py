@@ -74,3 +74,77 @@ def test_folders_and_file_names(tmp_path):
     listing.write_text("a.npy,2\n")
     with pytest.raises(InputError, match=r"no label for .*b\.npy"):
         _labels(tmp_path / "set", listing)
+
+
+ORDER = [3, 0, 11, 7, 1, 10, 2, 9, 4, 8, 6, 5]
+CLASSES = [number % 5 for number in range(12)]
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """The labels of twelve samples, from a shuffled list. A file's name has its number."""
+
+    def read(header, row, name="{}.npy", extra="", order=ORDER, inputs=None, **options):
+        for number in range(12) if inputs is None else ():
+            (path := tmp_path / "set" / name.format(number)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            np.save(path, THREE[0])
+        rows = [row.format(id=i, label=CLASSES[i], row=at) for at, i in enumerate(order)]
+        (tmp_path / "y.csv").write_text("\n".join([header, *rows, extra]), "utf-8")
+        samples = open_samples(inputs or tmp_path / "set", INPUTS)
+        return [x.item() for x in open_labels(tmp_path / "y.csv", samples, InputOptions(**options))]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "name"),
+    [
+        ("id,label", "{id},{label}", "{}.npy"),
+        ("label,ImageId", "{label},{id}.0", "{:04}.npy"),
+        ("id,digit", "{id:03},{label}", "{}.npy"),
+        ("", "{id},{label}", "{}.npy"),
+        ("number,digit", "{id},{label}", "img_{:03}.npy"),
+        ("id,label", "img{id},{label}", "{}.npy"),
+        (",id,label", "{row},{id},{label}", "{}.npy"),
+        (",file,digit", "{row},{id}.npy,{label}", "{}.npy"),
+        ("id,file,label", "{row},{id}.npy,{label}", "{}.npy"),
+        ("file,label", "CAFE\u0301{id}.PNG,{label}", "caf\u00e9{}.npy"),
+        ("path,label", "C:\\data\\set\\{id}.npy,{label}", "{}.npy"),
+    ],
+)
+def test_ids_in_any_spelling(listed, header, row, name):
+    assert listed(header, row, name) == CLASSES
+    assert listed(header, row, name, row.format(id=7, label=2, row=12)) == CLASSES
+    with pytest.raises(InputError, match="twice, with the labels 2 and 4"):
+        listed(header, row, name, row.format(id=7, label=4, row=12))
+    with pytest.raises(InputError, match="no label for"):
+        listed(header, row, name, order=ORDER[1:])
+
+
+def test_ids_that_are_unclear(listed, tmp_path):
+    with pytest.raises(InputError, match="twice"):
+        listed("id,label", "{id}.npy,{label}", extra="./set/7,4")
+    with pytest.raises(InputError, match="--labels-by order"):
+        listed("id,label", "10{id:02},{label}")
+    assert listed("id,label", "{id},{label}", labels_by="order") == [CLASSES[i] for i in ORDER]
+    with pytest.raises(InputError, match="could be"):
+        listed("id,label", "{id},{label}", "more/{}.npy")
+
+
+def test_ids_of_samples_in_one_file(listed, tmp_path):
+    table, plain, archive = (tmp_path / name for name in ("x.csv", "x.npy", "x.npz"))
+    table.write_text("a,b,id\n" + "".join(f"0.5,0.5,s{i}\n" for i in reversed(range(12))))
+    np.save(plain, np.ones((12, 2)))
+    np.savez(archive, x=np.ones((12, 2)), ids=np.arange(12)[::-1])
+    assert listed("id,label", "s{id},{label}", inputs=table) == CLASSES[::-1]
+    assert listed("id,label", "{id},{label}", inputs=archive) == CLASSES[::-1]
+    assert listed("id,label", "{id},{label}", inputs=plain) == CLASSES
+    # pandas keeps the index of rows that it shuffles, and the samples may be shuffled alike.
+    assert listed(",label", "{id}0,{label}", inputs=plain) == [CLASSES[i] for i in ORDER]
+    with pytest.raises(InputError, match=r"--labels-by order.*--labels-by id"):
+        listed(",label", "{id},{label}", inputs=plain)
+    assert listed(",label", "{id},{label}", inputs=plain, labels_by="id") == CLASSES
+    np.savez(tmp_path / "y.npz", id=ORDER, y=[CLASSES[i] for i in ORDER])
+    assert _labels(archive, tmp_path / "y.npz") == CLASSES[::-1]

@@ -95,7 +95,7 @@ def test_text_as_people_save_it(read, text):
         ("$1,$2,$3\n3,4,5\n", "Line 1 .* not a number"),
         ("1,234;2;3\n", "decimals or thousands"),
         ("0,5;1.234;3\n", "decimals or thousands"),
-        ("time,a,b,c\n0,1,2,3\n1,1,2,3\n2,1,2,3\n", r"4 numbers \(time, a, b, c\)"),
+        ("z,a,b,c\n0,1,2,3\n1,1,2,3\n2,1,2,3\n", r"4 numbers \(z, a, b, c\)"),
         ("1\n2\n3\n4\n", "4 rows of 1 numbers"),
         ("a,b,c\n", "no rows of numbers"),
         ("", "empty"),
@@ -125,7 +125,7 @@ def test_the_text_of_a_csv_is_never_taken_for_floats(tmp_path):
     )
     microtune_json(*profile, "--outputs", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "-0.5\n-1.0\n-3.1\n"
-    assert "0.5, and should have whole numbers" in refusal(*profile, "--input-range", "-1,1")
+    assert "values from 0.5 to 3.1" in refusal(*profile, "--input-range", "-1,1")
     assert "takes LOW,HIGH" in refusal(*profile, "--input-range", "1")
 
 
