@@ -24,6 +24,11 @@ def quantize(
     input_range: shared.InputRange = None,
     resize: shared.Resize = False,
     label_column: shared.LabelColumn = None,
+    skip_column: shared.SkipColumn = None,
+    first_row: shared.FirstRow = None,
+    column_axis: shared.ColumnAxis = None,
+    file_range: shared.FileRange = None,
+    sample_rate: shared.SampleRate = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
     state: shared.State = None,
@@ -63,6 +68,9 @@ def evaluate(
     classes: Annotated[
         str | None, value("A,B,...", "The classes' names, in the order of the model's scores.")
     ] = None,
+    labels_by: Annotated[
+        str | None, value("WORD", "id or order: how the rows of --labels go to the samples.")
+    ] = None,
     output: Annotated[int, value("N", "Which output is scored; 0 by default.", min=0)] = 0,
     keep_state: Annotated[
         bool, flag("--keep-state", "Carry a model's state from each sample to the next.")
@@ -71,6 +79,11 @@ def evaluate(
     input_range: shared.InputRange = None,
     resize: shared.Resize = False,
     label_column: shared.LabelColumn = None,
+    skip_column: shared.SkipColumn = None,
+    first_row: shared.FirstRow = None,
+    column_axis: shared.ColumnAxis = None,
+    file_range: shared.FileRange = None,
+    sample_rate: shared.SampleRate = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
     state: shared.State = None,

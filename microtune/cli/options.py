@@ -74,6 +74,21 @@ Resize = Annotated[bool, flag("--resize", "Stretch images to the model's size.")
 LabelColumn = Annotated[
     str | None, value("NAME", "The column or array that holds labels. A column may go by number.")
 ]
+SkipColumn = Annotated[
+    list[str] | None, value("NAME", "A column that is no input, by name or number; repeatable.")
+]
+FirstRow = Annotated[
+    str | None, value("WORD", "header or sample: what a table's first row of numbers is.")
+]
+ColumnAxis = Annotated[
+    str | None, value("WORD", "first or last: the input's axis that a table's columns run along.")
+]
+FileRange = Annotated[
+    str | None, value("LOW,HIGH", "The files' numbers for --input-range's ends, such as 0,4095.")
+]
+SampleRate = Annotated[
+    int | None, value("HZ", "The model's sample rate. Sound at another is resampled.", min=1)
+]
 
 Hardware = Annotated[
     bool, flag("--hardware", "Use a real board, and replace its firmware. Or set TVM_MICRO_USE_HW.")
@@ -132,14 +147,28 @@ def device_from(given: dict[str, Any]) -> "Device":
 def input_options_from(given: dict[str, Any]) -> "InputOptions":
     from microtune.samples.source import InputOptions
 
-    real_range = None
-    if (text := given["input_range"]) is not None:
-        try:
-            low, high = map(float, text.replace("..", ",").split(","))
-        except ValueError:
-            raise InputError(f"--input-range takes LOW,HIGH, such as -1,1, not {text!r}.") from None
-        real_range = low, high
-    return InputOptions(given["input_values"], real_range, given["resize"], given["label_column"])
+    return InputOptions(
+        values=given["input_values"],
+        range=_two_numbers("--input-range", given["input_range"]),
+        resize=given["resize"],
+        label_column=given["label_column"],
+        first_row=given.get("first_row"),
+        skip_columns=given.get("skip_column") or (),
+        column_axis=given.get("column_axis"),
+        labels_by=given.get("labels_by"),
+        file_range=_two_numbers("--file-range", given.get("file_range")),
+        sample_rate=given.get("sample_rate"),
+    )
+
+
+def _two_numbers(option: str, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.replace("..", ",").split(","))
+    except ValueError:
+        raise InputError(f"{option} takes LOW,HIGH, such as 0,1, not {text!r}.") from None
+    return low, high
 
 
 def model_options_from(given: dict[str, Any]) -> "ModelOptions":

@@ -1,6 +1,5 @@
 """The `zephyr` template: `zephyr_app`, set up for a board, built and flashed with west."""
 
-import json
 import logging
 import os
 import shlex
@@ -17,7 +16,7 @@ from microtune.device.transport import Transport
 from microtune.emulator import qemu
 from microtune.emulator.renode import RenodeTransport, find_renode
 from microtune.errors import BoardError, BuildError, InputError, MicrotuneError
-from microtune.files import write_atomically
+from microtune.files import decode_text, write_atomically
 from microtune.hardware.flashers import Flasher, choose_flasher
 from microtune.processes import Command, run_tool
 from microtune.project.image_layout import definitions_header
@@ -260,7 +259,7 @@ def _write_generated_part(path: Path, comment: str, lines: list[str]) -> None:
     """Replace the part of a file between two marks, and keep what the user wrote around it."""
     marks = [comment.format(f"{mark} of what microtune generates") for mark in ("Start", "End")]
     data = path.read_bytes() if path.exists() else b""
-    old = data.decode(json.detect_encoding(data), "surrogateescape").splitlines()
+    old = decode_text(data, "surrogateescape").splitlines()
     found = [number for number, line in enumerate(old) if line.strip() in marks]
     if [old[number].strip() for number in found] not in ([], marks):
         raise InputError(

@@ -1,6 +1,5 @@
 """The tuning log: a line of JSON for each trial. docs/formats.md describes it."""
 
-import json
 import logging
 import os
 import re
@@ -127,7 +126,7 @@ def _fault_in(line: str) -> str:
 
 
 def _contents(path: str | os.PathLike[str]) -> bytes:
-    """The log in UTF-8. A large file that is something else is refused by its start."""
+    """The log's bytes. A large file that is something else is refused by its start."""
     try:
         with Path(path).open("rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_LOG_BYTES:
@@ -135,10 +134,10 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
                     f"{path} has {size:,} bytes, and the limit for a log is {MAX_LOG_BYTES:,}.",
                     "If it is a log, split it between lines, and trim each part with `log best`.",
                 )
-            data = file.read(_HEAD_BYTES)
-            if len(data) == _HEAD_BYTES and not _parsed(_in_utf8(data), path).records:
-                raise _not_a_log(path, [decode_text(data[:40])])
-            return _in_utf8(data + file.read())
+            head = file.read(_HEAD_BYTES)
+            if len(head) == _HEAD_BYTES and not _parsed(_past_zeros(head), path).records:
+                raise _not_a_log(path, [decode_text(head[:40])])
+            return _past_zeros(head + file.read())
     except OSError as error:
         raise LogError(
             f"Cannot read the log {path}: {error.strerror}.",
@@ -146,15 +145,24 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
         ) from None
 
 
-def _in_utf8(data: bytes) -> bytes:
-    data = re.sub(rb'\A\0+(?=\{"|\Z)', b"", data)  # A power cut leaves zeros for what it lost.
-    # Bytes that are UTF-8 already are left alone, so that damaged lines are kept as they are.
-    return data if json.detect_encoding(data) == "utf-8" else decode_text(data).encode()
+def _past_zeros(data: bytes) -> bytes:
+    """A power cut leaves zeros for what it lost."""
+    return re.sub(rb'\A\0+(?=\{"|\Z)', b"", data)
+
+
+def _in_utf8(path: Path) -> bytes:
+    """The log as it is to be written again. Damaged lines keep their bytes."""
+    data = _contents(path)
+    data += bytes(-len(data) % 4)  # The last character may have been cut short.
+    try:
+        return decode_text(data, "surrogateescape").rstrip("\0").encode(errors="surrogateescape")
+    except UnicodeError:
+        raise LogError(f"{path} has a damaged character.", "Save it as UTF-8.") from None
 
 
 def _parsed(data: bytes, path: str | os.PathLike[str]) -> Log:
     log = Log()
-    for line in _LINE_BREAK.split(data.decode("utf-8", "replace")):
+    for line in _LINE_BREAK.split(decode_text(data)):
         if line := line.strip("\ufeff \t\0"):
             log.add_line(line)
     if not log.records and not all(map(_starts_a_record, log.other_lines)):
@@ -215,7 +223,7 @@ def append_records(path: str | os.PathLike[str], records: Iterable[Record]) -> N
 def set_rejected(path: Path, rejected: set[str]) -> None:
     """Give the log a header with these builds, or none. Every other line stays as it is."""
     header = "".join(f"{line}\n" for line in Log(rejected=rejected).lines()).encode()
-    lines = _contents(path).splitlines(keepends=True)
+    lines = _in_utf8(path).splitlines(keepends=True)
     write_atomically(path, header + b"".join(line for line in lines if not _is_header(line)))
 
 
@@ -232,9 +240,9 @@ def prepare_for_appending(path: str | os.PathLike[str]) -> Log:
     file = Path(path)
     if not file.is_file():
         return Log()
-    data = _contents(file).rstrip(b"\0")
+    data = _in_utf8(file)
     if last := data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]:
-        is_torn = _is_torn(last.decode("utf-8", "replace"))
+        is_torn = _is_torn(decode_text(last))
         data = data.removesuffix(last) if is_torn else data + b"\n"
     _parsed(data, file)  # It refuses a file that is something else, before any change.
     write_atomically(file, data)

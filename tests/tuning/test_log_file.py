@@ -61,6 +61,12 @@ def test_a_last_line_that_is_damaged_in_another_way_is_kept(log, last):
     assert log.read_bytes() == saved + b"\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_log_that_is_torn_within_a_character(log, encoding):
+    log.write_bytes(f"{LINES[0]}\n{LINES[1][:50]}".encode(encoding)[:-1])
+    assert read_log(log).records == prepare_for_appending(log).records == RECORDS[:1]
+
+
 def test_an_unusable_line_is_explained(log):
     log.write_text(f"{LINES[0]}\n{LINES[1].replace('emulator', 'Emulator')}\n")
     assert "conditions.measured_on: Input should be" in microtune("log", "best", log).stderr
