@@ -19,6 +19,12 @@ probe:
   wiring: >-
     Measuring needs a probe on the SWD pads, with its UART on TX and RX. Without one, press reset
     twice, and `microtune project flash --flasher bossac` writes one image.
+  pyocd: nrf52840
+  setup: # The clock and the wait states are fixed.
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 1}
+  before_run: # Switching the cache off empties it.
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 0}
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 1}
 
 zephyr:
   board: arduino_nano_33_ble

@@ -17,6 +17,17 @@ memory:
 
 probe:
   usb_ids: ["1366:1024", "1366:0105"] # SEGGER's on-board J-Link.
+  pyocd: r7fa8d1bh
+  ram_start: 0x22000000
+  setup: # The buses at half the core's rate, 4 wait states, and the flash's own cache.
+    - {name: PRCR, address: 0x4001E3FA, bits: 16, value: 0xA501}
+    - {name: SCKDIVCR, address: 0x4001E020, value: 0x11111111}
+    - {name: PRCR, address: 0x4001E3FA, bits: 16, value: 0xA500}
+    - {name: FLWT, address: 0x4001C11C, bits: 8, value: 4}
+    - {name: FCACHEE, address: 0x4001C100, bits: 16, value: 1}
+  before_run:
+    - {name: FCACHEIV, address: 0x4001C104, bits: 16, value: 1}
+    - {name: FCACHEIV, address: 0x4001C104, bits: 16, mask: 0x1, until: 0}
 
 zephyr:
   board: ek_ra8d1

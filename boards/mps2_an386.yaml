@@ -12,5 +12,10 @@ qemu: mps2-an386
 memory:
   flash_wait_states: 0
 
+probe:
+  pyocd: cortex_m
+  code_in_ram: true
+  ram_start: 0x20000000
+
 zephyr:
   board: mps2/an386

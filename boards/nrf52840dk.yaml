@@ -17,6 +17,12 @@ memory:
 
 probe:
   usb_ids: ["1366:1015", "1366:1051", "1366:1061"] # SEGGER's on-board J-Link.
+  pyocd: nrf52840
+  setup: # The clock and the wait states are fixed.
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 1}
+  before_run: # Switching the cache off empties it.
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 0}
+    - {name: NVMC_ICACHECNF, address: 0x4001E540, value: 1}
 
 zephyr:
   board: nrf52840dk/nrf52840

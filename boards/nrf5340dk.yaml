@@ -18,6 +18,11 @@ memory:
 
 probe:
   usb_ids: ["1366:1055", "1366:1051", "1366:1061"] # SEGGER's on-board J-Link.
+  pyocd: nrf5340_xxaa
+  setup: # It starts at 64 MHz, and the wait states follow the clock.
+    - {name: CACHE_ENABLE, address: 0x50001500, value: 1}
+  before_run:
+    - {name: CACHE_INVALIDATE, address: 0x50001504, value: 1}
 
 serial:
   interface: 2 # The application core has the last port, whether the DK has three or two.

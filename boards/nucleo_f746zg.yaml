@@ -21,6 +21,9 @@ memory:
 
 probe:
   usb_ids: ["0483:374B", "0483:3752", "0483:374A"]
+  pyocd: stm32f746zgtx
+  setup: # 7 wait states. The caches are the core's own.
+    - {name: FLASH_ACR, address: 0x40023C00, mask: 0xF, value: 7}
 
 zephyr:
   board: nucleo_f746zg

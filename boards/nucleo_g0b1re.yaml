@@ -17,6 +17,14 @@ memory:
 
 probe:
   usb_ids: ["0483:374B", "0483:3752", "0483:374A"] # ST-LINK/V2-1
+  pyocd: stm32g0b1retx
+  setup: # 2 wait states, prefetch and the cache.
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x307, value: 0x302}
+  before_run: # The cache can be reset only while it is off.
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0xA00, value: 0}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0xA00, value: 0x800}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0xA00, value: 0}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0xA00, value: 0x200}
 
 zephyr:
   board: nucleo_g0b1re

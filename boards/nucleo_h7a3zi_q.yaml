@@ -22,6 +22,10 @@ memory:
 
 probe:
   usb_ids: ["0483:374E", "0483:374F", "0483:3753", "0483:3754"] # STLINK-V3
+  pyocd: stm32h7a3zitxq
+  ram_start: 0x24000000 # The three AXI blocks.
+  setup: # 6 wait states. The caches are the core's own.
+    - {name: FLASH_ACR, address: 0x52002000, mask: 0xF, value: 6}
 
 zephyr:
   board: nucleo_h7a3zi_q

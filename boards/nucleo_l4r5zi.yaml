@@ -13,6 +13,16 @@ probe:
   usb_ids: ["0483:374B", "0483:3752", "0483:374A"]
   openocd: [board/st_nucleo_l4.cfg]
   pyocd: stm32l4r5zitx
+  setup: # 5 wait states, prefetch and both caches, then the 16 MHz oscillator.
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x70F, value: 0x705}
+    - {name: RCC_CR, address: 0x40021000, mask: 0x100, value: 0x100}
+    - {name: RCC_CR, address: 0x40021000, mask: 0x400, until: 0x400}
+    - {name: RCC_CFGR, address: 0x40021008, mask: 0x3, value: 0x1}
+  before_run: # The caches can be reset only while they are off.
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x1E00, value: 0}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x1E00, value: 0x1800}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x1E00, value: 0}
+    - {name: FLASH_ACR, address: 0x40022000, mask: 0x1E00, value: 0x600}
 
 serial:
   baud: 115200

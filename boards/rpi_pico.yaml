@@ -19,6 +19,19 @@ memory:
 probe:
   usb_ids: ["2E8A:000C"]
   wiring: It needs a Raspberry Pi Debug Probe, with its UART on GP0 and GP1.
+  pyocd: rp2040
+  # Quad output reads (command 6B) take 56 clocks at half the core's rate, which is as long as the
+  # product's reads take, and they leave the flash in no special mode.
+  setup:
+    - {name: SSI_SSIENR, address: 0x18000008, value: 0}
+    - {name: SSI_BAUDR, address: 0x18000014, value: 2}
+    - {name: SSI_CTRLR0, address: 0x18000000, value: 0x005F0300}
+    - {name: SSI_CTRLR1, address: 0x18000004, value: 0}
+    - {name: SSI_SPI_CTRLR0, address: 0x180000F4, value: 0x6B004218}
+    - {name: SSI_SSIENR, address: 0x18000008, value: 1}
+  before_run:
+    - {name: XIP_FLUSH, address: 0x14000004, value: 1}
+    - {name: XIP_STAT, address: 0x14000008, mask: 0x1, until: 0x1}
 
 zephyr:
   board: rpi_pico

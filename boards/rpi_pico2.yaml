@@ -19,6 +19,14 @@ memory:
 probe:
   usb_ids: ["2E8A:000C"]
   wiring: It needs a Raspberry Pi Debug Probe, with its UART on GP0 and GP1.
+  pyocd: rp2350
+  ram_start: 0x20000000 # pyOCD lists only 264 KiB of it.
+  setup: # Quad reads (command EB) at a third of the core's rate, as the boot ROM sets them.
+    - {name: QMI_M0_TIMING, address: 0x400D000C, value: 0x60007203}
+    - {name: QMI_M0_RCMD, address: 0x400D0014, value: 0xEB}
+    - {name: QMI_M0_RFMT, address: 0x400D0010, value: 0x000492A8}
+  before_run: # One write invalidates each line.
+    - {name: XIP_MAINTENANCE, address: 0x1BFFC000, bits: 8, value: 0, count: 2048, stride: 8}
 
 zephyr:
   board: rpi_pico2/rp2350a/m33

@@ -42,6 +42,7 @@ LAYERS = [
     "quantizer",
     "planning",
     "hardware",
+    "probe",
     "emulator",
     "project",
     "remote",

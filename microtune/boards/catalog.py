@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from microtune.boards.bare_cores import BARE_CORES
-from microtune.boards.profile import FORMAT, Board
+from microtune.boards.profile import FORMAT, Board, is_same_family
 from microtune.boards.section import explain, suggestion
 from microtune.errors import BoardError
 from microtune.files import decode_text, read_at_most
@@ -20,6 +20,9 @@ _MAX_PROFILE_BYTES = 2**20
 _SUFFIXES = (".yaml", ".yml")
 # These describe one board, and would be false of a board that extends it.
 _NOT_INHERITED = ("name", "aliases", "description", "verified")
+_PATHS = (("zephyr", "board_root"), ("probe", "pack"), ("probe", "setup_file"))
+# These would write to the wrong registers of another chip.
+_FOR_ONE_CHIP = ("pack", "setup", "before_run", "setup_file", "ram_start", "code_in_ram")
 
 
 def list_boards() -> list[Board]:
@@ -81,9 +84,10 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise BoardError(f"The board profile {path} extends itself.", "Remove one `extends`.")
     settings = _read(path)
-    zephyr = settings.get("zephyr")
-    if isinstance(zephyr, dict) and isinstance(zephyr.get("board_root"), str):
-        zephyr["board_root"] = str((path.parent / zephyr["board_root"]).resolve())
+    for name, key in _PATHS:
+        section = settings.get(name)
+        if isinstance(section, dict) and isinstance(section.get(key), str):
+            section[key] = str((path.parent / section[key]).resolve())
     if "extends" not in settings:
         return settings
     extended = str(settings.pop("extends"))
@@ -91,7 +95,15 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         _locate(extended, path.parent), (*children, path.resolve())
     )
     inherited = {key: value for key, value in parent.items() if key not in _NOT_INHERITED}
+    ours, theirs = _target_of(settings), _target_of(parent)
+    if ours and theirs and not is_same_family(ours, theirs):
+        inherited["probe"] = {k: v for k, v in parent["probe"].items() if k not in _FOR_ONE_CHIP}
     return _merge(inherited, {"name": _name_from(path)} | settings)
+
+
+def _target_of(settings: dict[str, Any]) -> str:
+    probe = settings.get("probe")
+    return str(probe.get("pyocd") or "") if isinstance(probe, dict) else ""
 
 
 def _name_from(path: Path) -> str:

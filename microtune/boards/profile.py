@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from microtune.boards import stm32l4
+from microtune.boards.registers import RegisterStep, Word
 from microtune.boards.section import Section, spelt, suggestion
 from microtune.boards.units import Frequency, Size
 from microtune.targets.catalog import TARGETS
@@ -57,6 +58,19 @@ class Probe(Section):
     openocd: Words = ()  # OpenOCD's configuration files.
     pyocd: str | None = None  # pyOCD's name for the chip.
     wiring: str = ""  # What to connect, where that is more than one cable.
+
+    # The rest is for the probe template.
+    pack: str | None = None  # A CMSIS pack that describes the chip; relative to the profile.
+    setup: tuple[RegisterStep, ...] = ()  # After each reset: wait states, caches and clocks.
+    before_run: tuple[RegisterStep, ...] = ()  # Before each timing: empty caches, feed watchdogs.
+    setup_file: str | None = None  # C that defines mt_board_setup; relative to the profile.
+    ram_start: Word | None = None  # Where `ram` starts, in place of pyOCD's memory map.
+    code_in_ram: bool = False  # Whether `flash` is really RAM at address 0, as on an FPGA.
+
+
+def is_same_family(target: str, other: str) -> bool:
+    """Whether two of pyOCD's names differ only in their ends, which give sizes and packages."""
+    return target[:7].lower() == other[:7].lower()
 
 
 class Serial(Section):

@@ -119,6 +119,12 @@ def _fault(payload: bytes) -> ProgramFaultError:
     kind, pc, status, address = struct.unpack_from("<4I", payload.ljust(16, b"\0"))
     if kind == 2:
         return ProgramFaultError("The program overflowed its stack.")
+    return ProgramFaultError(
+        f"The program crashed at pc {pc:#010x}, on {fault_cause(status, address)}."
+    )
+
+
+def fault_cause(status: int, address: int) -> str:
+    """In words, from a Cortex-M's CFSR and the address that it blames. 0 means unknown."""
     cause = next((text for bits, text in _FAULT_CAUSES.items() if status & bits), "a fault")
-    where = f" ({address:#010x})" if address else ""
-    return ProgramFaultError(f"The program crashed at pc {pc:#010x}, on {cause}{where}.")
+    return f"{cause} ({address:#010x})" if address else cause

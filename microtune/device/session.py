@@ -133,9 +133,10 @@ class Session:
                 Kind.RUN, program, _WHOLE_PROGRAM if step is None else step, number, seconds=timeout
             )
         except NoReplyError:
+            whereabouts = self._transport.whereabouts()
             self.restart()
             raise ProgramTimeoutError(
-                f"The program timed out after {timeout:g} s.",
+                f"The program timed out after {timeout:g} s. {whereabouts}".rstrip(),
                 "If it is only slow, raise --timeout.",
             ) from None
         except DeviceStoppedError as error:

@@ -44,6 +44,10 @@ class Transport(ABC):
     @abstractmethod
     def write(self, data: bytes, timeout_sec: float) -> None: ...
 
+    def whereabouts(self) -> str:
+        """A sentence on where silent firmware is, if that can be seen. It may stop the firmware."""
+        return ""
+
     def reset(self) -> None:
         """Restart the firmware, whatever it is doing. The transport stays open."""
         self.close()

@@ -1,4 +1,4 @@
-"""A core on Unicorn, with flash, RAM and modelled time. It has no interrupts."""
+"""A core on Unicorn, with flash, RAM and modelled time. Nothing interrupts it unasked."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -20,6 +20,7 @@ PAGE = 4096
 
 _SCOREBOARD = Pipeline("scoreboard.h", ("cortex_m4_decoder.c",))
 _STOPS = {native_code.UNALIGNED: Cause.UNALIGNED, native_code.FPU_OFF: Cause.FPU_OFF}
+_HANDLER_RETURN = 0x3FFF_FFF0  # Nothing is there, so a jump to it ends the run.
 _SLICE_CYCLES = 4_000_000  # Short enough to notice a deadline or Ctrl-C.
 
 
@@ -122,11 +123,15 @@ class Processor:
         self._cpu.mem_write(address, data)
 
     def map_registers(
-        self, page: int, read: Callable[[int], int], write: Callable[[int, int], None]
+        self,
+        page: int,
+        read: Callable[[int], int],
+        write: Callable[[int, int], None],
+        size: int = PAGE,
     ) -> None:
         self._cpu.mmio_map(
             page,
-            PAGE,
+            size,
             lambda _cpu, offset, _size, _data: read(page + offset),
             None,
             lambda _cpu, offset, _size, value, _data: write(page + offset, value),
@@ -158,10 +163,33 @@ class Processor:
     def answer(self, result: int) -> None:
         self._cpu.reg_write(self._architecture.arguments[0], result)
 
-    def run(self) -> Fault | None:
+    @property
+    def registers(self) -> list[int]:
+        """By their numbers in instructions. The PC is where `run` would go on."""
+        pc, read = self._architecture.pc, self._cpu.reg_read
+        return [self._pc if each == pc else read(each) for each in self._architecture.registers]
+
+    def jump(self, address: int) -> None:
+        """Go on from there, as a debugger can make a halted core do."""
+        self._pc = address
+        self.native.flush_pipeline(self._state)
+
+    def interrupt(self, handler: int) -> Fault | None:
+        """Run an exception's handler, between two calls of `run`, and restore the registers."""
+        context, resume_at = self._cpu.context_save(), self._pc
+        self._cpu.reg_write(arm_const.UC_ARM_REG_LR, _HANDLER_RETURN | 1)
+        self.jump(handler)
+        fault = self.run()
+        if self._cpu.reg_read(self._architecture.pc) != _HANDLER_RETURN:
+            return fault
+        self._cpu.context_restore(context)
+        self.jump(resume_at)
+        return None
+
+    def run(self, cycles: int = _SLICE_CYCLES) -> Fault | None:
         """Run for a moment. After a fault, the caller has to `enter` some other code."""
         machine, architecture, register = self.machine, self._architecture, self._cpu.reg_read
-        machine.pause_at, machine.stop = machine.time + _SLICE_CYCLES, native_code.RUNNING
+        machine.pause_at, machine.stop = machine.time + cycles, native_code.RUNNING
         self._bad_addresses.clear()
         self._exceptions.clear()
         try:

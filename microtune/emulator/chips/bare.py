@@ -70,18 +70,12 @@ def entry_points(flash: FlashImage) -> tuple[int, int, int]:
     return struct.unpack_from("<3I", flash.contents)
 
 
-def _coupled_memory(board: Board, flash: FlashImage) -> int:
+def coupled_memory(board: Board, code_bytes: int, data_bytes: int) -> int:
     """As `memory_configure` takes it. Each memory holds all that is meant for it, or nothing."""
-    memory, (code_end, data_end) = (
-        board.target.memory,
-        struct.unpack_from("<2I", flash.contents, 12),
-    )
+    memory = board.target.memory
     code, data = (
         min(-(-used // _TCM_UNIT), 0xFFFF) if used <= size else 0
-        for used, size in (
-            (code_end - FLASH_START, memory.code_tcm_bytes),
-            (data_end - RAM_START, memory.data_tcm_bytes),
-        )
+        for used, size in ((code_bytes, memory.code_tcm_bytes), (data_bytes, memory.data_tcm_bytes))
     )
     return code << 16 | data
 
@@ -93,7 +87,9 @@ class BareChip:
         self.core = Processor(board.target, model, memory_model(board), flash, ram)
         self.core.machine.fpu_is_on = "fpu" in board.cpu.features
         self._stack, self._on_reset, self._on_fault = entry_points(flash)
-        self._to_chip, self._coupled = bytearray(), _coupled_memory(board, flash)
+        code_end, data_end = struct.unpack_from("<2I", flash.contents, 12)
+        self._coupled = coupled_memory(board, code_end - FLASH_START, data_end - RAM_START)
+        self._to_chip = bytearray()
         self._reset()
 
     def _reset(self) -> None:
