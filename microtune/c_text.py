@@ -2,14 +2,17 @@
 
 import functools
 import re
+import unicodedata
 from typing import Any
 
 import jinja2
 import numpy as np
 
 from microtune.errors import InputError
+from microtune.files import digest
 
 _BYTE_ESCAPES = np.array([f"\\{byte:o}" for byte in range(256)], object)
+_LONGEST_NAME, _DIGEST_LENGTH = 64, 8
 _LONGEST_STRING = 1000  # Characters of up to 4 bytes. C99 promises 4,095 bytes.
 # The runtime's symbols start with mt_, and NAME.h must not hide a header of the C library.
 _HEADERS = """
@@ -25,9 +28,22 @@ def c_type(dtype: str) -> str:
 
 
 def identifier(text: str) -> str:
-    """The text as a name that a library can have."""
-    name = re.sub(r"[^A-Za-z0-9_]", "_", text)[:64]
-    return name if name[:1].isalpha() and not _RESERVED.match(name) else f"model_{name}".rstrip("_")
+    """The text as a name that a library can have. Letters that C lacks leave a digest behind."""
+    text = unicodedata.normalize("NFC", text)  # macOS spells accents in file names another way.
+    name = re.sub(r"[^A-Za-z0-9_]", "_", text)
+    if text and not (text.isascii() and name.strip("_")):
+        words = list(filter(None, name.split("_"))) or ["model"]
+        name = "_".join([*words, digest(ascii(text))[:_DIGEST_LENGTH]])
+    if not name[:1].isalpha() or _RESERVED.match(name):
+        name = f"model_{name}".rstrip("_")
+    return shortened(name, _LONGEST_NAME)
+
+
+def shortened(name: str, length: int) -> str:
+    """Names that differ only beyond that length stay different."""
+    if len(name) <= length:
+        return name
+    return f"{name[: length - _DIGEST_LENGTH - 1]}_{digest(name)[:_DIGEST_LENGTH]}"
 
 
 def check_identifier(name: str) -> str:
@@ -100,6 +116,7 @@ def _environment(package: str) -> jinja2.Environment:
     environment.filters.update(
         c_type=c_type,
         comment=comment,
+        shortened=shortened,
         string_literal=string_literal,
         integer_range=integer_range,
         literal=literal,

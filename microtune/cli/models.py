@@ -67,9 +67,9 @@ def run(
     from microtune.jobs.builds import library_name
     from microtune.report.terminal import run_summary
 
-    name = library_name(model, name if model or name is not None else _TUTORIAL_NAME)
+    name = name if model or name is not None else _TUTORIAL_NAME
     folder, search = (
-        job.output_folder(name, device.profile.name, out),
+        job.output_folder(library_name(model, name), device.profile.name, out),
         job.Search(trials, seed, tuner, batch, timeout),
     )
     try:
@@ -229,9 +229,13 @@ def export(
     weights_section: Annotated[
         str | None, value("SECTION", "The linker section for the weights.")
     ] = None,
+    no_verify: Annotated[
+        bool, flag("--no-verify", "Do not run the code before writing it.")
+    ] = False,
+    as_json: shared.Json = False,
 ) -> None:
-    """Write a model as a library for your firmware."""
-    from microtune.jobs.builds import export as job
+    """Verify a model's code on the emulator, and write it as a library for your firmware."""
+    from microtune.jobs.export import export as job
     from microtune.program.library import Placement
 
     files = job(
@@ -244,11 +248,13 @@ def export(
         format=format,
         limits=limits_from(max_ram, max_flash, io_in_arena),
         placement=Placement(caller_arena, arena_section, weights_section),
+        verify=not no_verify,
         require_tuned=require_tuned,
         **shared.model_options_from(context.params),
     )
     readme = next(file.name for file in files if file.name.endswith("README.md"))
-    show([f"Wrote {len(files)} files to {out}. Its {readme} shows how to use them."])
+    wrote = f"Wrote {len(files)} files to {out}. Its {readme} shows how to use them."
+    show_json(files.report) if as_json else show([wrote])
 
 
 def inspect(

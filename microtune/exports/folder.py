@@ -9,9 +9,11 @@ and a later one puts its name in front: b.CMakeLists.txt. The first's build file
 
 import json
 import logging
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from microtune.errors import InputError
 from microtune.files import digest, write_together
@@ -23,14 +25,18 @@ _OTHERS = b"\n# Other libraries that were exported into this folder.\n"
 
 
 class OutputFolder:
-    """`name` is the library's, followed by a dot and the format if that is not plain C."""
+    """`name` is the library's, followed by a dot and the format if that is not plain C.
 
-    def __init__(self, folder: Path, name: str) -> None:
+    `source` is the stem of the model's file, if the name was made from that.
+    """
+
+    def __init__(self, folder: Path, name: str, source: str | None = None) -> None:
         self.folder = folder
+        self._source = source and unicodedata.normalize("NFC", source)
         self._library = name.partition(".")[0]
         self._list = folder / f".{name}{_SUFFIX}"
 
-    def check(self, files: Mapping[str, bytes | None]) -> dict[str, str]:
+    def check(self, files: Mapping[str, str | bytes | None]) -> dict[str, str]:
         """Each file's name in this folder. It refuses if writing them would lose something.
 
         None stands for contents that are not yet known.
@@ -38,6 +44,7 @@ class OutputFolder:
         nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
         if not nearest.is_dir():
             raise InputError(f"{nearest} is a file, not a folder.", "Choose another --out.")
+        self._check_source()
         ours, owners = self._listed()
         names = {}
         for wanted, contents in files.items():
@@ -70,7 +77,7 @@ class OutputFolder:
             for wanted, name in names.items()
         }
         entries = sorted((name, _digest_of(data)) for name, data in contents.items())
-        listing = json.dumps({"format": 1, "files": entries}) + "\n"
+        listing = json.dumps({"format": 1, "source": self._source, "files": entries}) + "\n"
         # The list comes first, so that an export which is killed half way can be repeated.
         changes: dict[Path, bytes | None] = {self._list: listing.encode()}
         superseded = self._superseded(contents)
@@ -83,6 +90,18 @@ class OutputFolder:
         write_together(changes)
         self._explain_sharing({old: new for old, new in names.items() if old != new}, given)
         return [self.folder / name for name in contents]
+
+    def _check_source(self) -> None:
+        """Two files' names may give one C name, as a-b and a_b do."""
+        for path in self.folder.glob(f".{self._library}.*"):
+            other = _listing(path).get("source")
+            has_files = any(self._digest(name) for name, _ in _entries(path))
+            if has_files and self._source and other not in (None, self._source):
+                raise InputError(
+                    f"{self.folder} has a library named {self._library}, from the model {other!r}."
+                    f" {self._source!r} would get the same name, and replace it.",
+                    f"Choose another --name or --out, or replace it with --name {self._library}.",
+                )
 
     def _superseded(self, contents: Mapping[str, bytes]) -> list[Path]:
         """The lists of this library's other formats, if this export changes a source of theirs."""
@@ -137,13 +156,18 @@ class OutputFolder:
         return _digest_of(path.read_bytes()) if path.exists() else None
 
 
-def _digest_of(data: bytes) -> str:
+def _digest_of(contents: str | bytes) -> str:
+    data = contents.encode() if isinstance(contents, str) else contents
     return digest(data.replace(b"\r\n", b"\n"))  # Git on Windows changes line ends.
 
 
+def _listing(path: Path) -> dict[str, Any]:
+    with suppress(OSError, TypeError, ValueError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
 def _entries(path: Path) -> list[tuple[str, str]]:
-    with suppress(OSError, KeyError, TypeError, ValueError):
-        return [
-            (str(name), str(expected)) for name, expected in json.loads(path.read_bytes())["files"]
-        ]
+    with suppress(KeyError, TypeError, ValueError):
+        return [(str(name), str(expected)) for name, expected in _listing(path)["files"]]
     return []

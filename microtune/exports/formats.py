@@ -4,10 +4,11 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from microtune.c_text import render
+from microtune.c_text import render, shortened
 from microtune.exports.cmsis_pack import cmsis_core, pack_archive
 from microtune.exports.mlf import mlf_archive
 from microtune.exports.self_test import self_test_source
+from microtune.files import digest
 from microtune.model.graph import Graph
 from microtune.program.library import Library, Placement
 from microtune.targets.target import Target
@@ -40,10 +41,17 @@ def _values(
         "library": library,
         "placement": placement,
         "version": __version__,
+        "package_version": _package_version(sources),
         "format": kind,
         "sources": sorted(name for name in sources if not name.endswith(".h")),
         "flags": " ".join(["-O2", *_cpu_flags(library.target)]),
     }
+
+
+def _package_version(sources: dict[str, str]) -> str:
+    """Package managers keep one copy of each version, so other contents need another number."""
+    number = int(digest(*sources.values())[:8], 16)
+    return f"1.{number >> 16}.{number & 0xFFFF}"
 
 
 def _described(values: dict[str, Any], templates: dict[str, str]) -> dict[str, str]:
@@ -81,7 +89,7 @@ def _mlf(library: Library, imported: Graph, placement: Placement) -> Files:
 
 def _arduino(library: Library, imported: Graph, placement: Placement) -> Files:
     sources = _sources(library, imported, placement)
-    sketch = f"{library.name}_example"[:_LONGEST_SKETCH_NAME]
+    sketch = shortened(f"{library.name}_example", _LONGEST_SKETCH_NAME)
     values = _values(library, placement, sources, "arduino") | {"sketch": sketch}
     templates = {
         "library.properties": "arduino_library.properties",
@@ -111,7 +119,7 @@ def _cmsis_pack(library: Library, imported: Graph, placement: Placement) -> File
     sources = _sources(library, imported, placement)
     values = _values(library, placement, sources, "cmsis-pack") | {"core": core}
     files = sources | _described(values, {f"{pack}.pdsc": "cmsis_pack.pdsc"})
-    return {**files, f"{pack}.1.0.0.pack": pack_archive(files)}
+    return {**files, f"{pack}.{values['package_version']}.pack": pack_archive(files)}
 
 
 # Each takes the library, and the graph as imported, which gives the self-test its answers.

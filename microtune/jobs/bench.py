@@ -55,9 +55,10 @@ def bench(
     timeout: float,
     cases: int | None = None,
     keep_outputs: bool = False,
+    caller_arena: bool = False,
 ) -> Result:
     """Raises VerificationError, naming the first operator at fault, unless every case is right."""
-    module = model_module(build.library, compact=True)
+    module = model_module(build.library, compact=True, caller_arena=caller_arena)
 
     def attempt() -> Result:
         with loader(module) as connection:

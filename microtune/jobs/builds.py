@@ -1,4 +1,4 @@
-"""Choosing one of a model's three builds, and exporting it."""
+"""Choosing one of a model's three builds."""
 
 import logging
 import os
@@ -11,23 +11,17 @@ from typing import Any, Literal, Unpack
 
 from microtune.boards.catalog import load_board
 from microtune.boards.profile import Board
-from microtune.boards.section import suggestion
 from microtune.c_text import check_identifier, identifier
 from microtune.errors import InputError
-from microtune.exports.folder import OutputFolder
-from microtune.exports.formats import FORMATS
 from microtune.frontend.load import ModelSource, load_model
 from microtune.frontend.options import ModelOptions
 from microtune.jobs.loading import load_for
-from microtune.model.graph import Graph
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
 from microtune.program.harness import model_module
-from microtune.program.library import Placement
 from microtune.program.module import Module
-from microtune.project.emulated import warn_if_never_emulated
 from microtune.project.generated import AnyPath, get_microtvm_template_projects
 from microtune.report.schema import LogMatch
 from microtune.tuning.applying import (
@@ -40,7 +34,6 @@ from microtune.tuning.applying import (
 from microtune.tuning.costs import build_id, tuned_build
 from microtune.tuning.history import History
 from microtune.tuning.log import Log, read_log
-from microtune.verify.cases import References
 
 _log = logging.getLogger(__name__)
 _applied_log: ContextVar[AnyPath | None] = ContextVar("applied_log", default=None)
@@ -58,7 +51,12 @@ class Chosen:
 def library_name(model: ModelSource, name: str | None) -> str:
     if name is not None:
         return check_identifier(name)
-    return identifier(Path(model).stem) if isinstance(model, str | os.PathLike) else "model"
+    return identifier(name_source(model, name) or "model")
+
+
+def name_source(model: ModelSource, name: str | None) -> str | None:
+    """The file's stem, if the library is named after it."""
+    return Path(model).stem if name is None and isinstance(model, str | os.PathLike) else None
 
 
 def choose_build(
@@ -103,47 +101,6 @@ def chosen_by_log(match: Match, history: History, stored: Log) -> Chosen:
     return Chosen(
         tuned, "first_guess" if match.unmatched and not match.matched else "tuned", counts
     )
-
-
-def export(
-    model: ModelSource,
-    board: BoardSource,
-    out: AnyPath,
-    *,
-    log: AnyPath | None = None,
-    untuned: bool = False,
-    name: str | None = None,
-    format: str = "c",
-    limits: Limits | None = None,
-    placement: Placement | None = None,
-    require_tuned: bool = False,
-    **model_options: Unpack[ModelOptions],
-) -> list[Path]:
-    """Write the model as a library, and return its files. With no log, it is the first guess."""
-    if format not in FORMATS:
-        raise InputError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
-    name, graph = library_name(model, name), load_for(model, load_board(board), **model_options)
-    chosen = choose_build(
-        graph,
-        board,
-        log=log,
-        untuned=untuned,
-        name=name,
-        limits=limits,
-        require_tuned=require_tuned,
-    )
-    warn_if_never_emulated(load_board(board))
-    _check_reading(graph)
-    files = FORMATS[format](chosen.build.library, graph, placement or Placement())
-    return OutputFolder(Path(out), name if format == "c" else f"{name}.{format}").write(files)
-
-
-def _check_reading(graph: Graph) -> None:
-    """An export runs on no device, but the reference can still be held to the outside runtimes."""
-    references = References(graph)
-    _log.info("The self-test's answer is held to %s.", references.held_to)
-    for note in references.notes:
-        _log.warning("%s", note)
 
 
 def get_target(platform: str, board: BoardSource | None = None) -> Board:

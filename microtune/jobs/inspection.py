@@ -72,8 +72,11 @@ def _microcontroller_boards() -> list[Board]:
 def _operators(graph: Graph, boards: list[Board]) -> list[OperatorFacts]:
     found, parts = review(graph), defaultdict[int, list[Node]](list)
     for node in found.nodes:
-        parts[node.indices[0]].append(node)
-    problems = {node.indices[0]: problem for node, problem in found.problems.items()}
+        for index in node.indices[:1]:
+            parts[index].append(node)
+    problems = {
+        node.indices[0]: problem for node, problem in found.problems.items() if node.indices
+    }
     targets = {board.cpu.name: board.target for board in boards}.values()
     return [
         OperatorFacts(
@@ -89,7 +92,7 @@ def _operators(graph: Graph, boards: list[Board]) -> list[OperatorFacts]:
             ),
             problem=problems.get(index),
         )
-        for index, node in {node.indices[0]: node for node in graph.nodes}.items()
+        for index, node in {node.indices[0]: node for node in graph.nodes if node.indices}.items()
     ]
 
 

@@ -19,7 +19,7 @@ from microtune.exports.formats import FORMATS
 from microtune.frontend.load import ModelSource
 from microtune.frontend.options import ModelOptions
 from microtune.jobs.bench import Result, bench
-from microtune.jobs.builds import library_name
+from microtune.jobs.builds import library_name, name_source
 from microtune.jobs.device import Device
 from microtune.jobs.loading import load_for
 from microtune.jobs.progress import Progress
@@ -82,6 +82,7 @@ def run(
     **model_options: Unpack[ModelOptions],
 ) -> Report:
     """Leaves the log, the reports and library/ in `out`. A log that is there is resumed."""
+    source = name_source(model, name)
     name, progress, board = library_name(model, name), progress or Progress(), device.profile
     folder = output_folder(name, board.name, out)
     graph, search = load_for(model, board, **model_options), search or Search()
@@ -94,7 +95,7 @@ def run(
         with _exclusively(folder):
             reports, library = (
                 OutputFolder(folder, "report"),
-                OutputFolder(folder / "library", name),
+                OutputFolder(folder / "library", name, source),
             )
             reports.check(dict.fromkeys(("report.json", "report.html")))
             generated = FORMATS["c"](plan.first_guess.library, graph, Placement())

@@ -35,7 +35,7 @@ def model_tensors(library: Library) -> list[Tensor]:
     return list(dict.fromkeys([*library.graph.inputs, *library.graph.outputs, *variables]))
 
 
-def model_module(library: Library, compact: bool = False) -> Module:
+def model_module(library: Library, compact: bool = False, caller_arena: bool = False) -> Module:
     """The library, compiled as it ships, as one program that can also run a step at a time."""
     graph, calls = library.graph, library.plan.calls
     tensors = model_tensors(library)
@@ -69,6 +69,7 @@ def model_module(library: Library, compact: bool = False) -> Module:
         cases.append((range(start, len(pieces)), statement, isinstance(call, ChainCall)))
     buffers, has_chains = tuple(map(_buffer, tensors)), any(step.is_stage for step in steps)
     program = Program(library.name, buffers, inputs, outputs, steps, tuple(pieces) * has_chains)
+    placement = Placement(caller_arena)
     table = render(
         __package__,
         "model_table.c",
@@ -77,8 +78,9 @@ def model_module(library: Library, compact: bool = False) -> Module:
         graph=graph,
         memory=memory.values(),
         cases=cases,
+        placement=placement,
     )
-    files = library.files(compact=compact) | {"mt_programs.c": table}
+    files = library.files(placement, compact) | {"mt_programs.c": table}
     return Module(library.target, files, (program,), library.stack_bytes)
 
 

@@ -21,6 +21,8 @@ from microtune.program.symbols import SymbolTable
 from microtune.targets.target import Target
 from microtune.version import __version__
 
+_WORD = 4
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -96,6 +98,18 @@ class Library:
             2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data))
         )
         return 512 + self.constant_bytes + sum(code.values()) + calling + initial
+
+    @property
+    def alignments(self) -> list[int]:
+        """Of the caller's buffers. Kernels may move words, but not in a buffer smaller than one."""
+        edges = (*self.graph.inputs, *self.graph.outputs)
+        return [_WORD if tensor.nbytes >= _WORD else tensor.item_bytes for tensor in edges]
+
+    @property
+    def uses_r9(self) -> bool:
+        """Some Arm platforms keep the address of their data there."""
+        routines = (r for call in self.plan.calls for p in call.parts for r in p.kernel.routines)
+        return any(r.language == "assembly" and re.search(r"\br9\b", r.source) for r in routines)
 
     @property
     def parameters(self) -> list[str]:

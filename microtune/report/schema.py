@@ -142,6 +142,18 @@ class Profile(BuildReport, _Common):
     log: LogMatch | None
 
 
+class Export(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    board: str
+    verified: bool  # Whether the code was run, and gave the reference's outputs.
+    verdict: str  # That, in words.
+    ram_bytes: int  # Measured if it was run, and otherwise estimated.
+    flash_bytes: int
+    files: list[str]
+    notes: list[str]
+
+
 class Tradeoff(Duration):
     max_ram: int  # The limit that selects it.
     ram_bytes: int

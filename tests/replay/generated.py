@@ -30,7 +30,9 @@ def task_ids(cpu):
 def exports(board):
     for kind in _EXPORTS[board]:
         with tempfile.TemporaryDirectory() as folder:
-            for path in microtune.export(models.every_family(), board, folder, format=kind):
+            for path in microtune.export(
+                models.every_family(), board, folder, format=kind, verify=False
+            ):
                 yield f"{kind}/{path.relative_to(folder).as_posix()}", path.read_text("latin-1")
 
 

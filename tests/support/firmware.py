@@ -31,9 +31,8 @@ class Exported:
     def __init__(self, folder, name, model, *options, board=NUCLEO, oracle=MICRO):
         self.name, self.model, self.folder, self.oracle = name, model, folder / name, oracle
         (folder / f"{name}.tflite").write_bytes(model)
-        microtune(
-            "export", folder / f"{name}.tflite", "--board", board, "--out", self.folder, *options
-        )
+        options = ("--no-verify", "--out", self.folder, *options)  # The test runs it.
+        microtune("export", folder / f"{name}.tflite", "--board", board, *options)
         self.graph = load_model(model)
         (self.sample,) = random_samples(self.graph, 1)
         self.arguments = [*sorted(self.folder.glob("*.[cS]")), f"-I{self.folder}"]
