@@ -8,6 +8,7 @@ from microtune.frontend.folding import Folder
 from microtune.frontend.gates import gated
 from microtune.frontend.refusals import Problem, unsupported_operators
 from microtune.frontend.tflite.reader import damaged
+from microtune.long_steps import long_step
 from microtune.model import limits
 from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Graph, Node, Tensor
@@ -89,6 +90,7 @@ def refuse_whole_model(graph: Graph) -> None:
             )
 
 
+@long_step("Checking the model's operators")
 def review(graph: Graph) -> Review:
     nodes: list[Node] = []
     constants: dict[Tensor, Tensor] = {}

@@ -14,6 +14,7 @@ from microtune.frontend.options import ModelOptions
 from microtune.frontend.state import with_state
 from microtune.frontend.tflite.importer import from_tflite
 from microtune.frontend.tflite.signature import NoSuchSignatureError, signature_keys
+from microtune.long_steps import long_step
 from microtune.model import limits
 from microtune.model.graph import Graph
 
@@ -33,6 +34,7 @@ def load_model(
     return checked(read_model(model, params, **options))
 
 
+@long_step("Reading the model")
 def read_model(
     model: ModelSource,
     params: Mapping[str, Any] | None = None,

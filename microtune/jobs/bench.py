@@ -19,6 +19,7 @@ from microtune.errors import (
     MicrotuneError,
     VerificationError,
 )
+from microtune.long_steps import long_step
 from microtune.model.graph import Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
@@ -48,6 +49,7 @@ class Result:
     checked_logits: bool
 
 
+@long_step("Compiling the library, and running it")
 def bench(
     build: Build,
     loader: AutoTvmModuleLoader,

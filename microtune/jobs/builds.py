@@ -16,6 +16,7 @@ from microtune.errors import InputError
 from microtune.frontend.load import ModelSource, load_model
 from microtune.frontend.options import ModelOptions
 from microtune.jobs.loading import load_for
+from microtune.long_steps import long_step
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare, untuned_build
 from microtune.planning.problem import Build
@@ -59,6 +60,7 @@ def name_source(model: ModelSource, name: str | None) -> str | None:
     return Path(model).stem if name is None and isinstance(model, str | os.PathLike) else None
 
 
+@long_step("Choosing kernels, and planning their memory")
 def choose_build(
     model: ModelSource,
     board: BoardSource,

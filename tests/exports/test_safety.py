@@ -1,6 +1,5 @@
 """An export is run before it is written, and its library refuses what would go wrong."""
 
-
 from pathlib import Path
 
 import pytest
