@@ -15,7 +15,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from microtune.kernels.fpu.epilogue import Activation
+from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import EITHER, Domains, Knobs
@@ -57,8 +58,8 @@ class FloatPlane:
         return self.conv.rows.taps * self.conv.columns.taps
 
     @cached_property
-    def _activation(self) -> Activation:
-        return Activation(self.conv.activation)
+    def _clamp(self) -> Clamp:
+        return Clamp(Epilogue.of(self.conv.node))
 
     @property
     def is_possible(self) -> bool:
@@ -67,7 +68,7 @@ class FloatPlane:
 
     @property
     def _tile_bytes(self) -> int:
-        each = 8 * self._held + 4 + self._activation.code_bytes
+        each = 8 * self._held + 4 + self._clamp.code_bytes
         return self.plane.width * each + 8 * self._rows_written_out + 50
 
     @property
@@ -78,7 +79,7 @@ class FloatPlane:
         plane, rows, columns = self.plane, self.plane.image.rows, self.plane.image.columns
         row = 2 * plane.width * columns.taps + self._span + 3
         row += 0 if self.holds_weights else columns.taps + 4
-        tile = rows.taps * row + plane.width * (1 + self._activation.cycles) + 9
+        tile = rows.taps * row + plane.width * (1 + self._clamp.cycles) + 9
         tiles = plane.band * plane.strips
         copying = min(plane.rows, rows.input) * (2.7 * plane.copied_columns + 8)
         waits = memory.read_cycles(4 + 4 * self._taps, 1 if self.holds_weights else tiles)
@@ -87,7 +88,9 @@ class FloatPlane:
         return copying + filtering + waits + self._held + 25
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        rows = np.column_stack([self.conv.bias, weights.reshape(len(weights), -1)])
+        rows = np.column_stack(
+            [Epilogue.of(self.conv.node).bias, weights.reshape(len(weights), -1)]
+        )
         return rows.astype(np.float32, order="C")
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
@@ -110,7 +113,7 @@ class FloatPlane:
             self._emit_rows(asm, output, weights)
             for pointer, step in ((source, 1), (output, 1), (weights, 1 + self._taps)):
                 asm.add_constant(pointer, pointer, 4 * step)
-        return with_twin(asm.finish(), "filter", plane=self.plane, limits=self._activation.limits)
+        return with_twin(asm.finish(), "filter", plane=self.plane, limits=self._clamp.limits)
 
     def _emit_copy(self, asm: FloatAssembler, source: Register, target: Register) -> None:
         plane, (row_step, step) = self.plane, self.plane.image.input_steps
@@ -157,7 +160,7 @@ class FloatPlane:
                     self._emit_sums(asm, inputs, weights, bias, held)
                     cursor = Cursor(asm, outputs)
                     sums = {index * step: FREE[index] for index in range(plane.width)}
-                    self._activation.store(asm, cursor, sums)
+                    self._clamp.store(asm, cursor, sums)
                     cursor.step(4 * plane.width * step)
                 next_row = image.rows.stride * plane.pitch - image.columns.output * stride
                 asm.add_constant(inputs, inputs, 4 * next_row)

@@ -1,37 +1,37 @@
-"""A float layer's clamp and stores, on the FPU."""
+"""A float `Epilogue`'s clamp, and the stores. Its bias is what the sums start from."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from microtune.c_text import literal
+from microtune.kernels.epilogue import Epilogue
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import PRODUCTS, FloatAssembler
 from microtune.machine.operands import Register, asr
-from microtune.model.quantization import ACTIVATION_BOUNDS
 
 
 @dataclass(frozen=True)
-class Activation:
-    name: str
+class Clamp:
+    epilogue: Epilogue
 
     @property
     def cycles(self) -> int:
         """To apply it to one output, and store that."""
-        return {"NONE": 2, "RELU": 3, "RELU6": 7}.get(self.name, 10)
+        return {"NONE": 2, "RELU": 3, "RELU6": 7}.get(self.epilogue.activation, 10)
 
     @property
     def code_bytes(self) -> int:
-        return {"NONE": 4, "RELU": 12, "RELU6": 28}.get(self.name, 36)
+        return {"NONE": 4, "RELU": 12, "RELU6": 28}.get(self.epilogue.activation, 36)
 
     @property
     def limits(self) -> str:
         """As `mt_clampf` takes them."""
-        return ", ".join(map(literal, ACTIVATION_BOUNDS[self.name]))
+        return ", ".join(map(literal, self.epilogue.bounds))
 
     def store(self, asm: FloatAssembler, cursor: Cursor, outputs: dict[int, Register]) -> None:
         """The outputs are by their index from the cursor."""
-        low, high = ACTIVATION_BOUNDS[self.name]
+        low, high = self.epilogue.bounds
         with asm.borrow("bits") as (bits,):
             for limit, condition in ((low, "mi"), (high, "gt")):
                 if limit and np.isfinite(limit):

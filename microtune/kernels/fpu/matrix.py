@@ -22,7 +22,8 @@ from itertools import product
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.fpu.epilogue import Activation
+from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.matrix import MatrixLayer, MatrixTile
@@ -80,8 +81,8 @@ class FloatTile:
         return self.patches.runs * self.channels
 
     @property
-    def _activation(self) -> Activation:
-        return Activation(self.patches.conv.activation)
+    def _clamp(self) -> Clamp:
+        return Clamp(Epilogue.of(self.patches.conv.node))
 
     @cached_property
     def skips_padding(self) -> bool:
@@ -120,14 +121,14 @@ class FloatTile:
     @cached_property
     def loop_bytes(self) -> int:
         products = self._instructions(self.unroll) + self._instructions(self.steps % self.unroll)
-        ends = self._sums * (4 + self._activation.code_bytes) + 4 * len(self._columns) + 50
+        ends = self._sums * (4 + self._clamp.code_bytes) + 4 * len(self._columns) + 50
         return 4 * products + ends
 
     def cycles(self, from_flash: bool) -> float:
         turns, rest = divmod(self.steps, self.unroll)
         summing = turns * (self._instructions(self.unroll) + 3) + self._instructions(rest)
         summing += self.steps * (len(self._columns) + self._step_weights)
-        ends = self._sums * (1 + self._activation.cycles) + len(self._columns) + 16
+        ends = self._sums * (1 + self._clamp.cycles) + len(self._columns) + 16
         share = _share_inside(self.patches.image.rows) if self.skips_padding else 1
         return summing * share + ends
 
@@ -135,7 +136,9 @@ class FloatTile:
         firsts = np.array(first_channels, np.int32)[:, None]
         channels = firsts + np.arange(self.channels)
         weights = self.patches.matrix(1)[channels].transpose(0, 3, 2, 1).reshape(len(firsts), -1)
-        floats = np.hstack([self.patches.conv.bias[channels], weights]).astype("<f4", order="C")
+        floats = np.hstack([Epilogue.of(self.patches.conv.node).bias[channels], weights]).astype(
+            "<f4", order="C"
+        )
         return [np.hstack([firsts, floats.view("<i4")]).reshape(-1)]
 
     def routine(self, name: str) -> Routine:
@@ -160,7 +163,7 @@ class FloatTile:
                 asm.add_constant(inputs, inputs, 4 * self.pixels * self.patches.pixel_step)
             asm.add_constant(weights, weights, self.block_bytes - 4)
             asm.ldr(blocks, left)
-        return with_twin(asm.finish(), "multiply", tile=self, limits=self._activation.limits)
+        return with_twin(asm.finish(), "multiply", tile=self, limits=self._clamp.limits)
 
     def _emit_skip(self, asm: FloatAssembler, inputs: Register) -> tuple[Address, Address]:
         """Moves the inputs past the padding. Returns slots: the weights' bytes, and the turns."""
@@ -197,7 +200,7 @@ class FloatTile:
             self._emit_steps(asm, pointers, rest)
         cursor, step = Cursor(asm, output), self.patches.image.output_steps[1]
         places = (p * step + c for p, c in product(range(self.pixels), range(self.channels)))
-        self._activation.store(asm, cursor, dict(zip(places, sums, strict=True)))
+        self._clamp.store(asm, cursor, dict(zip(places, sums, strict=True)))
         cursor.step(4 * self.pixels * step)
 
     def _emit_steps(self, asm: FloatAssembler, pointers: list[Register], steps: int) -> None:

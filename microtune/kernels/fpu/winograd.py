@@ -19,7 +19,8 @@ from itertools import product
 
 import numpy as np
 
-from microtune.kernels.fpu.epilogue import Activation
+from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.patches import Patches
@@ -156,7 +157,7 @@ class _Routines:
             asm.add_constant(inputs, inputs, 4 * (self.size - _SLAB))
             asm.add_constant(weights, weights, -4 * _SLAB)
             self._emit_outputs(asm, sums)
-        limits = Activation(self.patches.conv.activation).limits
+        limits = Clamp(Epilogue.of(self.patches.conv.node)).limits
         return with_twin(asm.finish(), "multiply_factors", layer=self, limits=limits)
 
     def _emit_sums(self, asm: FloatAssembler, *pointers: Register) -> None:
@@ -202,7 +203,7 @@ class _Routines:
                 results, cursor = _transformed(asm, values, _OUTPUTS), Cursor(asm, output)
                 places = 0, step, row_step, row_step + step
                 outputs = dict(zip(places, results, strict=True))
-                Activation(self.patches.conv.activation).store(asm, cursor, outputs)
+                Clamp(Epilogue.of(self.patches.conv.node)).store(asm, cursor, outputs)
                 cursor.step(4)
             asm.sub(biases, biases, 4 * _SIDE)
             asm.add_constant(output, output, 4 * (2 * step - _SIDE))
@@ -226,7 +227,7 @@ class FloatWinograd(WinogradLayer):
         routines, memory = _Routines(patches), self.memory
         depth, groups, size = routines.depth, routines.groups, routines.size
         summing = _FACTORS * (42 * depth + 5 * size // _SLAB + 9)
-        storing = _FACTOR_STEP * (66 + 4 * Activation(self.conv.activation).cycles) + 40
+        storing = _FACTOR_STEP * (66 + 4 * Clamp(Epilogue.of(self.conv.node)).cycles) + 40
         return WinogradSteps(
             Step(routines.inputs, groups * _SIDE * (108 * depth + 8)),
             Step(routines.weights, _SIDE * depth * (85 + memory.read_cycles(36)) + 100),
@@ -241,6 +242,7 @@ class FloatWinograd(WinogradLayer):
         """A block is [output channel][input channel][row][column]."""
         taps = self.conv.weights[channels].transpose(0, 1, 4, 2, 3).reshape(len(channels), -1)
         weights, biases = (
-            each.astype("<f4", order="C") for each in (taps, self.conv.bias[channels])
+            each.astype("<f4", order="C")
+            for each in (taps, Epilogue.of(self.conv.node).bias[channels])
         )
         return weights.view("<i4"), biases.view("<i4")

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.helium.copies import Copying, VectorPatches
 from microtune.kernels.helium.dot import DotTile
-from microtune.kernels.helium.finishing import LANES, Finish
+from microtune.kernels.helium.epilogue import LANES, Finish
 from microtune.kernels.helium.lanes import FilterTile, FloatTile
 from microtune.kernels.helium.tile import VectorTile
 from microtune.kernels.nests.matrix import MatrixLayer
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.schedule import Facts, Knobs
 from microtune.kernels.thumb2.copies import Staging
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 
@@ -26,7 +26,7 @@ def _vector_layer(node: Node) -> Convolution | None:
     if not conv or conv.input.dtype == "float32":
         return conv if conv and conv.weights.dtype == conv.output.dtype == "float32" else None
     is_narrow = conv.weights.dtype == "int8" and conv.output.dtype in ("int8", "int16")
-    return conv if is_narrow and Requantizer.of(conv).is_exact else None
+    return conv if is_narrow and Epilogue.of(node).fits_32_bits else None
 
 
 class _HeliumLayer(MatrixLayer):
@@ -40,7 +40,7 @@ class _HeliumLayer(MatrixLayer):
 
     @cached_property
     def _finish(self) -> Finish:
-        return Finish.of(Convolution.of(self.node))
+        return Finish.of(Epilogue.of(self.node))
 
     @cached_property
     def gather(self) -> Copying:

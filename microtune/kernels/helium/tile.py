@@ -13,7 +13,7 @@ import numpy as np
 from microtune.c_text import c_type
 from microtune.cores.cortex_m55 import HELIUM_OVERLAP
 from microtune.kernels.helium.copies import VECTOR_BYTES
-from microtune.kernels.helium.finishing import LANES, Finish
+from microtune.kernels.helium.epilogue import LANES, Finish
 from microtune.kernels.nests.patches import Patches
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at, lsl

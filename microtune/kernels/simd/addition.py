@@ -8,7 +8,8 @@ import numpy as np
 from microtune.kernels.c.addition import Line, line_of
 from microtune.kernels.nests.runs import output_range
 from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
-from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, scaling_rows
+from microtune.kernels.simd.epilogue import scaling_rows
+from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import addition_factors

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.c_text import c_type
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.matrix import matrix_loops
 from microtune.kernels.nests.patches import Patches
@@ -18,15 +19,13 @@ from microtune.kernels.schedule import (
     Knobs,
     grid,
 )
+from microtune.kernels.simd.epilogue import scaling_rows, template_values
 from microtune.kernels.simd.lanes import (
     LANES,
     NARROW,
     block_channels,
     lane_counts,
-    output_limits,
-    rescaling_steps,
     routine,
-    scaling_rows,
     vector_layer,
 )
 from microtune.model.graph import Node
@@ -175,11 +174,10 @@ class VectorConvolution(ConvolutionSchedule):
         channels = channels + self._channels * np.arange(conv.groups).reshape(-1, 1, 1, 1)
         matrix = patches.matrix(self._step).reshape(conv.out_channels, -1, self._step)
         packed = np.ascontiguousarray(matrix[channels].transpose(0, 1, 4, 2, 3, 5))
-        rows = (
-            [conv.bias]
-            if self._is_float
-            else [conv.folded_bias, matrix.sum((1, 2)), *scaling_rows(*conv.requantization)]
-        )
+        epilogue = Epilogue.of(self.node)
+        rows = [epilogue.bias]
+        if not self._is_float:
+            rows += [matrix.sum((1, 2)), *scaling_rows(epilogue.multipliers, epilogue.shifts)]
         table = (
             np.stack(rows)[:, channels].transpose(1, 2, 3, 0, 4).astype(conv.accumulator, order="C")
         )
@@ -248,6 +246,5 @@ class VectorConvolution(ConvolutionSchedule):
             stride=stride,
             pixel_step=pixel_step,
             output_step=patches.image.output_steps[1],
-            rescaling=rescaling_steps(self.conv),
-            limits=output_limits(self.conv),
+            **template_values(Epilogue.of(self.node)),
         )

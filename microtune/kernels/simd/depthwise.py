@@ -5,17 +5,16 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.c_text import c_type
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.rows import each_row
 from microtune.kernels.schedule import ConvolutionSchedule, Domains, Estimate, Knobs
+from microtune.kernels.simd.epilogue import scaling_rows, template_values
 from microtune.kernels.simd.lanes import (
     LANES,
     NARROW,
     block_channels,
     lane_counts,
-    output_limits,
-    rescaling_steps,
     routine,
-    scaling_rows,
     vector_layer,
 )
 from microtune.model.graph import Node
@@ -57,17 +56,11 @@ class VectorDepthwise(ConvolutionSchedule):
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = self.conv, LoopBuilder()
-        is_float, taps = (
-            conv.input.dtype == "float32",
-            conv.weights.reshape(conv.out_channels, -1).T,
-        )
-        rows = [conv.bias, *taps]
+        epilogue, taps = Epilogue.of(self.node), conv.weights.reshape(conv.out_channels, -1).T
+        is_float, rows = epilogue.form == "float", [epilogue.bias, *taps]
         if not is_float:
-            rows = [
-                conv.folded_bias,
-                *(taps.astype(np.int32) & 0xFFFF),
-                *scaling_rows(*conv.requantization),
-            ]
+            scalings = scaling_rows(epilogue.multipliers, epilogue.shifts)
+            rows = [epilogue.bias, *(taps.astype(np.int32) & 0xFFFF), *scalings]
         channels = block_channels(conv.out_channels, knobs["lanes"])
         table = np.stack(rows)[:, channels].transpose(1, 0, 2)
         data, output = code.tensor(conv.input), code.tensor(conv.output)
@@ -78,8 +71,7 @@ class VectorDepthwise(ConvolutionSchedule):
         values = {
             "is_float": is_float,
             "type": c_type(conv.input.dtype),
-            "rescaling": rescaling_steps(conv),
-            "limits": output_limits(conv),
+            **template_values(epilogue),
         }
         filter_row = routine("filter_row", conv=conv, table_size=table[0].size, **values, **knobs)
         with each_row(code, conv.batch, conv.rows.output, self.bands) as (n, y):

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from microtune.c_text import literal, render
+from microtune.c_text import render
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
-from microtune.model.quantization import ACTIVATION_BOUNDS
 from microtune.targets.target import Target
 from microtune.tir.kernel import Routine
 
@@ -42,23 +41,3 @@ def block_channels(channels: int, size: int) -> np.ndarray:
     """
     starts = np.minimum(np.arange(0, channels, size), max(channels - size, 0))
     return np.minimum(starts[:, None] + np.arange(size), channels - 1)
-
-
-def scaling_rows(multipliers: np.ndarray, shifts: np.ndarray) -> list[np.ndarray]:
-    """As `mt_rescale_ints` takes them."""
-    return [multipliers, np.maximum(shifts, 0), np.maximum(-shifts, 0)]
-
-
-def rescaling_steps(conv: Convolution) -> str:
-    """The last arguments of `mt_rescale_ints`, which leave out what the layer does not need."""
-    if conv.output.dtype == "float32":
-        return ""
-    shifts_left = (conv.requantization[1] > 0).any()
-    return f"{int(shifts_left)}, {int(conv.output_range[0] < conv.output.zero_point)}"
-
-
-def output_limits(conv: Convolution) -> str:
-    """The last arguments of `mt_store_bytes` or `mt_store_floats`."""
-    if conv.output.dtype == "float32":
-        return ", ".join(map(literal, ACTIVATION_BOUNDS[conv.activation]))
-    return ", ".join(map(str, (conv.output.zero_point, *conv.output_range)))

@@ -26,8 +26,8 @@ from tvm import tirx
 
 from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import Knobs
+from microtune.kernels.thumb1_rv32.epilogue import Staircase
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer, assembler_for
-from microtune.kernels.thumb1_rv32.staircase import Staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import JUMP_REACH

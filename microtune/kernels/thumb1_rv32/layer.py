@@ -2,8 +2,9 @@
 
 from functools import cached_property
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import ConvolutionSchedule, Facts
-from microtune.kernels.thumb1_rv32.staircase import Staircase
+from microtune.kernels.thumb1_rv32.epilogue import Staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
@@ -23,11 +24,11 @@ class StaircaseLayer(ConvolutionSchedule):
     def matching(node: Node) -> Convolution | None:
         conv = Convolution.matching(node, "int8")
         is_int8 = conv and conv.output.dtype == conv.weights.dtype == "int8"
-        return conv if conv and is_int8 and Staircase.of(conv) else None
+        return conv if conv and is_int8 and Staircase.of(Epilogue.of(node)) else None
 
     @cached_property
     def staircase(self) -> Staircase:
-        fitted = Staircase.of(self.conv)
+        fitted = Staircase.of(Epilogue.of(self.node))
         assert fitted
         return fitted
 

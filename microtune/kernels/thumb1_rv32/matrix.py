@@ -20,7 +20,7 @@ import numpy as np
 
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.thumb1_rv32 import pairs
-from microtune.kernels.thumb1_rv32.staircase import Staircase
+from microtune.kernels.thumb1_rv32.epilogue import Staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, split_loop, unrolled
 from microtune.machine.operands import Register, at

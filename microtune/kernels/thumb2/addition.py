@@ -6,15 +6,15 @@ shift, and the other's 256 results are a table.
 
 import numpy as np
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import EITHER, Bands, Domains, Estimate, Facts, Knobs, Schedule
 from microtune.kernels.thumb2 import copies
-from microtune.kernels.thumb2.requantize import Requantizer, Scaling
+from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, lsl, post
 from microtune.model.graph import Node
-from microtune.model.quantization import activation_range, quantize_multiplier, rescale
+from microtune.model.quantization import quantize_multiplier, rescale
 from microtune.ops.binary import addition_factors
-from microtune.ops.expressions import fused_activation
 from microtune.ops.operator import in_place
 from microtune.ops.tables import centred_int8
 from microtune.targets.target import Target
@@ -43,18 +43,10 @@ class TableAddition(Schedule):
             sign * rescale(centred_int8(tensor) << self._shift, *quantize_multiplier(factor))
             for sign, tensor, factor in zip(signs, node.inputs, factors, strict=True)
         ]
-        self._table = terms[1 - self._larger]
-        multiplier, shift = np.array([quantize_multiplier(last)]).T
-        self._requantizer = Requantizer(
-            (multiplier, shift),
-            (
-                np.array([sum(term.min() for term in terms)]),
-                np.array([sum(term.max() for term in terms)]),
-            ),
-            terms[self._larger][128:129],  # What a stored zero contributes.
-            node.output,
-            activation_range(fused_activation(node), node.output),
-        )
+        ends = (sum(end(term) for term in terms) for end in (np.min, np.max))
+        self._requantizer = Requantizer(Epilogue.scaling_by(node, last, *ends))
+        # The other operand is shifted as it is stored, so the table has its zero point too.
+        self._table = terms[1 - self._larger] + terms[self._larger][128]
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -137,8 +129,7 @@ class TableAddition(Schedule):
                         total,
                         lsl(value, self._shift - 1),
                     )
-                    self._requantizer.emit(asm, total, scaling)
-                    asm.strb(total, post(output, 1))
+                    self._requantizer.finish(asm, total, scaling, post(output, 1))
 
         rounds, rest = divmod(self.node.output.size, _AT_ONCE * unroll)
         with asm.count_down(count, rounds):

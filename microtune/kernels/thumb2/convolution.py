@@ -6,17 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import orientations
 from microtune.kernels.nests.matrix import MatrixLayer
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.spread import SpreadPatches
 from microtune.kernels.schedule import Facts, Knobs
 from microtune.kernels.thumb2 import copies
+from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
 from microtune.kernels.thumb2.matrix import Product, Tile, can_pack
 from microtune.kernels.thumb2.pairs import PIXELS, PairedPatches, PairedStaging
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 
@@ -39,7 +40,7 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
         if not conv or conv.output.dtype not in ("int8", "int16"):
             return False
         is_a_matrix = not conv.is_depthwise or conv.groups == 1
-        return is_a_matrix and conv.weights.dtype == np.int8 and Requantizer.of(conv).is_exact
+        return is_a_matrix and conv.weights.dtype == np.int8 and Epilogue.of(node).fits_32_bits
 
     @cached_property
     def _is_packed(self) -> bool:
@@ -95,7 +96,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
     @cached_property
     def requantizer(self) -> Requantizer:
         """The gain comes with the bias, in one MLA. The signed form has no register to spare."""
-        plain = Requantizer.of(self.conv)
+        plain = Requantizer(Epilogue.of(self.node))
         return plain.aligned(most_bits=16) if plain.form == "rectified" else plain
 
     @cached_property

@@ -6,7 +6,6 @@ import numpy as np
 from microtune.kernels.nests.rows import each_row
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
-from microtune.kernels.thumb2.requantize import Scaling
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
@@ -135,6 +134,5 @@ class DirectDepthwise(QuantizedLayer):
             for total in totals:
                 for register in operands[:3]:
                     asm.ldr(register, post(records, 4))
-                self.requantizer.emit(asm, total, Scaling(*operands[:3]))
-                asm.strb(total, post(output, 1))
+                self.requantizer.finish(asm, total, operands[:3], post(output, 1))
         return asm.finish()

@@ -4,8 +4,8 @@ detector. Each output is one dot product, straight from the input, with no scrat
 import numpy as np
 
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
+from microtune.kernels.thumb2.epilogue import Scaling
 from microtune.kernels.thumb2.layer import QuantizedLayer
-from microtune.kernels.thumb2.requantize import Scaling
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution

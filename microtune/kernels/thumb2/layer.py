@@ -2,8 +2,9 @@
 
 from functools import cached_property
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import ConvolutionSchedule, Facts
-from microtune.kernels.thumb2.requantize import Requantizer
+from microtune.kernels.thumb2.epilogue import Requantizer
 
 
 class QuantizedLayer(ConvolutionSchedule):
@@ -13,7 +14,7 @@ class QuantizedLayer(ConvolutionSchedule):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        return Requantizer.of(self.conv)
+        return Requantizer(Epilogue.of(self.node))
 
     def facts(self) -> Facts:
         return self.requantizer.facts

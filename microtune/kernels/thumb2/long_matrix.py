@@ -25,9 +25,9 @@ from functools import partial
 
 import numpy as np
 
+from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
 from microtune.kernels.thumb2.pairs import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.machine.cursor import Cursor, split_loop, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
@@ -142,7 +142,7 @@ class LongProduct:
 class _Emitter:
     def __init__(self, product: LongProduct, name: str) -> None:
         self.product, self.requantizer = product, product.requantizer
-        output = f"{self.requantizer.output.dtype}_t *output"
+        output = f"{self.requantizer.epilogue.output.dtype}_t *output"
         operands = "const int16_t *inputs", "const int32_t *weights"
         self.asm = asm = Thumb2Assembler(
             name, *operands, output, "int32_t count", "const int32_t *table"

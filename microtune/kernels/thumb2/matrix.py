@@ -29,6 +29,7 @@ import numpy as np
 
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.thumb2.copies import Widening
+from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.thumb2.loads import (
     LoadCost,
     Operation,
@@ -36,7 +37,6 @@ from microtune.kernels.thumb2.loads import (
     Word,
     emit_operations,
 )
-from microtune.kernels.thumb2.requantize import Requantizer, Scaling
 from microtune.machine.cursor import Cursor, split_loop, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
@@ -230,7 +230,7 @@ class _Emitter:
 
     def __init__(self, product: Product, name: str) -> None:
         self.product, self.tile = product, product.tile
-        output_type = f"{product.requantizer.output.dtype}_t"
+        output_type = f"{product.requantizer.epilogue.output.dtype}_t"
         parameters = (
             "const int16_t *inputs",
             "const int32_t *weights",
@@ -363,9 +363,8 @@ class _Emitter:
                 for number, register in enumerate(scaling):
                     asm.ldr(register, constant(self.tile.channels + 3 * channel + number))
             for pixel, total in enumerate(self.totals[channel]):
-                requantizer.emit(asm, total, scaling)
                 offset = pixel * product.output_step + channel * requantizer.output_bytes
-                requantizer.store(asm, total, at(output, offset))
+                requantizer.finish(asm, total, scaling, at(output, offset))
         if product.tiles > 1:
             asm.add_constant(output, output, self.tile.pixels * product.output_step)
             asm.str(output, self.output)

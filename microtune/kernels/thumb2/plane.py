@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.kernels.nests.depthwise import Plane, PlaneCall
+from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.thumb2.filter_plan import FilterPlan, plan_filter
 from microtune.kernels.thumb2.loads import Operation, Sums, emit_operations
-from microtune.kernels.thumb2.requantize import Requantizer, Scaling
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler

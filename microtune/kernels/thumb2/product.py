@@ -14,13 +14,13 @@ from functools import cached_property
 
 import numpy as np
 
-from microtune.kernels.nests.runs import Elementwise, Run, is_int8_layer, output_range
+from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.nests.runs import Elementwise, Run, is_int8_layer
 from microtune.kernels.schedule import Facts, Knobs
-from microtune.kernels.thumb2.requantize import Requantizer, Scaling
+from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at
 from microtune.model.graph import Node
-from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import product_factor
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
@@ -36,15 +36,8 @@ class RequantizedProduct(Elementwise):
 
     @cached_property
     def _requantizer(self) -> Requantizer:
-        multiplier, shift = np.array([quantize_multiplier(product_factor(self.node))]).T
-        largest = np.array([255 * 255])
-        return Requantizer(
-            (multiplier, shift),
-            (-largest, largest),
-            np.zeros(1, np.int64),
-            self.node.output,
-            output_range(self.node),
-        )
+        factor, largest = product_factor(self.node), 255 * 255
+        return Requantizer(Epilogue.scaling_by(self.node, factor, -largest, largest))
 
     def facts(self) -> Facts:
         return {**super().facts(), **self._requantizer.facts}
@@ -92,8 +85,7 @@ class RequantizedProduct(Elementwise):
                     ):
                         asm.add(register, register, offset)
                     asm.mla(value, value, factor if is_held else other[0], start)
-                    self._requantizer.emit(asm, value, Scaling(*scaling))
-                    asm.strb(value, at(output, i * run.steps[-1]))
+                    self._requantizer.finish(asm, value, scaling, at(output, i * run.steps[-1]))
 
         if rounds := run.length // unroll:
             count = asm.register("count")

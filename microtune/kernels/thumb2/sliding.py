@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.depthwise import PlanarLayer, Plane
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.schedule import EITHER, Domains, Facts, Knobs, grid
+from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane_copies import SideBySide, Spreading
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.kernels.thumb2.sliding_filter import SlidingFilter
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -39,11 +40,11 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
         is_small = conv.weights[0].size <= (
             _DEPTHWISE_WINDOW if conv.group_depth == 1 < conv.groups else _THIN_WINDOW
         )
-        return is_small and cls.reaches_input(conv) and Requantizer.of(conv).is_exact
+        return is_small and cls.reaches_input(conv) and Epilogue.of(node).fits_32_bits
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        return Requantizer.of(self.conv).aligned(_GAIN_BITS)
+        return Requantizer(Epilogue.of(self.node)).aligned(_GAIN_BITS)
 
     def facts(self) -> Facts:
         return {"aligned": bool(self.requantizer.common_shift), **super().facts()}

@@ -18,9 +18,9 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.kernels.nests.depthwise import Plane, PlaneCall
+from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Word
 from microtune.kernels.thumb2.plane_copies import PlaneCopy
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.kernels.thumb2.sliding_plan import (
     REQUANTIZE,
     ROW_BYTES,
@@ -151,7 +151,7 @@ class _Emitter:
             "slide",
             f"const int{8 * filter.copy.item_bytes}_t *source",
             "int16_t *target",
-            f"{self.requantizer.output.dtype}_t *output",
+            f"{self.requantizer.epilogue.output.dtype}_t *output",
             "const int32_t *records",
             *("const int16_t *planes", "int32_t rows", "int32_t last_tier"),
         )

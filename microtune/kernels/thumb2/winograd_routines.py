@@ -16,8 +16,8 @@ from functools import partial
 from typing import NamedTuple
 
 from microtune.kernels.schedule import divisors
+from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
-from microtune.kernels.thumb2.requantize import Requantizer, Scaling
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler

@@ -1,4 +1,4 @@
-"""From a sum to an int8 output with TFLite Micro's bits, with no long multiply and no branch.
+"""An int8 `Epilogue` with no long multiply and no branch.
 
 A channel's output is a staircase in its sum, of at most 255 steps. The sum is first clamped to the
 stairs, which leaves it few bits, so its products with short pieces of the multiplier fit in a word:
@@ -18,12 +18,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import Facts
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor
 from microtune.machine.operands import Register
-from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.model.quantization import rescale
 
 _FRACTION_BITS = 24
@@ -31,7 +30,7 @@ _MOST_LOWER_BITS = 38  # Of all the lower pieces, so that a slope fits in int64.
 _NUDGES = (0, 1, -1, 2, -2, 3, -3)  # Of the slope, where the nearest one misses a step.
 _FAR = 2**40
 
-_fitted: WeakKeyDictionary[Node, "Staircase | None"] = WeakKeyDictionary()
+_fitted: WeakKeyDictionary[Epilogue, "Staircase | None"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +45,10 @@ class Staircase:
     is_signed: bool
 
     @classmethod
-    def of(cls, conv: Convolution) -> "Staircase | None":
-        """For a kernel that multiplies the stored inputs, and pads with the zero point."""
-        if conv.node not in _fitted:
-            _fitted[conv.node] = _fit(conv)
-        return _fitted[conv.node]
+    def of(cls, epilogue: Epilogue) -> "Staircase | None":
+        if epilogue not in _fitted:
+            _fitted[epilogue] = _fit(epilogue)
+        return _fitted[epilogue]
 
     @property
     def scales_alike(self) -> bool:
@@ -123,16 +121,16 @@ def _keep_negative(asm: Assembler, value: Register, spare: Register) -> None:
     asm.compute("and", value, value, spare)
 
 
-def _fit(conv: Convolution) -> Staircase | None:
+def _fit(epilogue: Epilogue) -> Staircase | None:
     """None where sums may wrap, or where a factor above one makes steps of more than one."""
-    lowest, highest = (ends[:, None] for ends in conv.accumulator_range)
-    multiplier, shift = (values.astype(np.int64)[:, None] for values in conv.requantization)
-    if max(-lowest.min(), highest.max()) >= 2**30 or shift.max() > 0:
+    lowest, highest = epilogue.lowest[:, None], epilogue.highest[:, None]
+    multiplier, shift = epilogue.multipliers[:, None], epilogue.shifts[:, None]
+    if epilogue.largest.max() >= 2**30 or shift.max() > 0:
         return None
     if np.ptp(multiplier) == np.ptp(shift) == 0:
         lowest, highest = lowest.min(keepdims=True), highest.max(keepdims=True)
         multiplier, shift = multiplier[:1], shift[:1]
-    zero_point, (low, high) = conv.output.zero_point, conv.output_range
+    zero_point, (low, high) = epilogue.output.zero_point, epilogue.output_range
 
     def outputs(sums: np.ndarray) -> np.ndarray:
         return np.clip(rescale(sums, multiplier, shift) + zero_point, low, high)
@@ -151,7 +149,7 @@ def _fit(conv: Convolution) -> Staircase | None:
                 *parts, above, below = line
                 signs = [np.clip(-top, -run, 1), below - above] if is_signed else []
                 table = np.hstack([-run, *parts, above, *signs])
-                return Staircase(bottom[:, 0] - conv.folded_bias, table, pieces, bits, is_signed)
+                return Staircase(bottom[:, 0] - epilogue.bias, table, pieces, bits, is_signed)
     return None
 
 

@@ -1,7 +1,7 @@
-"""From vectors of four channels' sums to their outputs.
+"""An `Epilogue` on Helium, for vectors of four channels' sums.
 
-The integer forms are those of `thumb2/requantize.py`. In place of a right shift and two
-comparisons, a saturating left shift takes the output to the top of its lane, and so clamps it too:
+In place of a right shift and two comparisons, a saturating left shift takes an integer output to
+the top of its lane, and so clamps it too:
 
     vmulh.s32  sums, sums, multipliers
     vadd.i32   sums, sums, offsets
@@ -17,12 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.helium.copies import VECTOR_BYTES
-from microtune.kernels.thumb2.requantize import Requantizer
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at
-from microtune.model.convolution import Convolution
-from microtune.model.quantization import ACTIVATION_BOUNDS
 
 LANES = 4
 _STORES = {"int8": "vstrb.32", "int16": "vstrh.32", "float32": "vstrw.32"}
@@ -43,16 +41,16 @@ class Finish:
     dtype: str
 
     @classmethod
-    def of(cls, conv: Convolution) -> "Finish":
-        if conv.output.dtype != "float32":
-            return cls(*_integer_steps(Requantizer.of(conv)), conv.output.dtype)
-        bounds = zip(("vmaxnm.f32", "vminnm.f32"), ACTIVATION_BOUNDS[conv.activation], strict=True)
+    def of(cls, epilogue: Epilogue) -> "Finish":
+        if epilogue.form != "float":
+            return cls(*_integer_steps(epilogue), epilogue.output.dtype)
+        bounds = zip(("vmaxnm.f32", "vminnm.f32"), epilogue.bounds, strict=True)
         steps = (
-            Step(mnemonic, np.full(conv.out_channels, bound, np.float32).view(np.int32))
+            Step(mnemonic, np.full(len(epilogue.bias), bound, np.float32).view(np.int32))
             for mnemonic, bound in bounds
             if np.isfinite(bound)
         )
-        return cls(conv.bias.astype(np.float32).view(np.int32), tuple(steps), "float32")
+        return cls(epilogue.bias.astype(np.float32).view(np.int32), tuple(steps), "float32")
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -101,28 +99,27 @@ class Finish:
                     asm.emit("vadd.i32", value, value, other)
 
 
-def _integer_steps(requantizer: Requantizer) -> tuple[np.ndarray, tuple[Step, ...]]:
-    starts, multipliers, offsets, rights = requantizer.table.T.astype(np.int64)
-    spare_bits, each = 32 - 8 * requantizer.output_bytes, np.ones_like(starts)
-    if requantizer.form == "general":
-        multipliers, shifts = requantizer.requantization
+def _integer_steps(epilogue: Epilogue) -> tuple[np.ndarray, tuple[Step, ...]]:
+    spare_bits, each = 32 - 8 * epilogue.output.item_bytes, np.ones_like(epilogue.shifts)
+    if epilogue.form == "general":
+        starts, multipliers, shifts = epilogue.bias, epilogue.multipliers, epilogue.shifts
         steps = [
             Step("vshl.s32", np.maximum(shifts, 0)),
             Step("vqrdmulh.s32", multipliers),
             Step("vrshl.s32", np.minimum(shifts, 0), lowers_negatives=True),
-            Step("vqadd.s32", requantizer.centre * each),
+            Step("vqadd.s32", epilogue.centre * each),
             Step("vqshl.s32", spare_bits),
         ]
     else:
-        is_signed = requantizer.form == "signed"
-        starts = starts + 2**31 * is_signed  # The scalar form has the top bit flipped.
+        (start, multipliers, offsets, rights), is_signed = epilogue.line, epilogue.form == "signed"
+        starts = epilogue.bias + start
         steps = [
             Step("vqrdmulh.s32" if is_signed else "vmulh.s32", multipliers, is_signed),
             Step("vadd.i32", offsets),
             Step("vqshl.s32", spare_bits - rights),
         ]
     steps.append(Step("vshr.s32", spare_bits))
-    (low, high), limit = requantizer.output_range, requantizer.limit
+    (low, high), limit = epilogue.output_range, epilogue.limit
     if low > -limit:
         steps.append(Step("vadd.i32", (low + limit) * each))
     if (low, high) != (-limit, limit - 1):
