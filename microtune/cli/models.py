@@ -112,6 +112,11 @@ def profile(
     input_range: shared.InputRange = None,
     resize: shared.Resize = False,
     label_column: shared.LabelColumn = None,
+    skip_column: shared.SkipColumn = None,
+    first_row: shared.FirstRow = None,
+    column_axis: shared.ColumnAxis = None,
+    file_range: shared.FileRange = None,
+    sample_rate: shared.SampleRate = None,
     outputs: Annotated[
         Path | None, value("FILE", "Save the device's outputs: .npy, .npz, .csv or raw.")
     ] = None,

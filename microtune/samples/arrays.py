@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files, and raw bytes."""
 
+import itertools
 import logging
 import math
 import re
@@ -17,7 +18,6 @@ from microtune.errors import InputError
 from microtune.files import decode_text
 from microtune.model import limits
 from microtune.model.graph import Tensor
-from microtune.samples.columns import names_ids
 from microtune.samples.source import (
     InputOptions,
     Source,
@@ -29,6 +29,7 @@ from microtune.samples.source import (
 from microtune.samples.values import number_decoder, stored_decoder
 
 _log = logging.getLogger(__name__)
+_IDS = re.compile(r"((sample|image|file|row)_?)?ids?|(file_?)?names?|files?|paths?", re.I)
 # How damage shows itself to NumPy's header parser, and to zipfile.
 _DAMAGE = (
     *(ValueError, TypeError, SyntaxError, EOFError, RuntimeError, tokenize.TokenError),
@@ -108,7 +109,7 @@ def archived_arrays(path: Path) -> dict[str, Array]:
 def ids_in(arrays: dict[str, Array]) -> str | None:
     """The name of the array that has an id for each sample."""
     lists = (name for name, array in arrays.items() if len(array.shape) == 1)
-    named = (name for name in lists if names_ids(name) and arrays[name].dtype.kind in "iuSU")
+    named = (name for name in lists if _IDS.fullmatch(name) and arrays[name].dtype.kind in "iuSU")
     return next(named, None) if len(arrays) > 1 else None
 
 
@@ -123,7 +124,8 @@ def matched_arrays(
     """A .npz file's arrays by input number, or in a list if they go by position."""
     arrays = archived_arrays(path)
     names = [names_of(tensor, number) for number, tensor in enumerate(inputs)]
-    if (ids := ids_in(arrays)) and not any(ids in each for each in names):
+    data = [name for name in arrays if options.label_in([name]) is None]
+    if (ids := ids_in(arrays)) and len(data) > len(inputs) and ids not in itertools.chain(*names):
         del arrays[ids]
     # With all the tensors' names, or all of input0, input1 and so on, other arrays are allowed.
     for spelling in ([each[0] for each in names], [each[-1] for each in names]):

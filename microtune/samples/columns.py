@@ -17,9 +17,11 @@ _TIME_WORDS = {"time", "timestamp", "date", "datetime", "epoch", "elapsed", "mil
 _TIME_NAMES = {"t", "ts", "tick", "ticks", "step", "frame", "seq", "count", "counter", "utc"}
 _TIME_UNITS = {"s", "sec", "secs", "seconds", "ms", "us", "ns"}
 _SURE_WORDS = {"id", "uid", "idx", "filename", "timestamp", "date", "datetime"}
+_CLASS_WORDS = {"class", "label", "category", "target"}
 _FILLERS = {"no", "nr", "num", "number"}
 _STAMP = re.compile(r"\d:\d\d|\d[-/.]\w+[-/.]\d|\d{8}T\d")
 _CODE = re.compile(r"[^\W\d].*\d|\w\.[a-z]{3,4}$|^[0-9a-f-]{16,}$", re.I)
+_SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average|avg|median|min|max|std)\W*", re.I)
 _FEWEST_EVEN, _FEWEST_RISING = 4, 10  # Rows that it takes to tell a clock from chance.
 
 
@@ -31,6 +33,8 @@ def _words(heading: str) -> list[str]:
 def names_ids(heading: str) -> bool:
     """Such as id, SampleID, file_name or row_no, and the empty heading of pandas's index."""
     words = _words(heading)
+    if _CLASS_WORDS.intersection(words):  # Such as class_id.
+        return False
     stem = " ".join(words[:-1] if words[1:] and words[-1] in _FILLERS else words)
     return stem in _ID_NAMES or bool(_ID_WORDS.intersection(words[:1] + words[-1:]))
 
@@ -64,6 +68,15 @@ def is_index(heading: str) -> bool:
 def are_stamps_or_codes(cells: Sequence[str]) -> bool:
     """Text such as 2024-05-01, 10:00:01.5, S017 or a.png."""
     return all(len(cell) < 300 and (_STAMP.search(cell) or _CODE.search(cell)) for cell in cells)
+
+
+def is_out_of_place(cell: str, first: str) -> bool:
+    """Whether a cell such as Total shows that its row is no sample, given the column's first."""
+    if any(map(str.isdigit, cell)):
+        return False
+    return bool(_SUMMARY.fullmatch(cell) or _STAMP.search(first)) or not math.isnan(
+        as_number(first)
+    )
 
 
 def is_clock(values: np.ndarray) -> bool:

@@ -141,6 +141,10 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
         raise _miscounted(table.path, 0, len(samples))
     width = Counter(map(len, reversed(head))).most_common(1)[0][0]
     start = next(number for number, cells in enumerate(head) if len(cells) == width)  # Past titles.
+    if any(
+        len(cells) > width and options.label_in(cells[width:]) is not None for cells in head[:1]
+    ):
+        raise InputError(f"The column of labels in {table.path} is empty.", "Fill it in.")
     first, column = head[start], options.label_in(head[start])
     start += column is not None
     column = options.label_at(width) if column is None else column
@@ -165,7 +169,7 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
         is_alone = not any(cells == first for cells in itertools.islice(rows(), 1, None))
         if options.first_row == "header" or (width == 1 and has_word and is_alone):
             start, held = start + 1, held - 1
-    if column is None and options.label_column:
+    if column is None and (options.label_column or [*map(str.lower, first)] == ["id"]):
         raise _no_column(table.path, first)
 
     # A wide table has the output's values, and could have ids only at its ends.
@@ -180,7 +184,8 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
     paired = rows_by_id(table.path, ids, samples, options)
     no_labels = [each.place for each in ids if each.is_named or (paired and each is paired[0])]
     kept = [i for i in range(width) if i not in no_labels] if column is None else [column]
-    kept = kept or [width - 1]  # As in id,name.
+    # In id,name the names are the labels.
+    kept = kept or [i for i in range(width) if not paired or i != paired[0].place][-1:]
     if paired:
         return _paired(table.path, [[cells[i] for i in kept] for cells in rows()], *paired)
     if held != len(samples):

@@ -14,6 +14,7 @@ from microtune.samples.columns import (
     is_clock,
     is_index,
     is_named_times_or_ids,
+    is_out_of_place,
     names_ids,
     names_times,
 )
@@ -152,6 +153,17 @@ class NumberTable:
         if [i for i in clocks if (values[i] % 1 == 0).all()] == [0]:
             clocks = [0]  # A count in front of readings that drift.
         return [self.columns[i] for i in clocks]
+
+    def check_times_and_ids(self, columns: Sequence[int]) -> None:
+        """Leaving them out must not turn a row of totals into a sample."""
+        for line, row in self.rows() if columns else ():
+            for column in columns:
+                if is_out_of_place(row[column], self._head[0][column]):
+                    raise self._error(
+                        line,
+                        f"has {row[column][:30]!r} among the times or ids of column {column + 1}",
+                        f"Delete the row. If it is a sample, give --skip-column {column + 1}.",
+                    )
 
     def _error(self, line: int, problem: str, remedy: str) -> InputError:
         return InputError(f"Line {line} of {self.path} {problem}.", remedy)

@@ -32,6 +32,7 @@ def text_sources(path: Path, inputs: Sequence[Tensor], options: InputOptions) ->
     used = sorted(itertools.chain(*each))
     table.check_first_row(used)
     spare = sorted(set(table.columns).difference(used))
+    table.check_times_and_ids(spare)
     return [
         _source(table, columns, spare, tensor, options)
         for columns, tensor in zip(each, inputs, strict=True)

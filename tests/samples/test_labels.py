@@ -148,3 +148,11 @@ def test_ids_of_samples_in_one_file(listed, tmp_path):
     assert listed(",label", "{id},{label}", inputs=plain, labels_by="id") == CLASSES
     np.savez(tmp_path / "y.npz", id=ORDER, y=[CLASSES[i] for i in ORDER])
     assert _labels(archive, tmp_path / "y.npz") == CLASSES[::-1]
+
+
+def test_ids_are_never_taken_for_the_labels(listed):
+    assert listed("id,class_id", "{id},{label}") == CLASSES
+    assert listed("name,file", "c{label},{id}.npy") == [f"c{label}" for label in CLASSES]
+    for header, row, message in (("id,label", "{id},", "is empty"), ("id", "{id}", "not clear")):
+        with pytest.raises(InputError, match=message):
+            listed(header, row)

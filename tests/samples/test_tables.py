@@ -157,3 +157,10 @@ def test_a_table_is_not_transposed_to_make_it_fit(read, caplog):
     caplog.clear()
     assert read(FLOATS[:, :3], (1, 3, 24)) == flat(FLOATS[:, :3].T)
     assert "was transposed" in caplog.text
+
+
+@pytest.mark.parametrize(("stamp", "last"), [("10:0{}", "Summe"), ("{}", ""), ("s{}", "Total")])
+def test_a_row_of_totals_is_no_sample(read, stamp, last):
+    rows = [["time", "a", "b"], *([stamp.format(i), 5, 2] for i in range(4)), [last, 20, 8]]
+    with pytest.raises(InputError, match=r"Line 6 .* among the times"):
+        read(rows, (2,))
