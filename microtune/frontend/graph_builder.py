@@ -174,8 +174,6 @@ class GraphBuilder:
             return constant(tensor.name, tensor.data.transpose(order), tensor.quantization)
         if known := self._transposed.get(tensor):
             tensor, order = known.source, tuple(known.order[axis] for axis in order)
-        if not self.is_quantized:  # For logs: this view is free, and nothing is fused across it.
-            tensor = self.add("RESHAPE", [tensor], tensor.shape)
         return self.restored(tensor, order)
 
     def _leader(self, operands: Sequence[Tensor], rank: int) -> _Transposed | None:

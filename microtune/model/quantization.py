@@ -18,6 +18,7 @@ ACTIVATION_BOUNDS = {
     "RELU_N1_TO_1": (-1.0, 1.0),
     "RELU_0_TO_1": (0.0, 1.0),
 }
+CLAMP = "CLAMP"
 
 
 def round_half_away(value: float) -> int:
@@ -66,8 +67,16 @@ def shift_rounding(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
     return (values >> bits) + ((values & mask) > (mask >> 1) + (values < 0))
 
 
+def clamp_between(low: int, high: int) -> str:
+    """A fused activation that only rewrites make, and no file has. Its bounds are stored values."""
+    return f"{CLAMP} {low} {high}"
+
+
 def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
     """The lowest and highest stored values of a quantised output, after a fused activation."""
+    if activation.startswith(CLAMP):
+        lowest, highest = map(int, activation.split()[1:])
+        return lowest, highest
     limits = np.iinfo(output.dtype)
 
     def stored(bound: float) -> int:

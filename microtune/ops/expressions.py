@@ -7,7 +7,12 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node, Tensor
-from microtune.model.quantization import ACTIVATION_BOUNDS, activation_range, quantize_multiplier
+from microtune.model.quantization import (
+    ACTIVATION_BOUNDS,
+    CLAMP,
+    activation_range,
+    quantize_multiplier,
+)
 from microtune.ops.operator import require
 from microtune.tir.compute import ComputeBuilder
 from microtune.tir.kernel import Expr
@@ -56,8 +61,9 @@ def scaled(value: Expr, factor: float) -> Expr:
 
 def stored(value: Expr, output: Tensor, activation: str = "NONE") -> Expr:
     """A result, with the output's zero point added, after the activation, in the output's type."""
-    require(activation in ACTIVATION_BOUNDS, f"the fused activation {activation} is not supported")
-    low, high = ACTIVATION_BOUNDS[activation]
+    is_known = activation in ACTIVATION_BOUNDS or activation.startswith(CLAMP)
+    require(is_known, f"the fused activation {activation} is not supported")
+    low, high = ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["NONE"])
     if output.dtype == "float32":
         if activation == "NONE":
             return value

@@ -7,32 +7,62 @@ import numpy as np
 
 from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
 from microtune.model.graph import Graph, Node, Tensor, constant
+from microtune.model.quantization import activation_range, clamp_between
 from microtune.ops.expressions import fused_activation
 from microtune.ops.movement import paddings_of
 from microtune.ops.operator import integers
+from microtune.ops.registry import OPERATORS
 
 Rule = Callable[[Node, Node], Node | None]
 
-_TAKE_ACTIVATIONS = CONVOLUTION_KINDS | {"ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
+_TAKE_CLAMPS = CONVOLUTION_KINDS | {"ADD", "SUB", "MUL"}
+_TAKE_ACTIVATIONS = _TAKE_CLAMPS | {"AVERAGE_POOL_2D", "MAX_POOL_2D"}
 _COPIES = {"SLICE", "STRIDED_SLICE", "CONCATENATION"}
 
 
 def fuse_pairs(graph: Graph, rule: Rule) -> Graph:
-    """Apply the rule to each node and its first input's producer, if nothing else reads that."""
-    readers, producers, nodes = graph.readers(), dict[Tensor, Node](), []
-    for node in graph.nodes:
-        link = node.inputs[0]
-        first = producers.get(link)
-        is_private = (
-            len(readers[link]) == 1 and node.inputs.count(link) == 1 and link not in graph.outputs
-        )
+    """Apply the rule to each node and its first input's producer, if nothing else reads that.
+
+    An elementwise node also reaches across reshapes, such as those round a 1-D convolution:
+
+        CONV_2D RESHAPE RELU  ->  CONV_2D+RELU RESHAPE
+    """
+    readers, producers, nodes = graph.readers(), dict[Tensor, Node](), list[Node]()
+
+    def private_producer(tensor: Tensor, reader: Node) -> Node | None:
+        is_shared = len(readers[tensor]) > 1 or reader.inputs.count(tensor) > 1
+        first = None if is_shared or tensor in graph.outputs else producers.get(tensor)
         # The fused node runs in the second one's place, and state may have changed by then.
-        can_wait = first and not any(tensor.is_state for tensor in (*first.inputs, *first.outputs))
-        if first and is_private and can_wait and (fused := rule(first, node)):
-            node = replace(fused, indices=tuple(sorted({*first.indices, *node.indices})))
-        producers |= dict.fromkeys(node.outputs, node)
-        nodes.append(node)
+        can_wait = first and not any(t.is_state for t in (*first.inputs, *first.outputs))
+        return first if can_wait else None
+
+    for node in graph.nodes:
+        first, second, made = private_producer(node.inputs[0], node), node, [node]
+        while first and (moved := _before_view(second, first)):
+            first, second = private_producer(first.inputs[0], first), moved
+        if first and (fused := rule(first, second)):
+            made = [replace(fused, indices=tuple(sorted({*first.indices, *node.indices})))]
+            if second is not node:
+                made.append(Node("RESHAPE", second.outputs, node.outputs, {}, node.indices))
+        producers |= {tensor: each for each in made for tensor in each.outputs}
+        nodes += made
     return replace(graph, nodes=tuple(nodes)).pruned()
+
+
+def _before_view(node: Node, view: Node) -> Node | None:
+    """The node as it would be on the view's input, if it computes the same there."""
+    source, link = view.inputs[0], view.output
+    if not OPERATORS[view.kind].is_view or not OPERATORS[node.kind].is_elementwise:
+        return None
+    keeps_channels = source.shape[-1:] == link.shape[-1:]
+    lines_up = node.output.shape == link.shape and all(
+        other.size == 1 or (keeps_channels and other.shape[-1] == other.size)
+        for other in node.inputs[1:]
+    )
+    if not lines_up or source.quantization != link.quantization or node.output.is_state:
+        return None
+    output = replace(node.output, shape=source.shape, signature_name=None)
+    return replace(node, operands=(source, *node.operands[1:]), outputs=(output,))
 
 
 def _permutation(node: Node) -> np.ndarray:
@@ -118,6 +148,31 @@ def fold_activation(node: Node, activation: Node) -> Node | None:
         outputs=activation.outputs,
         options={**node.options, "fused_activation_function": activation.kind},
     )
+
+
+def fold_clamp(node: Node, second: Node) -> Node | None:
+    """Any bounds on a quantised layer's stored values, whatever activation it has already."""
+    output = node.output
+    if node.kind not in _TAKE_CLAMPS or output.dtype not in ("int8", "int16"):
+        return None
+    if not output.quantization or second.output.quantization != output.quantization:
+        return None
+    low, high = activation_range("NONE", output)
+    if second.kind in ("RELU", "RELU6"):
+        low, high = activation_range(second.kind, output)
+    elif second.kind in ("MINIMUM", "MAXIMUM"):
+        bound = second.inputs[1]
+        if not bound.is_constant or bound.size > 1 or second.output.shape != output.shape:
+            return None
+        value = int(np.asarray(bound.data).item())
+        low, high = (low, value) if second.kind == "MINIMUM" else (value, high)
+    else:
+        return None
+    low, high = np.clip(activation_range(fused_activation(node), output), low, high).tolist()
+    if not low <= output.zero_point <= high:  # Kernels count on that, as every ReLU keeps to it.
+        return None
+    options = {**node.options, "fused_activation_function": clamp_between(low, high)}
+    return replace(node, outputs=second.outputs, options=options)
 
 
 def write_state_in_place(node: Node, assignment: Node) -> Node | None:

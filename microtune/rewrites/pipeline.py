@@ -43,6 +43,7 @@ def _rewrite_any(graph: Graph, may_grow: bool, release: int) -> Graph:
         fusion.fold_padding,
         fusion.fold_affine,
         fusion.fold_activation,
+        fusion.fold_clamp,
         fusion.write_state_in_place,
     ):
         graph = fusion.fuse_pairs(graph, rule)

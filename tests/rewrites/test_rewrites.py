@@ -8,7 +8,7 @@ import pytest
 from microtune.boards.catalog import load_board
 from microtune.frontend.load import load_model
 from microtune.frontend.tflite.writer import to_tflite
-from microtune.model.graph import Graph, Node
+from microtune.model.graph import Graph, Node, constant
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
 from microtune.rewrites.pipeline import rewrite
@@ -120,6 +120,45 @@ def test_a_chain_of_elementwise_operators_becomes_one_table():
 def test_an_activation_joins_its_layer(dtype):
     chain = Chain((1, 4, 4, 2), dtype).layer(layers.conv, 3)
     chain.add("RELU6", [chain.last], dataclasses.replace(chain.last))
+    assert kinds(rewritten(chain.tflite())) == ["CONV_2D"]
+
+
+@pytest.mark.parametrize("has_reshape", [False, True])
+@pytest.mark.parametrize("activation", ["NONE", "RELU6"])
+def test_a_relu_that_changes_the_scale_stays_apart(activation, has_reshape):
+    chain = Chain((1, 1, 4, 2)).layer(layers.conv, 3, activation=activation)
+    if has_reshape:
+        chain.reshape(1, 4, 3)
+    chain.add("RELU", [chain.last], fixed(chain.last.shape, "int8", chain.last.scale / 3, -100))
+    assert kinds(rewritten(chain.tflite()))[-1] == "RELU"
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_an_activation_joins_its_layer_across_reshapes(dtype):
+    chain = Chain((1, 1, 4, 2), dtype).layer(layers.conv, 3).reshape(1, 4, 3).reshape(4, 3)
+    if dtype == "float32":
+        chain.add("ADD", [chain.last, _floats(1, -2, 3)], dataclasses.replace(chain.last))
+    chain.add("RELU", [chain.last], dataclasses.replace(chain.last))
+    assert kinds(rewritten(chain.tflite())) == ["CONV_2D", "RESHAPE"]
+
+
+def _floats(*values):
+    return constant("values", np.array(values, "float32"))
+
+
+def test_a_bias_stays_apart_if_a_reshape_has_moved_the_channels():
+    chain = Chain((1, 1, 3, 2), "float32").layer(layers.conv, 3).reshape(9, 1)
+    chain.add("ADD", [chain.last, _floats(1, -2, 3)], layers.reshaped(chain.last, (9, 3)))
+    assert kinds(rewritten(chain.tflite()))[-1] == "ADD"
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_bounds_on_stored_values_join_their_layer(dtype):
+    chain = Chain((1, 4, 4, 2), dtype).layer(layers.conv, 3)
+    for kind, steps in (("MINIMUM", 9), ("MAXIMUM", -5)):
+        value = np.array([chain.last.zero_point + steps], dtype)
+        bound = constant("bound", value, chain.last.quantization)
+        chain.add(kind, [chain.last, bound], dataclasses.replace(chain.last))
     assert kinds(rewritten(chain.tflite())) == ["CONV_2D"]
 
 
