@@ -15,7 +15,8 @@ from microtune.tir.kernel import Kernel
 ACTIVATION_TYPES = ("int8", "int16", "float32")
 ALL_TYPES = (*ACTIVATION_TYPES, "uint8", "int32", "int64", "uint32", "bool")
 
-TENSOR_TYPES = (*ALL_TYPES, "uint64")  # Only the signal library has a use for this last one.
+# Only ONNX's quantisers have a use for uint16, and only the signal library for uint64.
+TENSOR_TYPES = (*ALL_TYPES, "uint16", "uint64")
 
 Compute = Callable[[Node, ComputeBuilder], te.Tensor | Sequence[te.Tensor] | Kernel]
 

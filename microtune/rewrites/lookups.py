@@ -1,36 +1,27 @@
-"""Elementwise work on a single int8 tensor has only 256 cases, so it becomes a table.
-
-That work may go through floats, as it does between a DEQUANTIZE and a QUANTIZE.
-"""
+"""Elementwise work on a single int8 tensor becomes a table of its 256 results."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor, constant
-from microtune.ops.registry import OPERATORS
+from microtune.ops.lookups import table_sources
 from microtune.verify.reference import reference_outputs
 
 _ALL_INPUTS = np.arange(-128, 128, dtype=np.int8)
-_SMALLEST_WORTHWHILE = 32  # Elements.
 
 
 def tabulate(graph: Graph) -> Graph:
     """The tables come from running the operators' own code on every input."""
-    sources: dict[Tensor, Tensor] = {}  # The one tensor that each result is a function of.
-    covered: dict[Tensor, set[int]] = {}
-    for node in filter(_is_elementwise, graph.nodes):
-        origins = {sources.get(tensor, tensor) for tensor in node.inputs if not tensor.is_constant}
-        if [origin.dtype for origin in origins] == ["int8"]:
-            sources[node.output] = origins.pop()
-            covered[node.output] = set(node.indices).union(
-                *(covered.get(tensor, ()) for tensor in node.inputs)
-            )
+    sources = table_sources(graph)
     results = [result for result in sources if result.dtype == "int8"]
     if not results:
         return graph
 
     nodes = [node for node in graph.nodes if node.output in sources]
+    covered: dict[Tensor, set[int]] = {}
+    for node in nodes:
+        covered[node.output] = set(node.indices).union(*(covered.get(t, ()) for t in node.inputs))
     small = {
         tensor: replace(tensor, shape=_ALL_INPUTS.shape)
         for pair in sources.items()
@@ -59,13 +50,3 @@ def tabulate(graph: Graph) -> Graph:
         return Node("LOOKUP", operands, node.outputs, {}, tuple(sorted(covered[node.output])))
 
     return replace(graph, nodes=tuple(map(looked_up, graph.nodes))).pruned()
-
-
-def _is_elementwise(node: Node) -> bool:
-    output = node.output
-    if not OPERATORS[node.kind].is_elementwise or output.size < _SMALLEST_WORTHWHILE:
-        return False
-    return all(
-        not tensor.is_state and tensor.size == (1 if tensor.is_constant else output.size)
-        for tensor in node.inputs
-    )

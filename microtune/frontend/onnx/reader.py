@@ -17,6 +17,7 @@ import onnx
 from microtune.errors import ModelError
 from microtune.frontend.attributes import Attributes
 from microtune.frontend.finishing import finished
+from microtune.frontend.float_layers import with_float_layers_named
 from microtune.frontend.graph_builder import GraphBuilder
 from microtune.frontend.input_shapes import DeclaredShape, InputShapes, fixed_shapes
 from microtune.frontend.onnx import standard
@@ -63,7 +64,10 @@ def graph_of(model: Any) -> Graph:
         graph = finished(reader.builder, inputs, outputs)
     nodes = model.graph.node
     kinds, names = tuple(str(n.op_type) for n in nodes), tuple(str(n.name) for n in nodes)
-    return replace(graph, kinds=kinds or ("Identity",), operator_names=names or ("",))
+    graph = replace(graph, kinds=kinds or ("Identity",), operator_names=names or ("",))
+    if reader.builder.is_quantized:
+        graph = with_float_layers_named(graph, reader.builder.nodes, QUANTIZING)
+    return graph
 
 
 def _true_inputs(graph: Any) -> list[Any]:

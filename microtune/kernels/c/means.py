@@ -35,6 +35,6 @@ class RowMean(Schedule):
         data, output = code.tensor(node.inputs[0]), code.tensor(node.output)
         count = node.inputs[0].size // node.output.size
         with code.loop(node.output.size, "row") as row:
-            total = tirx.call_extern(*_SUMS[node.output.dtype], data.at(row * count), count)
+            total = tirx.call_extern(*_SUMS[node.inputs[0].dtype], data.at(row * count), count)
             code.store(output, row, summed(node, total, count))
         return code.finish()

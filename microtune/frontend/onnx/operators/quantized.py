@@ -1,6 +1,6 @@
 """QuantizeLinear, DequantizeLinear, and the operators that stand for a float one between the two.
 
-They are all converted to that form, and `integer_layers` then makes int8 layers of it.
+They are all converted to that form, and `integer_layers` then makes integer layers of it.
 """
 
 import math
@@ -11,16 +11,19 @@ from functools import partial, reduce
 import numpy as np
 
 from microtune.frontend.graph_builder import GraphBuilder
+from microtune.frontend.integer_storage import SIGNED_FORMS, Storage
 from microtune.frontend.layers import arithmetic, movement
 from microtune.frontend.layers.movement import cast
 from microtune.frontend.onnx.call import NARROW, Call, Convert, Converter, for_any_type
 from microtune.frontend.onnx.operators import elementwise, layers, resize, windows
 from microtune.frontend.onnx.standard import dtype_name
-from microtune.model.graph import Quantization, Tensor
-from microtune.ops.operator import axis_of, require
+from microtune.model.graph import Quantization, Tensor, constant
+from microtune.ops.operator import ALL_TYPES, axis_of, require
 
 _EXACT_PRODUCTS = 2**24 // 255**2  # So many products of bytes add up exactly in float32.
 _UNIT = Quantization((1.0,), (0,))
+_PLAIN_CLIP = elementwise.CONVERTERS["Clip"]
+_STORED_TYPES = (*NARROW, "uint16")
 
 
 def _constant_scale(scale: Tensor, zero: Tensor | None) -> Quantization | None:
@@ -30,12 +33,6 @@ def _constant_scale(scale: Tensor, zero: Tensor | None) -> Quantization | None:
     zeros = np.asarray(zero.data).astype(int).ravel() if zero else np.zeros(scale.size, int)
     is_usable = np.all(np.isfinite(scale.data) & (scale.data > 0))
     return Quantization(tuple(scale.data.flat), tuple(zeros.tolist())) if is_usable else None
-
-
-def _signed(scale: Quantization, dtype: str) -> Quantization:
-    """uint8 values are kept in int8, less 128."""
-    shift = 128 * (dtype == "uint8")
-    return replace(scale, zero_points=tuple(zero - shift for zero in scale.zero_points))
 
 
 def _spread(graph: GraphBuilder, values: Tensor, data: Tensor, axis: int, block: int) -> Tensor:
@@ -66,12 +63,12 @@ def _dequantized(
     """The input at `first`, with the scale and the zero point that follow it."""
     data, scale, zero = call.tensor(first), call.tensor(first + 1), call.optional(first + 2)
     fixed = _constant_scale(scale, zero)
-    if fixed and scale.size == 1 and not data.is_constant and data.dtype in NARROW:
+    if fixed and scale.size == 1 and not data.is_constant and data.dtype in _STORED_TYPES:
         return _real(graph, movement.with_scale(graph, data, fixed))
     factors = _spread(graph, scale, data, axis, block)
     values = graph.elementwise("MUL", _centred(graph, data, zero, axis, block), factors)
-    if fixed and values.is_constant and data.item_bytes == 1:
-        return replace(values, quantization=_signed(fixed, data.dtype))
+    if fixed and values.is_constant and data.item_bytes <= 2:
+        return replace(values, quantization=Storage(data.dtype, fixed).signed.quantization)
     return values
 
 
@@ -80,8 +77,8 @@ def _real(graph: GraphBuilder, data: Tensor) -> Tensor:
 
 
 def _stored(graph: GraphBuilder, data: Tensor, dtype: str, scale: Quantization) -> Tensor:
-    if dtype == "uint8":
-        data = _stored(graph, data, "int8", _signed(scale, dtype))
+    if dtype in SIGNED_FORMS:
+        data = _stored(graph, data, *Storage(dtype, scale).signed)
     return graph.elementwise("QUANTIZE", data, dtype=dtype, quantization=scale)
 
 
@@ -97,7 +94,7 @@ def _quantized(
     """With the scale at `first`, and the zero point after it, whose type overrules `dtype`."""
     scale, zero = call.tensor(first), call.optional(first + 1)
     dtype = zero.dtype if zero else dtype
-    require(dtype in NARROW, f"its output cannot have the type {dtype}")
+    require(dtype in _STORED_TYPES, f"its output cannot have the type {dtype}")
     if (fixed := _constant_scale(scale, zero)) and scale.size == 1:
         return _stored(graph, data, dtype, fixed)
     steps = graph.elementwise("DIV", data, _spread(graph, scale, data, axis, block))
@@ -228,10 +225,26 @@ def _also_on_stored(plain: Converter) -> Converter:
     return Converter(converted, ("float32", "int8", "uint8"))
 
 
+def _clip(graph: GraphBuilder, call: Call) -> Tensor:
+    """PyTorch clips the stored values of a quantiser that has fewer levels than its type."""
+    data, bounds = call.data, [call.optional(1), call.optional(2)]
+    if not data.quantization or not all(bound.is_constant for bound in bounds if bound):
+        result: Tensor = _PLAIN_CLIP.convert(graph, call)
+        return result
+
+    def real(bound: Tensor) -> Tensor:
+        steps = np.asarray(bound.data, np.float32).reshape(()) - data.zero_point
+        return constant(bound.name, np.asarray(steps * data.scale, np.float32))
+
+    clipped = arithmetic.clip(graph, _real(graph, data), *(each and real(each) for each in bounds))
+    return _stored(graph, clipped, data.dtype, data.quantization)
+
+
 QUANTIZED = {
     **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), for_any_type(_quantize)),
     **dict.fromkeys(
-        ("DequantizeLinear", "com.microsoft.DequantizeLinear"), for_any_type(_dequantize, True)
+        ("DequantizeLinear", "com.microsoft.DequantizeLinear"),
+        Converter(_dequantize, (*ALL_TYPES, "uint16"), takes_constants=True),
     ),
     "ConvInteger": for_any_type(_integer_convolution),
     "MatMulInteger": for_any_type(_integer_matmul),
@@ -256,6 +269,7 @@ QUANTIZED = {
 
 CONVERTERS = {
     **QUANTIZED,
+    "Clip": replace(_PLAIN_CLIP, convert=_clip),
     "MaxPool": _also_on_stored(windows.CONVERTERS["MaxPool"]),
     "Resize": _also_on_stored(resize.CONVERTERS["Resize"]),
 }
