@@ -84,7 +84,7 @@ def _pixel_type(image: Image.Image) -> str:
         return "float32"
     if image.mode == "I" and image.format not in ("PNG", "PPM"):
         return "int32"
-    stored_as = str(image.tile[0][3]) if image.tile else ""
+    stored_as = str([tile[3] for tile in getattr(image, "tile", ())[:1]])
     return "uint16" if image.mode[0] == "I" or re.search(";16[BLN]", stored_as) else "uint8"
 
 

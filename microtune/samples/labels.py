@@ -12,7 +12,7 @@ from microtune.errors import InputError
 from microtune.files import decode_text
 from microtune.samples.arrays import Array, archived_arrays, as_text, ids_in
 from microtune.samples.columns import is_index, names_ids, names_times
-from microtune.samples.formats import format_of
+from microtune.samples.formats import format_of, named_format
 from microtune.samples.number_table import NumberTable
 from microtune.samples.pairing import IdColumn, Pair, rows_by_id
 from microtune.samples.reader import Samples, reporting_failure
@@ -141,9 +141,7 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
         raise _miscounted(table.path, 0, len(samples))
     width = Counter(map(len, reversed(head))).most_common(1)[0][0]
     start = next(number for number, cells in enumerate(head) if len(cells) == width)  # Past titles.
-    if any(
-        len(cells) > width and options.label_in(cells[width:]) is not None for cells in head[:1]
-    ):
+    if start and options.label_in(head[start - 1][width:]) is not None:
         raise InputError(f"The column of labels in {table.path} is empty.", "Fill it in.")
     first, column = head[start], options.label_in(head[start])
     start += column is not None
@@ -195,6 +193,10 @@ def _from_table(table: Table, samples: Samples, options: InputOptions) -> _Read:
 
 def _is_header(first: list[str], below: list[list[str]]) -> bool:
     """Whether a cell of the first row names ids, or is a word above a column of numbers."""
+    if first[0].lower() not in ("", "id") and any(
+        x.isdigit() or named_format(Path(x)) for x in first
+    ):
+        return False  # In a.wav,no the second word is a label.
     for place, cell in enumerate(first):
         column = [cells[place] for cells in below if len(cells) == len(first)]
         if not column or cell in column:

@@ -17,7 +17,7 @@ _HEAD_CHARACTERS = 2**16
 _MOST_TITLE_ROWS = 100
 # A comment, unless it is a spreadsheet's error value such as #N/A.
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|//|```)")
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
+_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
 # What a cell of data looks like, even a damaged one. Such a row must never pass for a header.
 _VALUE = re.compile(r"[\W_]*\d[\W\de_]*|[-+]?(nan|inf\w*)|#?n/?a|#\S+[!?]|null|true|false", re.I)
 

@@ -153,6 +153,7 @@ def test_ids_of_samples_in_one_file(listed, tmp_path):
 def test_ids_are_never_taken_for_the_labels(listed):
     assert listed("id,class_id", "{id},{label}") == CLASSES
     assert listed("name,file", "c{label},{id}.npy") == [f"c{label}" for label in CLASSES]
+    assert listed("0.npy,no", "{id}.npy,yes", order=range(1, 12))[0] == "no"
     for header, row, message in (("id,label", "{id},", "is empty"), ("id", "{id}", "not clear")):
         with pytest.raises(InputError, match=message):
             listed(header, row)
