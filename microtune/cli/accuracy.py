@@ -31,6 +31,7 @@ def quantize(
     sample_rate: shared.SampleRate = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -86,6 +87,7 @@ def evaluate(
     sample_rate: shared.SampleRate = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     as_json: shared.Json = False,
     log: shared.Log = None,

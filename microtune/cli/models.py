@@ -45,6 +45,7 @@ def run(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
@@ -127,6 +128,7 @@ def profile(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
@@ -185,6 +187,7 @@ def tradeoffs(
     timeout: shared.Timeout = 60.0,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     toolchain: shared.Toolchain = None,
 ) -> None:
@@ -221,6 +224,7 @@ def export(
     ] = "c",
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
@@ -271,6 +275,7 @@ def inspect(
     as_json: shared.Json = False,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""

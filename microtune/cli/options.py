@@ -34,6 +34,9 @@ InputShape = Annotated[
 Signature = Annotated[
     str | None, value("NAME", "Which of a TFLite file's signatures; serving_default by default.")
 ]
+Cut = Annotated[
+    list[str] | None, value("TENSOR", "End the model at this tensor; repeat it for several.")
+]
 State = Annotated[
     list[str] | None,
     value("OUTPUT=INPUT", "That output is that input's next value, kept inside; repeatable."),
@@ -175,6 +178,7 @@ def model_options_from(given: dict[str, Any]) -> "ModelOptions":
     return {
         "input_shapes": input_shapes_from(given["input_shape"]),
         "signature": given["signature"],
+        "cut": given["cut"],
         "state": _state_from(given["state"]),
     }
 

@@ -30,6 +30,7 @@ def create(
     name: shared.Name = None,
     input_shape: shared.InputShape = None,
     signature: shared.Signature = None,
+    cut: shared.Cut = None,
     state: shared.State = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,

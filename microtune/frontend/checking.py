@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from microtune.errors import ModelError
+from microtune.frontend.cuts import Dataflow
 from microtune.frontend.folding import Folder
 from microtune.frontend.gates import gated
 from microtune.frontend.refusals import Problem, unsupported_operators
+from microtune.frontend.tflite import cutting
 from microtune.frontend.tflite.reader import damaged
 from microtune.long_steps import long_step
 from microtune.model import limits
@@ -45,7 +47,7 @@ def checked(graph: Graph) -> Graph:
     refuse_whole_model(graph)
     found = review(graph)
     if found.problems:
-        raise unsupported_operators(_in_users_terms(graph, found.problems))
+        raise unsupported_operators(_in_users_terms(graph, found.problems), flow=_dataflow(graph))
     _check_edges(graph)
     return gated(_completed(graph, found))
 
@@ -110,6 +112,11 @@ def review(graph: Graph) -> Review:
             problems[original] = str(problem)
         limits.check_limit(limits.UNROLLED, len(nodes), limits.MAX_OPERATORS)
     return Review(tuple(nodes), constants, problems)
+
+
+def _dataflow(graph: Graph) -> Dataflow | None:
+    flatbuffer = (graph.provenance.original or graph).flatbuffer
+    return cutting.dataflow(flatbuffer) if flatbuffer else None
 
 
 def _in_users_terms(graph: Graph, problems: Mapping[Node, str]) -> Iterator[Problem]:

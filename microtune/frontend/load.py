@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from microtune.errors import ModelError
+from microtune.errors import InputError, ModelError
 from microtune.frontend import c_array, formats
 from microtune.frontend.checking import checked
 from microtune.frontend.input_shapes import InputShapes, fixed_shapes
@@ -49,6 +49,8 @@ def read_model(
 
 def _read_any(model: ModelSource, params: Mapping[str, Any] | None, options: ModelOptions) -> Graph:
     input_shapes = options.get("input_shapes")
+    if options.get("cut") and not isinstance(model, bytes | str | os.PathLike):
+        raise InputError("Only a model's file can be cut.", "Give `cut` along with the file.")
     if isinstance(model, Graph):
         _check_signature(options, model.flatbuffer)
         return _held_to(input_shapes, model)
@@ -60,6 +62,13 @@ def _read_any(model: ModelSource, params: Mapping[str, Any] | None, options: Mod
 
     _check_signature(options)
     return from_relax(model, params, input_shapes)
+
+
+def _ends(options: ModelOptions) -> list[str]:
+    """Where the model is cut, if it is. The outputs that are fed back have to stay."""
+    cut = options.get("cut") or ()
+    names = [cut] if isinstance(cut, str) else list(cut)
+    return names and [*names, *(options.get("state") or ())]
 
 
 def _check_signature(options: ModelOptions, flatbuffer: bytes | None = None) -> None:
@@ -93,9 +102,9 @@ def _read_file(path: Path) -> bytes:
 
 
 def _parse(data: bytes, name: str, folder: Path | None, options: ModelOptions) -> Graph:
-    input_shapes = options.get("input_shapes")
+    input_shapes, ends = options.get("input_shapes"), _ends(options)
     if formats.is_tflite(data):
-        return _held_to(input_shapes, from_tflite(data, options.get("signature")))
+        return _held_to(input_shapes, from_tflite(data, options.get("signature"), ends))
     formats.refuse_known_impostors(data, name)
     if formats.is_onnx(data):
         _check_signature(options)
@@ -106,7 +115,7 @@ def _parse(data: bytes, name: str, folder: Path | None, options: ModelOptions) -
             )
         from microtune.frontend.onnx.reader import from_onnx
 
-        return from_onnx(data, folder, input_shapes)
+        return from_onnx(data, folder, input_shapes, ends)
     limits.check_limit(f"{name} is no binary model. Its size", len(data), limits.MAX_SOURCE_BYTES)
     if embedded := c_array.embedded_model(data, name):
         return _parse(embedded, name, folder, options)

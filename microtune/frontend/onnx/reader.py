@@ -20,7 +20,7 @@ from microtune.frontend.finishing import finished
 from microtune.frontend.float_layers import with_float_layers_named
 from microtune.frontend.graph_builder import GraphBuilder
 from microtune.frontend.input_shapes import DeclaredShape, InputShapes, fixed_shapes
-from microtune.frontend.onnx import standard
+from microtune.frontend.onnx import cutting, standard
 from microtune.frontend.onnx.call import Call, Converter, Value
 from microtune.frontend.onnx.file import damaged, nodes_within, parsed, subgraphs
 from microtune.frontend.onnx.operators import BY_DEFINITION, CONVERTERS, QUANTIZING
@@ -49,9 +49,13 @@ class _RefusedError(Exception):
 Scope = MutableMapping[str, Value | _RefusedError]
 
 
-def from_onnx(data: bytes, folder: Path | None, input_shapes: InputShapes | None) -> Graph:
+def from_onnx(
+    data: bytes, folder: Path | None, input_shapes: InputShapes | None, ends: Sequence[str] = ()
+) -> Graph:
     """`folder` is where weights that are kept beside the model are looked for."""
     model = parsed(data, folder)
+    if ends:
+        cutting.cut_at(model.graph, ends)
     _fix_shapes(model.graph, input_shapes)
     return replace(graph_of(model), onnx=model.SerializeToString())
 
@@ -174,7 +178,7 @@ class _Reader:
         try:
             values = _raise_refusals(_looked_up(value.name, scope) for value in graph.output)
         except _RefusedError as refused:
-            raise unsupported_operators(refused.problems, "onnx") from None
+            raise unsupported_operators(refused.problems, "onnx", cutting.dataflow(graph)) from None
         outputs = []
         for declared, value in zip(graph.output, values, strict=True):
             if not isinstance(value, Tensor):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 from microtune.frontend.folding import Folder
-from microtune.frontend.tflite import control_flow, flaws, variables
+from microtune.frontend.tflite import control_flow, cutting, flaws, variables
 from microtune.frontend.tflite.contract import Contract, Shape
 from microtune.frontend.tflite.hybrid import HYBRID_NOTE, FloatWeights
 from microtune.frontend.tflite.operators import CONTRACTS
@@ -27,11 +27,11 @@ _DEEPEST_NESTING = 8
 _MOST_VISITS = 5 * limits.MAX_OPERATORS  # A loop's operators are visited once for each turn.
 
 
-def from_tflite(data: bytes, signature: str | None = None) -> Graph:
+def from_tflite(data: bytes, signature: str | None = None, ends: Sequence[str] = ()) -> Graph:
     with reporting_damage():
         chosen = with_only_signature(data, signature)
         keys, kept = signature_keys(data), signature_keys(chosen)
-    importer = Importer(chosen)
+    importer = Importer(cutting.cut_at(chosen, ends) if ends else chosen)
     if signature is None and len(keys) > 1:
         others = ", ".join(repr(key) for key in keys if key not in kept)
         importer.note(f"The signature {kept[0]!r} is compiled. --signature can choose {others}.")
