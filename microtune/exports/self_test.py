@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from microtune.c_text import render
-from microtune.device.samples import FLOAT_TOLERANCE, SEEDED_TYPES, seeded_values
+from microtune.device.samples import SEEDED_TYPES, seeded_values
 from microtune.model.graph import Graph
 from microtune.program.library import Library
 from microtune.program.packing import aligned
-from microtune.verify.reference import reference_outputs
+from microtune.verify.noise import after_jumps, allowances
+from microtune.verify.reference import Reference
 from microtune.version import __version__
 
 _FLOATS_KEPT = 64
@@ -24,21 +25,16 @@ class _Answer:
     checksum: int
     positions: np.ndarray
     values: np.ndarray
-    tolerance: float
+    tolerance: np.float32
 
 
-def _answer(output: np.ndarray) -> _Answer:
+def _answer(output: np.ndarray, allowance: float) -> _Answer:
     flat = output.reshape(-1)
     if output.dtype.kind != "f":
-        return _Answer(zlib.crc32(flat.tobytes()), flat[:0], flat[:0], 0)
-    finite = np.flatnonzero(np.isfinite(flat))
+        return _Answer(zlib.crc32(flat.tobytes()), flat[:0], flat[:0], np.float32(0))
+    finite = np.flatnonzero(np.abs(flat) < np.finfo(np.float32).max)
     positions = finite[:: -(-len(finite) // _FLOATS_KEPT) or 1]
-    return _Answer(
-        0,
-        positions.astype(np.int32),
-        flat[positions],
-        FLOAT_TOLERANCE * np.abs(flat[finite]).max(initial=0),
-    )
+    return _Answer(0, positions.astype(np.int32), flat[positions], np.float32(allowance))
 
 
 def self_test_source(library: Library, imported: Graph) -> str:
@@ -49,6 +45,9 @@ def self_test_source(library: Library, imported: Graph) -> str:
         else np.zeros(tensor.shape)
         for seed, tensor in enumerate(inputs)
     ]
+    with Reference(imported, imported.outputs) as reference:
+        (expected,) = reference.values([sample])
+        (allowed,) = allowances(reference.values, [sample], after_jumps(imported))
     return render(
         __package__,
         "self_test.c",
@@ -62,5 +61,5 @@ def self_test_source(library: Library, imported: Graph) -> str:
                 (aligned(tensor.nbytes) for tensor in (*inputs, *outputs)), initial=0
             )
         ),
-        answers=[_answer(output) for output in reference_outputs(imported, [sample])[0]],
+        answers=[_answer(expected[t], allowed.get(t, 0)) for t in imported.outputs],
     )

@@ -18,6 +18,7 @@ from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import InputError
 from microtune.frontend.load import ModelSource, load_model
 from microtune.frontend.options import ModelOptions
+from microtune.frontend.tflite.signature import NoSuchSignatureError
 from microtune.jobs.builds import choose_build
 from microtune.jobs.device import Device
 from microtune.jobs.progress import Progress
@@ -58,8 +59,7 @@ def evaluate(
     """
     options, progress = input_options or InputOptions(), progress or Progress()
     host = Device("host", hardware=False)
-    device, graph = device or host, load_model(model, **model_options)
-    other = None if against is None else load_model(against, **model_options)
+    device, (graph, other) = device or host, _load_both(model, against, model_options)
     _check_fit(graph, other, output)
     label_path = None if labels is None else Path(labels)
     is_apart = label_path is not None and label_path not in as_paths(inputs)
@@ -132,6 +132,25 @@ def evaluate(
 
 def _name(model: ModelSource) -> str:
     return Path(model).name if isinstance(model, str | os.PathLike) else "the model"
+
+
+def _load_both(
+    model: ModelSource, against: ModelSource | None, options: ModelOptions
+) -> tuple[Graph, Graph | None]:
+    """One may lack the signature, if it has no others to choose from. `quantize` writes such."""
+    if against is None:
+        return load_model(model, **options), None
+    graphs, lacking = [], 0
+    for source in (model, against):
+        try:
+            graphs.append(load_model(source, **options))
+        except NoSuchSignatureError as error:
+            lacking += 1
+            if error.has_choices or lacking == 2:
+                raise
+            unsigned: ModelOptions = {**options, "signature": None}
+            graphs.append(load_model(source, **unsigned))
+    return graphs[0], graphs[1]
 
 
 def _check_fit(graph: Graph, other: Graph | None, output: int) -> None:

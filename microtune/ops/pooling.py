@@ -212,10 +212,14 @@ def _position_of_extreme(node: Node, code: ComputeBuilder) -> te.Tensor:
 
     def first(*index: Expr) -> Expr:
         value, (k,) = reduction.at(index)
-        position = tirx.Select(value == best(*index or [0]), k.var, reduction.count - 1)
-        return te.min(cast(position, node.output.dtype), axis=k)
+        position = tirx.Select(value == best(*index or [0]), k.var, reduction.count)
+        return te.min(cast(position, "int32"), axis=k)
 
-    return code.compute(reduction.kept, first)
+    # The search for the best starts from a finite float, so a row of infinities matches nowhere.
+    found = code.reduction(reduction.kept, first)
+    return code.compute(
+        reduction.kept, lambda *i: cast(found(*i or [0]) % reduction.count, node.output.dtype)
+    )
 
 
 OPERATORS = (

@@ -118,3 +118,11 @@ def test_the_chosen_signature_is_compiled_and_verified(keys, asked, chosen):
 def test_a_signature_that_cannot_be_chosen_is_refused(keys, asked, message):
     with pytest.raises(api.MicrotuneError, match=message):
         api.load_model(multipliers(**keys), signature=asked)
+
+
+def test_a_quantised_signature_is_evaluated_against_its_source(tmp_path):
+    model, samples = multipliers(serving_default=0, other=1), tmp_path / "x.npy"
+    np.save(samples, np.random.default_rng(0).normal(size=(20, 3)).astype("float32"))
+    api.quantize(model, samples, tmp_path / "q.tflite", signature="other")
+    result = api.evaluate(tmp_path / "q.tflite", samples, against=model, signature="other")
+    assert result.against.difference.snr_db > 30  # The default signature would give 20.

@@ -21,6 +21,7 @@ class NoSuchSignatureError(InputError):
             f"The model has no signature {name!r}.",
             _choices(keys) if keys else "It has no signatures at all, so leave out --signature.",
         )
+        self.has_choices = len(keys) > 1
 
 
 def _choices(keys: Sequence[str]) -> str:
