@@ -117,8 +117,12 @@ def _interface(board: Board, ports: list[UsbPort]) -> str:
 
 
 def _has_serial(port: UsbPort, serial_number: str) -> bool:
+    return is_same_serial(port.serial_number or "", serial_number)
+
+
+def is_same_serial(first: str, second: str) -> bool:
     """A J-Link's number has leading zeros on USB, and none on its label."""
-    return (port.serial_number or "").upper().lstrip("0") == serial_number.upper().lstrip("0")
+    return first.upper().lstrip("0") == second.upper().lstrip("0")
 
 
 def _same_device(first: str, second: str) -> bool:

@@ -21,6 +21,15 @@ _CUBE_FOLDERS = (
     "$PROGRAMFILES/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
     "/Applications/STMicroelectronics/STM32Cube/STM32CubeProgrammer/STM32CubeProgrammer.app/Contents/MacOs/bin",
 )
+# Left to itself, pyOCD mass-erases a protected chip, drops the rest of each sector that it writes,
+# and waits for ever for a probe that it cannot find.
+_PYOCD_OPTIONS = (
+    "--no-wait",
+    "-Oauto_unlock=false",
+    "-Opack.debug_sequences.disabled_sequences=DebugDeviceUnlock",
+    "-Okeep_unwritten=true",
+    "-Ochip_erase=sector",
+)
 
 
 @dataclass(frozen=True)
@@ -40,10 +49,19 @@ class Flasher:
         return shutil.which(self.program) or shutil.which(self.program, path=elsewhere)
 
     def west_selection(self, serial_number: str | None, port: str, usb_id: str) -> list[str]:
+        options = []
+        if self.name == "pyocd":
+            options = [f"--tool-opt={option}" for option in _PYOCD_OPTIONS]
+            serial_number = serial_number and _as_pyocd_lists_it(serial_number)
         if not serial_number and "{port}" not in self.selection:
-            return []
+            return options
         values = {"serial": serial_number, "port": port, "usb_id": usb_id}
-        return [word.format_map(values) for word in self.selection]
+        return [*options, *(word.format_map(values) for word in self.selection)]
+
+
+def _as_pyocd_lists_it(serial_number: str) -> str:
+    """USB pads a J-Link's number to 12 digits with zeros, and pyOCD does not."""
+    return serial_number.lstrip("0") if re.fullmatch(r"\d{12}", serial_number) else serial_number
 
 
 FLASHERS = {
@@ -65,6 +83,7 @@ FLASHERS = {
         Flasher("bossac", "bossac", ("--bossac-port", "{port}")),
     )
 }
+ARDUINO_CLI = Flasher("arduino-cli", "arduino-cli", folders=("~/bin", "~/.local/bin"))
 
 
 def check_version(flasher: Flasher) -> str:
@@ -115,9 +134,9 @@ def direct_command(
     """Without west: write the image and run it, or with none, only reset the board."""
     program = flasher.find() or flasher.program
     if flasher.name == "pyocd":
-        selection = ["--uid", serial_number] if serial_number else []
+        selection = ["--uid", _as_pyocd_lists_it(serial_number)] if serial_number else []
         action = ["flash", image] if image else ["reset"]
-        return [program, *action, "--no-wait", "--target", str(probe.pyocd), *selection]
+        return [program, *action, *_PYOCD_OPTIONS, "--target", str(probe.pyocd), *selection]
     commands = [f"adapter serial {serial_number}"] if serial_number else []
     commands += [f"{service}_port disabled" for service in ("gdb", "tcl", "telnet")]
     commands += (

@@ -8,7 +8,7 @@ from microtune.boards.profile import Board, Fqbn
 from microtune.device.transport import Transport
 from microtune.errors import BoardError, BuildError, ImageTooLargeError, InputError
 from microtune.files import write_atomically
-from microtune.hardware.flashers import Flasher
+from microtune.hardware.flashers import ARDUINO_CLI, Flasher
 from microtune.processes import Command, run_tool
 from microtune.project.image_layout import definitions_header
 from microtune.project.microcontroller import MicrocontrollerTemplate
@@ -16,7 +16,6 @@ from microtune.project.options import Options
 from microtune.project.template import too_large
 from microtune.toolchain.binaries import compiler_of
 
-_CLI = Flasher("arduino-cli", "arduino-cli", folders=("~/bin", "~/.local/bin"))
 _SKETCH = "sketch"
 
 
@@ -50,7 +49,9 @@ class ArduinoTemplate(MicrocontrollerTemplate[ArduinoOptions]):
 
     @property
     def flasher(self) -> Flasher:
-        flasher = Flasher(_CLI.name, cmd) if (cmd := self.options.arduino_cli_cmd) else _CLI
+        flasher = (
+            Flasher(ARDUINO_CLI.name, cmd) if (cmd := self.options.arduino_cli_cmd) else ARDUINO_CLI
+        )
         if not flasher.find():
             raise BuildError(
                 f"{flasher.program} was not found.",

@@ -193,7 +193,7 @@ def test_direct_flashers_select_the_probe():
     assert openocd[1:5] == ["-f", "board/st_nucleo_l4.cfg", "-c", "adapter serial 066AFF"]
     assert openocd[-1] == "program firmware.elf verify reset exit"
     pyocd = direct_command(FLASHERS["pyocd"], BOARD.probe, "066AFF", None)
-    assert pyocd[1:] == ["reset", "--no-wait", "--target", "stm32l4r5zitx", "--uid", "066AFF"]
+    assert pyocd[1] == "reset" and pyocd[-4:] == ["--target", "stm32l4r5zitx", "--uid", "066AFF"]
 
 
 def test_a_serial_number_cannot_carry_a_command():
