@@ -9,9 +9,13 @@ from microtune.boards.catalog import load_board
 from microtune.boards.profile import Board
 from microtune.errors import InputError
 from microtune.hardware.discovery import attached_serial_numbers
-from microtune.project.choice import emulator_template, firmware_template, template_folder
+from microtune.project.choice import (
+    emulator_template,
+    firmware_template,
+    hardware_template,
+    template_folder,
+)
 from microtune.project.loader import AutoTvmModuleLoader, serial_numbers
-from microtune.project.zephyr_workspace import locate_zephyr
 
 
 def hardware_is_requested() -> bool:
@@ -64,11 +68,15 @@ class Device:
     @property
     def template_folder(self) -> str:
         """For the board's own firmware."""
-        is_attached = self.uses_hardware and not self.tracker
-        has_zephyr = is_attached and locate_zephyr(self.options.get("zephyr_base")) is not None
-        return template_folder(
-            self.profile, self.template or firmware_template(self.profile, has_zephyr)
-        )
+        return template_folder(self.profile, self._firmware_template)
+
+    @property
+    def _firmware_template(self) -> str:
+        if self.template:
+            return self.template
+        if self.uses_hardware and not self.tracker:
+            return hardware_template(self.profile, self.options)
+        return firmware_template(self.profile)
 
     @property
     def _measuring_folder(self) -> str:
@@ -80,7 +88,11 @@ class Device:
         """One for each serial number that was given, or else for each attached board."""
         options = self.project_options
         numbers = serial_numbers(options)
-        if (
+        if self.uses_hardware and not numbers and self._firmware_template == "probe":
+            from microtune.probe.discovery import probes_for  # Only this template loads pyOCD.
+
+            numbers = [probe.unique_id for probe in probes_for(self.profile.probe.pyocd or "")]
+        elif (
             self.uses_hardware
             and not numbers
             and not options.get("port")

@@ -1,9 +1,12 @@
 """Where and how a time was measured. Times are comparable only under equal conditions."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Literal
 
-from microtune.emulator.cores.catalog import CHECKED_BOARDS
-from microtune.project.template import MeasuredOn, TimingKind
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from microtune.emulator.cores.catalog import CHECKED_BOARDS, TimingKind
+
+MeasuredOn = Literal["hardware", "emulator", "host"]
 
 _FITTED_LIMITS = (
     "Nothing here ran on silicon. The timing model is within 2% of the published times of 17 int8"
@@ -24,8 +27,44 @@ _CORE_LIMITS = {
     "cortex-m55": "The core follows Arm's overlap rules, and has been compared with no real chip.",
     "cortex-m85": "The core is timed as a Cortex-M55, which issues fewer instructions at once.",
 }
+_CLOCK_TOLERANCE = 0.03  # An RC oscillator's error, and that of timing it over USB.
 _NO_FLASH = "Flash waits and cache misses are left out."
 _DATA_SHEET_FLASH = "Flash waits and caches are a simple, unchecked model of the board's profile."
+
+
+class ChipSetup(BaseModel):
+    """What was set on a chip through a debug probe, and the clock that it then ran at."""
+
+    target: str
+    after_reset: list[str]
+    before_run: list[str]
+    measured_clock_hz: int | None  # Against this computer's clock. An emulated chip has none.
+    reported_clock_hz: int  # Times are counted cycles, at this rate.
+    has_profile_clock: bool
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def times_are_scaled(self) -> bool:
+        measured = self.measured_clock_hz or self.reported_clock_hz
+        return abs(measured / self.reported_clock_hz - 1) > _CLOCK_TOLERANCE
+
+    @property
+    def summary(self) -> str:
+        clock = f"{self.reported_clock_hz / 1e6:g} MHz"
+        clock = f"the profile's {clock}" if self.has_profile_clock else f"a nominal {clock}"
+        if not self.measured_clock_hz:
+            return (
+                f"pyOCD drove an emulated {self.target} through a stand-in probe. Times are its"
+                f" cycles at {clock}, and follow the profile's `memory`, not its register writes."
+            )
+        scaling = "are scaled to" if self.times_are_scaled else "are not scaled: that agrees with"
+        after_reset = "; ".join(self.after_reset) or "nothing"
+        before_run = "; ".join(self.before_run) or "nothing"
+        return (
+            f"The {self.target} ran at about {self.measured_clock_hz / 1e6:g} MHz, and times"
+            f" {scaling} {clock}. Set after each reset: {after_reset}. Before each run:"
+            f" {before_run}. Any caches in the core itself were on, and emptied before each run."
+        )
 
 
 class Conditions(BaseModel):
@@ -45,6 +84,9 @@ class Conditions(BaseModel):
     # Of the emulator's timing rules. The first rules had none, and it is then left out of the
     # JSON too, because logs hold digests of that.
     timing_revision: int = Field(default=0, exclude_if=lambda revision: not revision)
+
+    # A digest of what the probe template set on a real chip.
+    setup: str | None = Field(default=None, exclude_if=lambda setup: not setup)
 
     @property
     def counts_cycles(self) -> bool:

@@ -35,6 +35,19 @@ def warn_if_never_emulated(board: Board) -> None:
             )
 
 
+def reported_flash_settings(board: Board) -> tuple[int, int]:
+    """The wait states and prefetch that emulated firmware gives in its greeting."""
+    flash = bare.modelled_flash(board)
+    return min(flash.flash_wait_states, _MOST_REPORTED_WAITS), int(flash.prefetch)
+
+
+def emulated_timing(board: Board) -> TimingKind:
+    """Waits make it an estimate, unless they were held to published times."""
+    has_waits = bare.modelled_flash(board).flash_wait_states
+    is_unchecked = has_waits and board.name not in CHECKED_BOARDS
+    return "estimated cycles" if is_unchecked else CORE_MODELS[board.cpu.name].timing
+
+
 class EmulatedTemplate(Template[Options]):
     @property
     def _core(self) -> CoreModel:
@@ -56,19 +69,19 @@ class EmulatedTemplate(Template[Options]):
             raise InputError(
                 f"Hardware was asked for, but this firmware runs only on an emulated"
                 f" {self.board.name}.",
-                "Give a board that `microtune boards` lists with the zephyr template, or leave out"
+                "Give a profile that names its chip, as `microtune detect` writes, or leave out"
                 " --hardware and unset TVM_MICRO_USE_HW.",
             )
         return helium.find_qemu() if self._is_under_qemu else "built in"
 
     def generate(self) -> None:
-        board, flash = self.board, bare.modelled_flash(self.board)
+        board, (wait_states, prefetch) = self.board, reported_flash_settings(self.board)
         flash_bytes, ram_bytes = bare.flash_bytes(board), bare.ram_bytes(board)
         settings = {
             "MT_CLOCK_HZ": board.clock_hz or bare.NOMINAL_HZ,
             "MT_CLOCK_FILE": f'"{bare.CLOCK_FILE}"',
-            "MT_WAIT_STATES": min(flash.flash_wait_states, _MOST_REPORTED_WAITS),
-            "MT_PREFETCH": int(flash.prefetch),
+            "MT_WAIT_STATES": wait_states,
+            "MT_PREFETCH": prefetch,
             "MT_UNDER_QEMU": int(self._is_under_qemu),
             "MT_FLASH_START": hex(bare.FLASH_START),
             "MT_FLASH_BYTES": flash_bytes,
@@ -99,10 +112,7 @@ class EmulatedTemplate(Template[Options]):
 
     @property
     def timing(self) -> TimingKind:
-        """Waits make it an estimate, unless they were held to published times."""
-        has_waits = bare.modelled_flash(self.board).flash_wait_states
-        is_unchecked = has_waits and self.board.name not in CHECKED_BOARDS
-        return "estimated cycles" if is_unchecked else self._core.timing
+        return emulated_timing(self.board)
 
     @property
     def timing_revision(self) -> int:

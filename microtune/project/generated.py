@@ -42,7 +42,7 @@ class _Manifest(BaseModel):
 
 
 def get_microtvm_template_projects(platform: str) -> str:
-    """The folder of a built-in template: `crt`, `baremetal`, `zephyr`, `arduino`, `emulated`."""
+    """The folder of `crt`, `probe`, `baremetal`, `zephyr`, `arduino` or `emulated`."""
     folders = {
         path.parent.name: path.parent
         for path in data_folder("project_templates").glob("*/template.py")

@@ -23,14 +23,20 @@ def write_layout(
     macros: Mapping[str, object],
     flash: tuple[int, int],
     ram: tuple[int, int],
+    others: Mapping[str, tuple[int, int]] | None = None,
+    commands: str = "",
 ) -> None:
     """Write board.h and memory.ld. Each memory is given by its start and its size."""
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     write_atomically(template.folder / "board.h", _NOTICE + defines)
+    more = "".join(
+        f"    {name} (rwx) : ORIGIN = {start:#x}, LENGTH = {size}\n"
+        for name, (start, size) in (others or {}).items()
+    )
     write_atomically(
         template.build_folder / "memory.ld",
         f"{_NOTICE}MEMORY {{\n"
         f"    FLASH (rx) : ORIGIN = {flash[0]:#x}, LENGTH = {flash[1]}\n"
         f"    RAM (rw) : ORIGIN = {ram[0]:#x}, LENGTH = {ram[1]}\n"
-        f"}}\nmt_stack_size = {template.stack_bytes};\n",
+        f"{more}}}\nmt_stack_size = {template.stack_bytes};\n{commands}",
     )

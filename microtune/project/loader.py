@@ -13,13 +13,11 @@ from typing import Any, Self, TypeVar
 from microtune.device.link import NoReplyError
 from microtune.device.session import Session, Timing
 from microtune.errors import DeviceError, InputError, MicrotuneError
-from microtune.hardware.lock import lock_board
 from microtune.processes import core_count
 from microtune.program.module import Module
-from microtune.project.conditions import Conditions
+from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.generated import AnyPath, GeneratedProject, generate_project, open_template
 from microtune.project.linux_status import ProcessorStatus, processor_status
-from microtune.project.microcontroller import MicrocontrollerTemplate
 from microtune.project.template import Template
 from microtune.toolchain.processor import processor_name
 
@@ -35,6 +33,7 @@ class Connection:
     conditions: Conditions
     project: GeneratedProject
     tick_scale: float = 1.0
+    chip_setup: ChipSetup | None = None
 
     def time(self, program: int, step: int | None, number: int, timeout: float) -> Timing:
         timing = self.session.run(program, step, number, timeout)
@@ -102,7 +101,7 @@ class AutoTvmModuleLoader:
     def capacity(self) -> int:
         if self._project_dir:
             return 1
-        if self.template.options.hardware and isinstance(self.template, MicrocontrollerTemplate):
+        if self.template.is_attached:
             return len(self._templates)
         return 1 if self.template.has_slow_builds else core_count()
 
@@ -168,8 +167,7 @@ class AutoTvmModuleLoader:
             if self._free is None:
                 self.check()
                 for template in self._templates:
-                    if isinstance(template, MicrocontrollerTemplate) and template.options.hardware:
-                        self._resources.callback(lock_board(template.attachment).release)
+                    self._resources.enter_context(template.reserve())
                 temporary = tempfile.TemporaryDirectory(prefix="mt", ignore_cleanup_errors=True)
                 self._folder = Path(self._resources.enter_context(temporary))
                 self._free = queue.LifoQueue()
@@ -182,7 +180,8 @@ class AutoTvmModuleLoader:
         template = project.template
         with ExitStack() as resources:
             session = self._flash_and_greet(project, resources)
-            yield self._connection(project, session, describe(template), template.tick_scale)
+            connection = self._connection(project, session, describe(template), template.tick_scale)
+            yield replace(connection, chip_setup=template.chip_setup())
         if template.timing == "wall":
             self._warn_of_throttling(processor_status())
 
@@ -244,6 +243,7 @@ def describe(template: Template[Any]) -> Conditions:
         measured_on=template.measured_on,
         timing=template.timing,
         timing_revision=template.timing_revision,
+        setup=template.setup_digest,
         compiler=template.compiler,
         governor=processor_status().governor if is_wall else None,
     )

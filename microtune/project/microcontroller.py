@@ -2,7 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -82,6 +83,17 @@ class MicrocontrollerTemplate(Template[OptionsT]):
     def locate(self, serial_number: str | None) -> Attachment:
         """A port may come back under a new name, so this looks again each time."""
         return find_board(self.usb_identity, serial_number, self.options.port)
+
+    @property
+    def is_attached(self) -> bool:
+        return self.options.hardware
+
+    @contextmanager
+    def reserve(self) -> Iterator[None]:
+        with ExitStack() as held:
+            if self.options.hardware:
+                held.callback(lock_board(self.attachment).release)
+            yield
 
     def flash(self) -> None:
         if self.options.hardware:

@@ -7,17 +7,17 @@ project copies the whole folder, and adds `runtime/`, `model/` and `microtune.js
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from microtune.device.transport import Transport
 from microtune.emulator.cores.catalog import TimingKind
 from microtune.errors import BuildError, ImageTooLargeError, MicrotuneError
+from microtune.project.conditions import ChipSetup, MeasuredOn
 from microtune.project.options import Options
 from microtune.toolchain.compilers import Toolchain, find_toolchain
 from microtune.toolchain.objects import MEMORY_FUNCTIONS, compile_objects
-
-MeasuredOn = Literal["hardware", "emulator", "host"]
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -62,6 +62,15 @@ class Template(ABC, Generic[OptionsT]):
     @abstractmethod
     def build(self) -> None: ...
 
+    @property
+    def is_attached(self) -> bool:
+        """Whether it uses a real board, which takes one image at a time."""
+        return False
+
+    def reserve(self) -> AbstractContextManager[object]:
+        """Keep the board for one job, however many images that takes."""
+        return nullcontext()
+
     def flash(self) -> None:
         """Put the image on the board. A process or an emulator needs nothing."""
 
@@ -84,6 +93,15 @@ class Template(ABC, Generic[OptionsT]):
         return 0
 
     @property
+    def setup_digest(self) -> str | None:
+        """Of whatever the profile has set on a real chip that can change its times."""
+        return None
+
+    def chip_setup(self) -> ChipSetup | None:
+        """Asked while a transport is open."""
+        return None
+
+    @property
     def tick_scale(self) -> float:
         """What the device's ticks are multiplied by, to give the unit of `timing`."""
         return 1.0
@@ -97,16 +115,20 @@ class Template(ABC, Generic[OptionsT]):
         """The compiler's name and version."""
         return self.toolchain.description
 
+    @property
+    def definition_flags(self) -> list[str]:
+        return [f"-D{word.removeprefix('-D')}" for word in self.options.compile_definitions]
+
     def build_image(
-        self, sources: Sequence[Path], linker_script: Path | None = None, flags: Sequence[str] = ()
+        self,
+        sources: Sequence[Path],
+        linker_script: Path | None = None,
+        flags: Sequence[str] = (),
+        more_objects: Sequence[str] = (),
     ) -> None:
         """Link the template's `sources` with the runtime and the model, into `image`."""
         toolchain, folder = self.toolchain, self.build_folder
-        flags = [
-            *flags,
-            "-I../runtime",
-            *(f"-D{word.removeprefix('-D')}" for word in self.options.compile_definitions),
-        ]
+        flags = [*flags, "-I../runtime", *self.definition_flags]
         steady = [*sources, *sorted(self.folder.glob("runtime/*.c")), MEMORY_FUNCTIONS]
         headers = [*self.folder.glob("*.h"), *self.folder.glob("runtime/*.h")]
         objects = compile_objects(toolchain, steady, folder, flags, cache=True, headers=headers)
@@ -114,7 +136,7 @@ class Template(ABC, Generic[OptionsT]):
             toolchain, sorted(self.folder.glob("model/*.[cS]")), folder, flags
         )
         try:
-            toolchain.link(objects, self.image, linker_script)
+            toolchain.link([*objects, *more_objects], self.image, linker_script)
         except BuildError as error:
             raise too_large(error) or error from None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from microtune import errors
@@ -163,4 +164,5 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
         self.flashes += 1
         self._warn_of_throttling(ProcessorStatus(None, loaded.is_throttled))
         with Session(transport, interrupted=self._interrupted) as session:
-            yield self._connection(project, session, conditions, loaded.tick_scale)
+            connection = self._connection(project, session, conditions, loaded.tick_scale)
+            yield replace(connection, chip_setup=loaded.chip_setup)

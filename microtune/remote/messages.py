@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from microtune.device.transport import Timeouts
-from microtune.project.conditions import Conditions
+from microtune.project.conditions import ChipSetup, Conditions
 
 VERSION = 1
 DESCRIBE, LOAD, ANSWER = (f"microtune.{name}" for name in ("describe", "load", "answer"))
@@ -36,6 +36,7 @@ class Loaded(BaseModel):
     build_id: int | None
     timeouts: Timeouts
     is_throttled: bool
+    chip_setup: ChipSetup | None = None
 
 
 class LoadReply(BaseModel):

@@ -76,6 +76,7 @@ class ServedBoard:
         return messages.Loaded(
             conditions=describe(template),
             tick_scale=template.tick_scale,
+            chip_setup=template.chip_setup(),
             build_id=transport.build_id,
             timeouts=transport.timeouts(),
             is_throttled=template.timing == "wall" and processor_status().is_throttled,

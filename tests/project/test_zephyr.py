@@ -186,7 +186,7 @@ def test_an_old_zephyr_is_refused_by_version(tmp_path, monkeypatch):
 def test_zephyr_is_the_default_only_on_hardware_with_a_workspace(tmp_path, monkeypatch):
     monkeypatch.delenv("ZEPHYR_BASE", raising=False)
     monkeypatch.chdir(tmp_path)
-    assert microtune.Device(NUCLEO, hardware=True).template_folder.endswith("baremetal")
+    assert not microtune.Device(NUCLEO, hardware=True).template_folder.endswith("zephyr")
     monkeypatch.setenv("ZEPHYR_BASE", str(tmp_path))
     assert (
         microtune.Device(NUCLEO, hardware=True).template_folder
