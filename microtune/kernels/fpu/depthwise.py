@@ -18,7 +18,7 @@ import numpy as np
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.twins import with_twin
-from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
+from microtune.kernels.nests.planes import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import EITHER, Domains, Knobs
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FREE, FloatAssembler, Floats

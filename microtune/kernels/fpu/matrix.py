@@ -14,22 +14,20 @@ A few inputs of each pixel are held, and the weights stream past them:
 Where neighbours share inputs, each k has the weights of all the window's columns.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
-from microtune.kernels.nests.matrix import MatrixLayer, MatrixTile
-from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.matrix import TileCall
+from microtune.kernels.nests.matrix_layer import MatrixLayer, MatrixTile, Shape
 from microtune.kernels.schedule import Knobs
-from microtune.kernels.thumb2.copies import Staging
+from microtune.kernels.weights.layout import records
+from microtune.kernels.weights.storage import Dense
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FREE, FloatAssembler
 from microtune.machine.operands import Address, Register, lsl, post
@@ -37,6 +35,7 @@ from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.model.window import Axis
 from microtune.tir.kernel import Expr, Routine
+from microtune.tir.loops import LoopBuilder
 
 _MOST_POINTERS = 10
 
@@ -52,16 +51,8 @@ def _loading(columns: int, weights: int, free: int, steps: int) -> tuple[int, in
     return min((loads(held), held) for held in range(1, (free - 1) // columns + 1))
 
 
-@dataclass(frozen=True)
-class FloatTile:
+class FloatTile(MatrixTile):
     """A step is one input of each run of the patches."""
-
-    patches: Patches
-    pixels: int
-    channels: int
-    unroll: int
-    tiles: int
-    table_bytes = 0
 
     @cached_property
     def _columns(self) -> list[int]:
@@ -82,7 +73,7 @@ class FloatTile:
 
     @property
     def _clamp(self) -> Clamp:
-        return Clamp(Epilogue.of(self.patches.conv.node))
+        return Clamp(self.epilogue)
 
     @cached_property
     def skips_padding(self) -> bool:
@@ -93,12 +84,15 @@ class FloatTile:
         is_whole = patches.conv.group_depth % self.unroll == 0
         return is_by_row and is_whole and 0 < max(rows.before, rows.after) < rows.taps
 
-    def rows_inside(self, first_output: Expr) -> tuple[Expr, Expr]:
-        """The first row of the window that is in the image, and how many are."""
+    def emit(self, code: LoopBuilder, call: TileCall, *more: Expr) -> None:
+        """Skipping needs the first row of the window that is in the image, and how many are."""
         image, rows = self.patches.image, self.patches.image.rows
-        top = first_output // image.output_steps[0] % rows.output * rows.stride - rows.before
-        first = tirx.max(-top, 0)
-        return first, tirx.min(rows.input - top, rows.taps) - first
+        if self.skips_padding:
+            row = call.first_output // image.output_steps[0] % rows.output
+            top = row * rows.stride - rows.before
+            first = tirx.max(-top, 0)
+            more = first, tirx.min(rows.input - top, rows.taps) - first
+        super().emit(code, call, *more)
 
     @property
     def is_possible(self) -> bool:
@@ -132,19 +126,13 @@ class FloatTile:
         share = _share_inside(self.patches.image.rows) if self.skips_padding else 1
         return summing * share + ends
 
-    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
-        firsts = np.array(first_channels, np.int32)[:, None]
-        channels = firsts + np.arange(self.channels)
-        weights = self.patches.matrix(1)[channels].transpose(0, 3, 2, 1).reshape(len(firsts), -1)
-        floats = np.hstack([Epilogue.of(self.patches.conv.node).bias[channels], weights]).astype(
-            "<f4", order="C"
-        )
-        return [np.hstack([firsts, floats.view("<i4")]).reshape(-1)]
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
+        weights = self.patches.matrix(1)[channels].transpose(0, 3, 2, 1)
+        return [records(channels[:, 0], self.epilogue.bias[channels], weights)]
 
     def routine(self, name: str) -> Routine:
-        parameters = "const float *inputs", "const int32_t *weights", "float *output"
         skipping = ("int32_t first_row", "int32_t rows") if self.skips_padding else ()
-        asm = FloatAssembler(name, *parameters, "int32_t blocks", *skipping)
+        asm = self.assembler(FloatAssembler, name, "float32", *skipping)
         inputs, weights, output, blocks = asm.arguments
         first_inputs, first_output, block, left = (asm.slot() for _ in range(4))
         skip = self._emit_skip(asm, inputs) if skipping else None
@@ -235,7 +223,7 @@ class FloatMatrix(MatrixLayer):
         *((8, 2), (8, 1), (6, 3), (5, 4), (5, 3), (4, 5), (4, 4), (3, 6), (3, 4), (2, 8), (2, 3)),
         *((1, 16), (1, 10), (1, 8), (1, 4), (1, 2), (1, 1)),
     )
-    stager = Staging()
+    weight_format = Dense(FloatAssembler)
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -255,9 +243,5 @@ class FloatMatrix(MatrixLayer):
         is_large = 2 * pixels * channels >= min(room, 25 if columns > 2 else 16)
         return channels <= self.group_channels and is_large and (pixels > 1 or columns < 8)
 
-    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> FloatTile:
-        return FloatTile(patches, pixels, knobs["channels"], knobs["unroll"], tiles)
-
-    def own_arguments(self, tile: MatrixTile, first_output: Expr) -> tuple[Expr, ...]:
-        assert isinstance(tile, FloatTile)
-        return tile.rows_inside(first_output) if tile.skips_padding else ()
+    def tile(self, shape: Shape, knobs: Knobs) -> FloatTile:
+        return FloatTile(*shape)

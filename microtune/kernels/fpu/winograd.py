@@ -26,6 +26,7 @@ from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.winograd import Step, WinogradLayer, WinogradSteps
 from microtune.kernels.schedule import Knobs
+from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FLOATS, FREE, FloatAssembler, Floats
 from microtune.machine.isa.thumb import SP
@@ -240,9 +241,5 @@ class FloatWinograd(WinogradLayer):
 
     def pack(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A block is [output channel][input channel][row][column]."""
-        taps = self.conv.weights[channels].transpose(0, 1, 4, 2, 3).reshape(len(channels), -1)
-        weights, biases = (
-            each.astype("<f4", order="C")
-            for each in (taps, Epilogue.of(self.conv.node).bias[channels])
-        )
-        return weights.view("<i4"), biases.view("<i4")
+        taps = self.conv.weights[channels].transpose(0, 1, 4, 2, 3)
+        return records(taps), records(Epilogue.of(self.node).bias[channels])

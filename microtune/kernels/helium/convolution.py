@@ -1,6 +1,5 @@
 """Convolutions, dense layers and depthwise layers on Helium, in int8, int16 and float32."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,10 +9,10 @@ from microtune.kernels.helium.dot import DotTile
 from microtune.kernels.helium.epilogue import LANES, Finish
 from microtune.kernels.helium.lanes import FilterTile, FloatTile
 from microtune.kernels.helium.tile import VectorTile
-from microtune.kernels.nests.matrix import MatrixLayer
-from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.schedule import Facts, Knobs
-from microtune.kernels.thumb2.copies import Staging
+from microtune.kernels.weights.storage import Dense
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 
@@ -32,7 +31,7 @@ def _vector_layer(node: Node) -> Convolution | None:
 class _HeliumLayer(MatrixLayer):
     """Biases and scales are always in a table."""
 
-    stager, patches_type = Staging(), VectorPatches
+    weight_format, patches_type = Dense(Thumb2Assembler), VectorPatches
 
     @property
     def tile_type(self) -> type[VectorTile]:
@@ -49,9 +48,8 @@ class _HeliumLayer(MatrixLayer):
     def facts(self) -> Facts:
         return {"finish": " ".join(step.mnemonic for step in self._finish.steps)}
 
-    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> VectorTile:
-        shape = pixels, knobs["channels"], tiles, knobs["unroll"]
-        return self.tile_type(patches, self._finish, *shape)
+    def tile(self, shape: Shape, knobs: Knobs) -> VectorTile:
+        return self.tile_type(*shape, self._finish)
 
     def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
         return self._suits(pixels, channels) and (pixels > 1 or columns <= 3)
@@ -62,13 +60,7 @@ class _HeliumLayer(MatrixLayer):
     def _suits(self, pixels: int, channels: int) -> bool:
         return channels <= self.group_channels
 
-    def space(self) -> Iterator[Knobs]:
-        return filter(self._needs_its_runs, super().space())
-
-    def shortlist(self) -> Iterator[Knobs]:
-        return filter(self._needs_its_runs, super().shortlist())
-
-    def _needs_its_runs(self, knobs: Knobs) -> bool:
+    def belongs_in_space(self, knobs: Knobs) -> bool:
         """No load is shared between pixels, so only dilation calls for separate runs."""
         return knobs["shares_inputs"] == (self._images[knobs["transposed"]].columns.dilation > 1)
 

@@ -3,18 +3,18 @@
 A block's table is [first channel], and then a `Finish`'s rows for each four of its channels.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from microtune.c_text import c_type
 from microtune.cores.cortex_m55 import HELIUM_OVERLAP
 from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.helium.epilogue import LANES, Finish
-from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.matrix_layer import MatrixTile
+from microtune.kernels.weights.layout import records
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at, lsl
 from microtune.tir.kernel import Routine
@@ -30,33 +30,13 @@ class Pointers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class VectorTile(ABC):
-    """A `MatrixTile`. Its instructions are written in their natural order, and then reordered."""
+class VectorTile(MatrixTile):
+    """Its instructions are written in their natural order, and then reordered."""
 
-    patches: Patches
     finish: Finish
-    pixels: int
-    channels: int
-    tiles: int
-    unroll: int
 
     pointer_bank: ClassVar[str] = "r"
     reads_own_channels: ClassVar[bool] = False
-
-    @property
-    @abstractmethod
-    def steps(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def block_bytes(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def loop_bytes(self) -> int: ...
-
-    @abstractmethod
-    def cycles(self, from_flash: bool) -> float: ...
 
     @abstractmethod
     def weights(self) -> np.ndarray:
@@ -94,10 +74,6 @@ class VectorTile(ABC):
         return self.steps // self.unroll - 1 if self.steps >= 3 * self.unroll else 0
 
     @property
-    def lead(self) -> int:
-        return self.steps - self.rounds * self.unroll
-
-    @property
     def written_steps(self) -> int:
         return self.lead + self.unroll * bool(self.rounds)
 
@@ -108,23 +84,14 @@ class VectorTile(ABC):
     def constants_offset(self, group: int) -> int:
         return 4 + group * len(self.finish.table) * VECTOR_BYTES
 
-    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
-        channels = np.add.outer(first_channels, np.arange(self.channels))
-        blocks = np.ascontiguousarray(self.weights()[channels].transpose(0, 2, 1, 3))
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         rows = self.finish.table[:, channels.reshape(len(channels), -1, LANES)]
-        tables = [channels[:, :1], rows.transpose(1, 2, 0, 3).reshape(len(channels), -1)]
-        return [blocks.reshape(-1).view(np.int32), np.hstack(tables).astype(np.int32).reshape(-1)]
+        weights = self.weights()[channels].transpose(0, 2, 1, 3)
+        return [records(weights), records(channels[:, 0], rows.transpose(1, 2, 0, 3))]
 
     def routine(self, name: str) -> Routine:
         conv = self.patches.conv
-        asm = HeliumAssembler(
-            name,
-            f"const {c_type(conv.input.dtype)} *inputs",
-            "const int32_t *weights",
-            f"{c_type(conv.output.dtype)} *output",
-            "int32_t count",
-            "const int32_t *table",
-        )
+        asm = self.assembler(HeliumAssembler, name, conv.input.dtype)
         first_input, first_weights, first_output, count = map(asm.spill, asm.arguments)
         names = "output", "weights", *["inputs"] * self.pixels, "table"
         output, weights, *inputs, table = asm.registers(*names, bank=self.pointer_bank)

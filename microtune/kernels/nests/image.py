@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from microtune.kernels.schedule import Bands
 from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
 from microtune.model.window import Axis
 
 
@@ -27,11 +28,22 @@ class Image:
         ):
             pixels = batch * rows.output * columns.output  # Then they are all one row.
             batch, rows, columns = 1, Axis(), Axis(pixels, pixels)
-        inputs = columns.input * conv.in_channels, conv.in_channels
-        outputs = columns.output * conv.out_channels, conv.out_channels
+        image = cls.between(conv.node, batch, rows, columns, bands)
         if transposed:
-            return cls(batch, columns, rows, inputs[::-1], outputs[::-1], True)
-        return cls(batch, rows, columns, inputs, outputs, bands=bands)
+            return cls(
+                batch, columns, rows, image.input_steps[::-1], image.output_steps[::-1], True
+            )
+        return image
+
+    @classmethod
+    def between(
+        cls, node: Node, batch: int, rows: Axis, columns: Axis, bands: Bands | None = None
+    ) -> "Image":
+        """The node's first input and its output, as they lie."""
+        depth = node.inputs[0].size // (batch * rows.input * columns.input)
+        channels = node.output.size // (batch * rows.output * columns.output)
+        steps = (columns.input * depth, depth), (columns.output * channels, channels)
+        return cls(batch, rows, columns, *steps, bands=bands)
 
     @property
     def rows_per_call(self) -> int:

@@ -31,7 +31,7 @@ class Gather(Protocol):
     def pixel_cycles(self) -> float: ...
 
     def routine(self, target_step: int) -> Routine:
-        """As `Patches.fill` takes it."""
+        """`copy(source, target, columns, source_step)` moves a group's channels for each column."""
 
 
 class Filling(NamedTuple):
@@ -175,6 +175,9 @@ class Patches:
                 ),
             )
 
+    def _copy(self, gather: Gather) -> Routine:
+        return gather.routine(self.column_size)
+
     @contextmanager
     def revisit(self, code: LoopBuilder) -> Iterator[Filling]:
         """The loops of `fill`, with nothing copied."""
@@ -187,13 +190,10 @@ class Patches:
 
     @contextmanager
     def fill(
-        self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
+        self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
     ) -> Iterator[Filling]:
-        """Repeat the body with each filling of the buffer.
-
-        `copy(source, target, columns, source_step)` moves a group's channels for each column, and
-        steps the target by `column_size`.
-        """
+        """Repeat the body with each filling of the buffer."""
+        copy = self._copy(gather)
         image, depth, count = self.image, self.conv.group_depth, self.buffer_columns
         rows, columns = image.rows, image.columns
         row_step, column_step = image.input_steps

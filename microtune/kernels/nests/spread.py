@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.nests.patches import Filling, Patches
-from microtune.tir.kernel import Expr, Routine
+from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.tir.kernel import Expr
 from microtune.tir.loops import Array, LoopBuilder
 
 
@@ -52,9 +52,9 @@ class SpreadPatches(Patches):
 
     @contextmanager
     def fill(
-        self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
+        self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
     ) -> Iterator[Filling]:
-        image, conv, depth = self.image, self.conv, self.conv.group_depth
+        image, conv, depth, copy = self.image, self.conv, self.conv.group_depth, self._copy(gather)
         rows, columns, (row_step, column_step) = image.rows, image.columns, image.input_steps
         padding = code.constant(np.full(depth, conv.input.zero_point, conv.input.dtype), "padding")
 

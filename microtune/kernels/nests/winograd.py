@@ -24,6 +24,7 @@ from tvm import tirx
 from microtune.kernels.nests.image import Image, piece_sizes
 from microtune.kernels.nests.patches import Gather, Patches
 from microtune.kernels.schedule import EITHER, ConvolutionSchedule, Domains, Estimate, Knobs, grid
+from microtune.kernels.weights.layout import channel_blocks
 from microtune.model.convolution import Convolution
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
@@ -141,24 +142,19 @@ class WinogradLayer(ConvolutionSchedule):
         )
 
     def build(self, knobs: Knobs) -> Kernel:
-        conv, code, patches, staged = (
-            self.conv,
-            LoopBuilder(),
-            self._patches(knobs),
-            knobs["staged"],
-        )
+        conv, code, staged = self.conv, LoopBuilder(), knobs["staged"]
+        patches = self._patches(knobs)
         steps, blocks = self.steps(patches, knobs), self._blocks
         input_words, weight_words = steps.input_bytes // 4, steps.weight_bytes // 4
         last = conv.out_channels - self.channels  # The last block is moved back to start here.
-        firsts = np.minimum(np.arange(blocks) * self.channels, last)
-        packed, tables = self.pack(firsts[:, None] + np.arange(self.channels))
+        packed, tables = self.pack(channel_blocks(conv.out_channels, self.channels))
         data, output = code.tensor(conv.input), code.tensor(conv.output)
         weights, table = code.constant(packed, "weights"), code.constant(tables)
         buffer = code.scratch(patches.buffer_size, self.gather.dtype, "patches")
         kept = patches.passes_per_call if knobs["keeps_inputs"] else 1
         inputs = code.scratch(kept * input_words, "int32", "inputs")
         factors = code.scratch(staged * weight_words, "int32", "factors")
-        copy, transform = self.gather.routine(patches.column_size), steps.inputs.routine()
+        transform = steps.inputs.routine()
 
         def stage(block: Expr, slot: Expr) -> None:
             source = weights.at(block * packed[0].size)
@@ -170,7 +166,7 @@ class WinogradLayer(ConvolutionSchedule):
             code.call(steps.product.routine(), *operands, target, table.at(block * tables[0].size))
 
         if knobs["keeps_inputs"]:
-            with patches.fill(code, data, buffer, copy, 0) as (filling, _):
+            with patches.fill(code, data, buffer, self.gather, 0) as (filling, _):
                 code.call(transform, buffer.at(), inputs.at(filling * input_words))
             with code.loop(blocks, "record") as block:
                 stage(block, 0)
@@ -181,7 +177,7 @@ class WinogradLayer(ConvolutionSchedule):
                 count = tirx.min(staged, blocks - chunk * staged)
                 with code.loop(count) as slot:
                     stage(chunk * staged + slot, slot)
-                with patches.fill(code, data, buffer, copy, 0) as (_, first):
+                with patches.fill(code, data, buffer, self.gather, 0) as (_, first):
                     code.call(transform, buffer.at(), inputs.at())
                     with code.loop(count) as slot:
                         multiply(chunk * staged + slot, slot, 0, first)

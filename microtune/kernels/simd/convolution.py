@@ -1,39 +1,101 @@
 """Convolutions and dense layers, as `Patches` times a matrix, a channel to each lane."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from microtune.c_text import c_type
 from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
-from microtune.kernels.nests.matrix import matrix_loops
+from microtune.kernels.nests.matrix import MatrixNest, TileCall
 from microtune.kernels.nests.patches import Patches
-from microtune.kernels.nests.rows import each_row
-from microtune.kernels.schedule import (
-    Bands,
-    ConvolutionSchedule,
-    Domains,
-    Estimate,
-    Knobs,
-    grid,
-)
+from microtune.kernels.schedule import Bands, ConvolutionSchedule, Domains, Estimate, Knobs, grid
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import (
-    LANES,
-    NARROW,
-    block_channels,
-    lane_counts,
-    routine,
-    vector_layer,
-)
+from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
+from microtune.kernels.weights.layout import channel_blocks
+from microtune.kernels.weights.storage import Storage
+from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
-from microtune.tir.kernel import Expr, Kernel, Routine
-from microtune.tir.loops import LoopBuilder
+from microtune.tir.kernel import Kernel, Routine
+from microtune.tir.loops import LoopBuilder, moved
 
 _MOST_SLIDING_TAPS = 7  # Each keeps its weights in registers.
+
+
+def _step_of(conv: Convolution) -> int:
+    """The inputs that one instruction takes."""
+    return 1 if conv.input.dtype == "float32" else 4
+
+
+@dataclass(frozen=True)
+class _Copying:
+    """A `Gather`."""
+
+    depth: int
+    dtype: str
+
+    @property
+    def pixel_cycles(self) -> float:
+        return 4 + self.depth / 16
+
+    def routine(self, target_step: int) -> Routine:
+        return routine("gather", type=c_type(self.dtype), depth=self.depth, target_step=target_step)
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """A `Multiplier` that makes a whole strip, for all of a group's blocks."""
+
+    patches: Patches
+    knobs: Knobs
+    pixel_step: int  # From one window to the next, wherever they are read.
+
+    @property
+    def channels(self) -> int:
+        return int(self.knobs["vectors"] * self.knobs["lanes"])
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 * self.channels * (1 if self.patches.conv.input.dtype == "float32" else 5)
+
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
+        conv, step = self.patches.conv, _step_of(self.patches.conv)
+        matrix = self.patches.matrix(step).reshape(conv.out_channels, -1, step)
+        epilogue = Epilogue.of(conv.node)
+        rows = [epilogue.bias]
+        if epilogue.form != "float":
+            rows += [matrix.sum((1, 2)), *scaling_rows(epilogue.multipliers, epilogue.shifts)]
+        table = np.stack(rows)[:, channels.reshape(-1, self.knobs["lanes"])].transpose(1, 0, 2)
+        weights = np.ascontiguousarray(matrix[channels].transpose(0, 2, 1, 3))
+        return [weights, table.astype(conv.accumulator, order="C")]
+
+    def emit(self, code: LoopBuilder, call: TileCall) -> None:
+        conv = self.patches.conv
+        output = moved(call.output, call.group * (conv.out_channels // conv.groups))
+        code.call(self.routine(), call.inputs, call.weights, *call.tables, output)
+
+    def routine(self) -> Routine:
+        patches, conv, columns = self.patches, self.patches.conv, self.patches.image.columns
+        taps, stride = (columns.taps, columns.stride) if self.knobs["slides"] else (1, 1)
+        return routine(
+            "multiply",
+            **self.knobs,
+            is_float=conv.input.dtype == "float32",
+            type=c_type(conv.input.dtype),
+            channels=conv.out_channels // conv.groups,
+            patches=patches,
+            steps=-(-patches.run_size // _step_of(conv)),
+            step=_step_of(conv),
+            taps=taps,
+            stride=stride,
+            pixel_step=self.pixel_step,
+            output_step=patches.image.output_steps[1],
+            **template_values(Epilogue.of(conv.node)),
+        )
 
 
 class VectorConvolution(ConvolutionSchedule):
@@ -55,7 +117,7 @@ class VectorConvolution(ConvolutionSchedule):
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         super().__init__(node, target, bands)
         self._is_float = self.conv.input.dtype == "float32"
-        self._step = 1 if self._is_float else 4  # Inputs that one instruction takes.
+        self._step = _step_of(self.conv)
         self._channels = self.conv.out_channels // self.conv.groups
 
     @classmethod
@@ -115,12 +177,8 @@ class VectorConvolution(ConvolutionSchedule):
         return is_plain and is_whole and image.input_steps[1] == self.conv.in_channels
 
     def estimate(self, knobs: Knobs) -> Estimate:
-        conv, patches, pixels, vectors = (
-            self.conv,
-            self._patches(knobs),
-            knobs["pixels"],
-            knobs["vectors"],
-        )
+        conv, patches = self.conv, self._patches(knobs)
+        pixels, vectors = knobs["pixels"], knobs["vectors"]
         # Without a dot product, NEON takes four registers for a vector of sums, and twice the work.
         isa, lanes = self.target.isa, knobs["lanes"]
         parts = 4 * lanes // isa.vector_bytes  # The registers that a vector takes.
@@ -166,85 +224,17 @@ class VectorConvolution(ConvolutionSchedule):
         )
 
     def build(self, knobs: Knobs) -> Kernel:
-        conv, patches, code = self.conv, self._patches(knobs), LoopBuilder()
-        image, size = patches.image, knobs["vectors"] * knobs["lanes"]
-        channels = block_channels(self._channels, size).reshape(
-            -1, knobs["vectors"], knobs["lanes"]
-        )
-        channels = channels + self._channels * np.arange(conv.groups).reshape(-1, 1, 1, 1)
-        matrix = patches.matrix(self._step).reshape(conv.out_channels, -1, self._step)
-        packed = np.ascontiguousarray(matrix[channels].transpose(0, 1, 4, 2, 3, 5))
-        epilogue = Epilogue.of(self.node)
-        rows = [epilogue.bias]
-        if not self._is_float:
-            rows += [matrix.sum((1, 2)), *scaling_rows(epilogue.multipliers, epilogue.shifts)]
-        table = (
-            np.stack(rows)[:, channels].transpose(1, 2, 3, 0, 4).astype(conv.accumulator, order="C")
-        )
-
-        data, output = code.tensor(conv.input), code.tensor(conv.output)
-        weights, constants = code.constant(packed, "weights"), code.constant(table)
-        is_direct = self._reads_in_place(patches)
-        multiply = self._multiply(
-            knobs,
-            patches,
-            image.columns.stride * conv.in_channels if is_direct else patches.pixel_step,
-        )
-        if is_direct:
-            with (
-                each_row(code, image.batch, image.rows.output, self.bands) as (n, y),
-                code.loop(patches.blocks) as block,
-            ):
-                first = patches.first_pixel(block)
-                source = (
-                    n * image.input_size
-                    + y * image.rows.stride * image.input_steps[0]
-                    + first * image.columns.stride * conv.in_channels
-                )
-                target = (
-                    n * image.output_size
-                    + y * image.output_steps[0]
-                    + first * image.output_steps[1]
-                )
-                code.call(
-                    multiply, data.at(source), weights.at(), constants.at(), output.at(target)
-                )
-            return code.finish()
-
-        buffer = code.scratch(patches.buffer_size, conv.input.dtype, "patches")
-        copy = routine(
-            "gather",
-            type=c_type(conv.input.dtype),
-            depth=conv.group_depth,
-            target_step=patches.column_size,
-        )
-
-        def bring(group: Expr, chunk: Expr) -> tuple[Expr, ...]:
-            return weights.at(group * packed[0].size), constants.at(group * table[0].size), group
-
-        def multiply_all(first: Expr, packed: Expr, table: Expr, group: Expr) -> None:
-            code.call(
-                multiply, buffer.at(), packed, table, output.at(first + group * self._channels)
-            )
-
-        matrix_loops(code, patches, (data, buffer, copy), None, bring, multiply_all)
-        return code.finish({} if patches.overlap_gap is None else {conv.input: patches.overlap_gap})
-
-    def _multiply(self, knobs: Knobs, patches: Patches, pixel_step: int) -> Routine:
-        columns = patches.image.columns
-        taps, stride = (columns.taps, columns.stride) if knobs["slides"] else (1, 1)
-        return routine(
-            "multiply",
-            **knobs,
-            is_float=self._is_float,
-            type=c_type(self.conv.input.dtype),
-            channels=self._channels,
-            patches=patches,
-            steps=-(-patches.run_size // self._step),
-            step=self._step,
-            taps=taps,
-            stride=stride,
-            pixel_step=pixel_step,
-            output_step=patches.image.output_steps[1],
-            **template_values(Epilogue.of(self.node)),
-        )
+        conv, patches = self.conv, self._patches(knobs)
+        if not self._reads_in_place(patches):
+            tiles, step = _Tiles(patches, knobs, patches.pixel_step), self._step
+            window = patches.runs * -(-patches.run_size // step) * step
+            storage = Storage(tiles.channels * window * conv.weights.itemsize)
+            gather = _Copying(conv.group_depth, conv.input.dtype)
+            return MatrixNest(patches, gather, [(0, tiles)], storage).build()
+        code, image = LoopBuilder(), patches.image
+        tiles = _Tiles(patches, knobs, image.columns.stride * conv.in_channels)
+        weights, table = tiles.pack(channel_blocks(conv.out_channels, tiles.channels))
+        with each_strip(code, self.node, image, patches.width) as strip:
+            constants = code.constant(weights, "weights").at(), code.constant(table).at()
+            code.call(tiles.routine(), strip.source, *constants, strip.output)
+        return code.finish()

@@ -6,17 +6,12 @@ import numpy as np
 
 from microtune.c_text import c_type
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.nests.rows import each_row
+from microtune.kernels.nests.direct import each_strip
+from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import ConvolutionSchedule, Domains, Estimate, Knobs
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import (
-    LANES,
-    NARROW,
-    block_channels,
-    lane_counts,
-    routine,
-    vector_layer,
-)
+from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
+from microtune.kernels.weights.layout import channel_blocks
 from microtune.model.graph import Node
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
@@ -61,9 +56,8 @@ class VectorDepthwise(ConvolutionSchedule):
         if not is_float:
             scalings = scaling_rows(epilogue.multipliers, epilogue.shifts)
             rows = [epilogue.bias, *(taps.astype(np.int32) & 0xFFFF), *scalings]
-        channels = block_channels(conv.out_channels, knobs["lanes"])
+        channels = channel_blocks(conv.out_channels, knobs["lanes"])
         table = np.stack(rows)[:, channels].transpose(1, 0, 2)
-        data, output = code.tensor(conv.input), code.tensor(conv.output)
         constants = code.constant(table.astype(conv.accumulator, order="C"))
         padding = code.constant(
             np.full(conv.in_channels, conv.input.zero_point, conv.input.dtype), "padding"
@@ -74,15 +68,7 @@ class VectorDepthwise(ConvolutionSchedule):
             **template_values(epilogue),
         }
         filter_row = routine("filter_row", conv=conv, table_size=table[0].size, **values, **knobs)
-        with each_row(code, conv.batch, conv.rows.output, self.bands) as (n, y):
-            target = output.at((n * conv.rows.output + y) * conv.columns.output * conv.out_channels)
-            top = y * conv.rows.stride - conv.rows.before
-            code.call(
-                filter_row,
-                data.at(n * conv.input.size // conv.batch),
-                top,
-                padding.at(),
-                constants.at(),
-                target,
-            )
+        image = Image.between(self.node, conv.batch, conv.rows, conv.columns, self.bands)
+        with each_strip(code, self.node, image, conv.columns.output) as row:
+            code.call(filter_row, row.image, row.top, padding.at(), constants.at(), row.output)
         return code.finish()

@@ -1,9 +1,7 @@
-"""What the vector kernels share: channels in blocks, and the tables for each block."""
+"""What the vector kernels share: the widths of vectors, and their templates."""
 
 import re
 from typing import Any
-
-import numpy as np
 
 from microtune.c_text import render
 from microtune.model.convolution import Convolution
@@ -32,12 +30,3 @@ def routine(name: str, **values: Any) -> Routine:
     if values.get("lanes") == WIDE_LANES:
         source = re.sub(r"\bmt_(?!clamp)", "mt_wide_", source)
     return Routine(name, source, stack_bytes=1024)
-
-
-def block_channels(channels: int, size: int) -> np.ndarray:
-    """The channels of each block. The last is moved back to end at the last channel.
-
-    With too few for even one block, the last channel is repeated, and the repeats are not stored.
-    """
-    starts = np.minimum(np.arange(0, channels, size), max(channels - size, 0))
-    return np.minimum(starts[:, None] + np.arange(size), channels - 1)

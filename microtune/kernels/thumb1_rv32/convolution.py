@@ -1,17 +1,16 @@
 """int8 convolutions and dense layers, with two products to a multiply."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 from microtune.kernels.nests.image import Image, orientations
-from microtune.kernels.nests.matrix import MatrixLayer
+from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.schedule import Estimate, Facts, Knobs
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer
 from microtune.kernels.thumb1_rv32.matrix import PairedProduct, excess_of
-from microtune.kernels.thumb1_rv32.pairs import Pairing, Unpacking
+from microtune.kernels.thumb1_rv32.pairs import OffsetBytes, Pairing
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
@@ -52,25 +51,13 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
     def facts(self) -> Facts:
         return {"heavy_pairs": self._heavy_pairs, **super().facts()}
 
-    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> PairedProduct:
-        return PairedProduct(
-            patches,
-            self.gather,
-            self.staircase,
-            pixels,
-            knobs["channels"],
-            tiles,
-            knobs["unroll"],
-            is_staged=bool(knobs.get("staged", True)),
-            heavy_pairs=self._heavy_pairs,
-        )
+    def tile(self, shape: Shape, knobs: Knobs) -> PairedProduct:
+        is_staged = bool(knobs.get("staged", True))
+        return PairedProduct(*shape, self.gather, self.staircase, is_staged, self._heavy_pairs)
 
-    def space(self) -> Iterator[Knobs]:
+    def belongs_in_space(self, knobs: Knobs) -> bool:
         """Unpacking takes registers, so not every tile can do without staging."""
-        return filter(self.is_possible, super().space())
-
-    def shortlist(self) -> Iterator[Knobs]:
-        return filter(self.is_possible, super().shortlist())
+        return self.is_possible(knobs)
 
     def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
         is_short = columns <= 3 or all(most == 1 for most, _ in self.shapes)
@@ -91,11 +78,11 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
 
 class Thumb1Convolution(PairedConvolution):
     name = "thumb1_matrix"
-    core, stager = Thumb1Assembler, Unpacking(Thumb1Assembler)
+    core, weight_format = Thumb1Assembler, OffsetBytes(Thumb1Assembler)
     shapes = ((1, 4), (1, 2))
 
 
 class RiscVConvolution(PairedConvolution):
     name = "riscv_matrix"
-    core, stager = RiscVAssembler, Unpacking(RiscVAssembler)
+    core, weight_format = RiscVAssembler, OffsetBytes(RiscVAssembler)
     shapes = ((4, 4), (3, 4), (2, 6), (5, 2), (1, 16), (1, 8), (1, 4), (1, 2))

@@ -24,10 +24,11 @@ from typing import ClassVar
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.nests.depthwise import PlanarLayer, Plane, PlaneCall
+from microtune.kernels.nests.planes import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import Knobs
 from microtune.kernels.thumb1_rv32.epilogue import Staircase
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer, assembler_for
+from microtune.kernels.weights.layout import records
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import JUMP_REACH
@@ -144,10 +145,9 @@ class BytePlane:
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         taps, stairs = weights.reshape(len(weights), -1), self.staircase
-        words = np.ascontiguousarray(np.pad(taps, ((0, 0), (0, -self._taps % 4)))).view("<i4")
         starts = stairs.starts - self._flip * taps.sum(1, dtype=np.int64)
         rows = np.broadcast_to(stairs.table, (len(taps), stairs.words))
-        return np.column_stack([words, starts, rows]).astype(np.int32).ravel()
+        return records(taps, starts, rows)
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
         code.call("mt_fill", plane.at(), value ^ self._flip, size)

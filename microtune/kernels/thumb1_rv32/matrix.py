@@ -13,16 +13,17 @@ The lists follow the last table, and a layer with no heavy pairs has none. Each 
     adcs  total, total, a
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.thumb1_rv32 import pairs
 from microtune.kernels.thumb1_rv32.epilogue import Staircase
+from microtune.kernels.weights.layout import records
 from microtune.machine.assembler import Assembler
-from microtune.machine.cursor import Cursor, split_loop, unrolled
+from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.operands import Register, at
 from microtune.tir.kernel import Routine
 
@@ -42,16 +43,11 @@ def excess_of(patches: Patches, pairing: pairs.Pairing) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class PairedProduct:
-    """A `MatrixTile`."""
+class PairedProduct(MatrixTile):
+    """Its `channels` are even."""
 
-    patches: Patches
     pairing: pairs.Pairing
     staircase: Staircase
-    pixels: int
-    channels: int  # Even.
-    tiles: int
-    unroll: int
     is_staged: bool
     heavy_pairs: int  # In the layer, at the most.
 
@@ -62,11 +58,6 @@ class PairedProduct:
     @property
     def steps(self) -> int:
         return -(-self.patches.run_size // 2)
-
-    @property
-    def stored_channels(self) -> int:
-        """Fewer than the tile's where the layer has fewer."""
-        return min(self.channels, self.patches.conv.out_channels // self.patches.conv.groups)
 
     @property
     def reads_ahead(self) -> bool:
@@ -116,10 +107,6 @@ class PairedProduct:
         return self.core.instruction_bytes * self._step_cost(1)
 
     @property
-    def _rounds(self) -> int:
-        return split_loop(self.steps, self.unroll)[0]
-
-    @property
     def _other_cycles(self) -> float:
         """Of a tile, outside its steps and its heavy pairs."""
         access, outputs = self.core.access_cycles, self.pixels * self.stored_channels
@@ -132,45 +119,43 @@ class PairedProduct:
 
     @property
     def loop_bytes(self) -> int:
-        written = self.steps - max(self._rounds - 1, 0) * self.unroll
+        written = self.steps - max(self.rounds - 1, 0) * self.unroll
         lists = bool(self.heavy_pairs) * self.channels * (3 * self.pixels + 8)
         others = self.core.instruction_bytes * (self._other_cycles + lists + 30)
         return int(written * self._step_bytes + others)
 
     def cycles(self, from_flash: bool) -> float:
         access, runs = self.core.access_cycles, self.patches.runs
-        looping = self._rounds and (self._rounds + 1) * (2 * access + 1)
+        looping = self.rounds and (self.rounds + 1) * (2 * access + 1)
         run = self.steps * self._step_cost(access) + looping + (runs > 1) * (4 * access + 2)
         heavy = 0.7 * self.heavy_pairs * self.channels / self.patches.conv.out_channels
         return (
             runs * run + heavy * (self.pixels * (access + 2) + 3 * access + 2) + self._other_cycles
         )
 
-    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
-        weights, excess = (
-            _weight_pairs(self.patches, self.pairing),
-            excess_of(self.patches, self.pairing),
-        )
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
+        weights = _weight_pairs(self.patches, self.pairing)
+        excess = excess_of(self.patches, self.pairing)
         first, second, lift = weights[..., 0] - excess, weights[..., 1], pairs.lift_of(self.core)
         # The lift, the borrows and the form of the excess's inputs all add constants.
         added = lift * first + (second > 0) * bool(lift)
         added += excess * (128 if self.pairing.is_unfinished else lift)
         starts, rows = self.staircase.starts + added.sum((1, 2)), self.staircase.table
-        blocks, tables, lists = [], [], list[int]()
-        for number, channel in enumerate(first_channels):
-            channels = channel + np.minimum(np.arange(self.channels), self.stored_channels - 1)
-            halves = np.stack([second[channels], first[channels]]).reshape(2, -1, 2, first[0].size)
-            blocks.append(127 - halves.transpose(3, 1, 0, 2).ravel())
-            to_lists = (len(first_channels) - number) * self.table_bytes + 2 * len(lists)
-            scalings = rows if self.staircase.scales_alike else rows[channels]
-            tables += [[channel, to_lists][: self.header_words], starts[channels], scalings.ravel()]
-            for cuts in excess[channels[: self.stored_channels]] if self.heavy_pairs else ():
+        halves = np.stack([second, first], 1)[channels].reshape(
+            len(channels), -1, 2, 2, first[0].size
+        )
+        tables, lists = [], list[int]()
+        for number, block in enumerate(channels):
+            to_lists = (len(channels) - number) * self.table_bytes + 2 * len(lists)
+            scalings = rows if self.staircase.scales_alike else rows[block]
+            tables += [[block[0], to_lists][: self.header_words], starts[block], scalings.ravel()]
+            for cuts in excess[block[: self.stored_channels]] if self.heavy_pairs else ():
                 runs, steps = np.nonzero(cuts)
                 offsets = 2 * self.patches.run_step * runs + 4 * steps
                 lists += [*np.stack([cuts[runs, steps], offsets], 1).ravel(), 0]
         halfwords = np.array(lists + [0] * (len(lists) % 2), np.int64).astype("<i2")
         table = np.concatenate([*tables, halfwords.view("<i4")]).astype(np.int32)
-        return [np.concatenate(blocks).astype(np.uint8).view("<i4"), table]
+        return [records(halves.transpose(0, 4, 1, 3, 2).astype(np.int8)), table]
 
     def routine(self, name: str) -> Routine:
         return _Emitter(self, name).finish()
@@ -179,8 +164,7 @@ class PairedProduct:
 class _Emitter:
     def __init__(self, product: PairedProduct, name: str) -> None:
         self.product, self.patches = product, product.patches
-        pointers = "const int16_t *inputs", "const int32_t *weights", "int8_t *output"
-        self.asm = asm = product.core(name, *pointers, "int32_t count", "const int32_t *table")
+        self.asm = asm = product.assembler(product.core, name, "int16")
         self.first_input, self.weights, self.first_output = map(asm.spill, asm.arguments[:3])
         (self.table,), self.output = asm.stacked, asm.slot()
         self.inputs = Cursor(asm, asm.register("inputs", "high"))

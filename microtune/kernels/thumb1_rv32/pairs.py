@@ -16,6 +16,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microtune.kernels.weights.layout import even_bytes_first
+from microtune.kernels.weights.storage import WeightFormat
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.operands import Register
@@ -57,16 +59,16 @@ def split_cycles(core: type[Assembler]) -> int:
     return 5 + core.overwrites_operand
 
 
-@dataclass(frozen=True)
-class Unpacking:
-    """A `Stager` that leaves the weights in pairs."""
+class OffsetBytes(WeightFormat):
+    """Staging leaves them in pairs. A tile that reads flash makes the pairs itself."""
 
-    core: type[Assembler]
-    unit_bytes = 16
-    growth = 2
+    unit_bytes, growth = 16, 2
 
-    def routine(self) -> Routine:
-        asm = self.core("unpack", "const int32_t *source", "int32_t *target", "int32_t units")
+    def pack(self, blocks: np.ndarray) -> np.ndarray:
+        return (127 - blocks.view(np.int8).astype(np.int16)).astype(np.uint8).view("<i4")
+
+    def unpacker(self) -> Routine:
+        asm = self.isa("unpack", "const int32_t *source", "int32_t *target", "int32_t units")
         source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
         mask = asm.constant_in("mask", EVEN_BYTES, "high")
         bias = asm.constant_in("bias", WEIGHT_BIAS, "high")
@@ -82,8 +84,8 @@ class Unpacking:
         return asm.finish()
 
     def cycles(self, size: int, memory: MemoryCosts) -> float:
-        word = split_cycles(self.core) + 2.5 + 1.5 * self.core.access_cycles
-        return self.core.call_cycles + word * size / 4 + memory.read_cycles(size)
+        word = split_cycles(self.isa) + 2.5 + 1.5 * self.isa.access_cycles
+        return self.isa.call_cycles + word * size / 4 + memory.read_cycles(size)
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,7 @@ class Pairing:
 
     @property
     def order(self) -> list[int]:
-        if self._at_once < 4:
-            return list(range(self.depth))
-        return [start + i for start in range(0, self.depth, 4) for i in (0, 2, 1, 3)]
+        return even_bytes_first(self.depth) if self._at_once == 4 else list(range(self.depth))
 
     @property
     def pixel_cycles(self) -> float:

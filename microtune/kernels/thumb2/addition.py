@@ -8,8 +8,8 @@ import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import EITHER, Bands, Domains, Estimate, Facts, Knobs, Schedule
-from microtune.kernels.thumb2 import copies
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
+from microtune.kernels.weights.storage import Dense, Storage
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, lsl, post
 from microtune.model.graph import Node
@@ -19,11 +19,11 @@ from microtune.ops.operator import in_place
 from microtune.ops.tables import centred_int8
 from microtune.targets.target import Target
 from microtune.tir.kernel import Kernel, Routine
-from microtune.tir.loops import LoopBuilder
+from microtune.tir.loops import LoopBuilder, moved
 
 _AT_ONCE = 3
 _TABLE_BYTES = 1024
-_STAGER = copies.Staging()
+_FORMAT = Dense(Thumb2Assembler)
 
 
 class TableAddition(Schedule):
@@ -66,7 +66,7 @@ class TableAddition(Schedule):
             + 1 / knobs["unroll"]
             + (0 if knobs["staged"] else 0.8 * self.memory.flash_wait_states)
         )
-        staging = _STAGER.cycles(_TABLE_BYTES, self.memory) * knobs["staged"]
+        staging = _FORMAT.cycles(_TABLE_BYTES, self.memory) * knobs["staged"]
         return Estimate(
             each * self.node.output.size + staging,
             _TABLE_BYTES * knobs["staged"],
@@ -76,38 +76,16 @@ class TableAddition(Schedule):
 
     def build(self, knobs: Knobs) -> Kernel:
         code, (start, *scaling) = LoopBuilder(), self._requantizer.table[0].tolist()
-        shifted, looked_up = (
-            code.tensor(self.node.inputs[side]) for side in (self._larger, 1 - self._larger)
-        )
-        output, table = (
-            code.tensor(self.node.output),
-            code.constant((self._table + start).astype(np.int32)),
-        )
-        if knobs["staged"]:
-            flash, table = table, code.scratch(256, "int32", "staged")
-            code.call(
-                _STAGER.routine(),
-                flash.at(),
-                table.at(),
-                _TABLE_BYTES // _STAGER.unit_bytes,
-            )
-        code.call(
-            self._routine(knobs["unroll"], scaling),
-            shifted.at(),
-            looked_up.at(),
-            output.at(),
-            table.at(128),
-        )
+        operands = self.node.inputs[self._larger], self.node.inputs[1 - self._larger]
+        pointers = [code.tensor(tensor).at() for tensor in (*operands, self.node.output)]
+        storage = Storage(_TABLE_BYTES, _FORMAT, int(knobs["staged"]))
+        fetch = storage.place(code, (self._table + start).astype(np.int32))
+        code.call(self._routine(knobs["unroll"], scaling), *pointers, moved(fetch(0, 1), 128))
         return code.finish(in_place(self.node))
 
     def _routine(self, unroll: int, constants: list[int]) -> Routine:
-        asm = Thumb2Assembler(
-            "add_tensors",
-            "const int8_t *shifted",
-            "const int8_t *looked_up",
-            "int8_t *output",
-            "const int32_t *table",
-        )
+        inputs = "const int8_t *shifted", "const int8_t *looked_up"
+        asm = Thumb2Assembler("add_tensors", *inputs, "int8_t *output", "const int32_t *table")
         shifted, looked_up, output, table = asm.arguments
         totals, values = asm.registers(*["total"] * _AT_ONCE), asm.registers(*["value"] * _AT_ONCE)
         scaling, count = Scaling(*asm.registers(*Scaling._fields)), asm.register("count")
@@ -123,12 +101,8 @@ class TableAddition(Schedule):
                 for total, _ in pairs:
                     asm.ldr(total, Address(table, index=lsl(total, 2)))
                 for total, value in pairs:
-                    asm.emit(
-                        "sub" if self._subtracts else "add",
-                        total,
-                        total,
-                        lsl(value, self._shift - 1),
-                    )
+                    term = lsl(value, self._shift - 1)
+                    asm.emit("sub" if self._subtracts else "add", total, total, term)
                     self._requantizer.finish(asm, total, scaling, post(output, 1))
 
         rounds, rest = divmod(self.node.output.size, _AT_ONCE * unroll)

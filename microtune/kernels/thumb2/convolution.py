@@ -1,6 +1,5 @@
 """Convolutions and dense layers with int8 weights, on the SMLAD and SMLAL tiles."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
 
@@ -8,16 +7,17 @@ import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import orientations
-from microtune.kernels.nests.matrix import MatrixLayer
-from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.spread import SpreadPatches
 from microtune.kernels.schedule import Facts, Knobs
 from microtune.kernels.thumb2 import copies
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
-from microtune.kernels.thumb2.matrix import Product, Tile, can_pack
-from microtune.kernels.thumb2.pairs import PIXELS, PairedPatches, PairedStaging
+from microtune.kernels.thumb2.matrix import Product, can_pack
+from microtune.kernels.thumb2.pairs import PIXELS, PairedPatches, PairedWeights
+from microtune.kernels.weights.storage import Dense
+from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 
@@ -32,7 +32,7 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
     defaults: ClassVar[Knobs] = {"shares_weights": False}
     shapes = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
     alignment = 2
-    stager = copies.Staging()
+    weight_format = Dense(Thumb2Assembler)
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -53,17 +53,9 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
     def gather(self) -> copies.Widening:
         return copies.Widening(self.conv.group_depth, self.conv.input.item_bytes)
 
-    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> Product:
-        steps = 2 * patches.run_step, 2 * patches.pixel_step
-        return Product(
-            Tile(pixels, knobs["channels"], self._is_packed, patches.runs, *steps),
-            patches,
-            self.gather,
-            self.requantizer,
-            knobs["unroll"],
-            tiles,
-            has_table=knobs["shares_weights"],
-        )
+    def tile(self, shape: Shape, knobs: Knobs) -> Product:
+        has_table = knobs["shares_weights"]
+        return Product(*shape, self.gather, self.requantizer, self._is_packed, has_table)
 
 
 class DilatedConvolution(MatrixConvolution):
@@ -85,7 +77,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     name = "dsp_long_matrix"
     shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
-    stager, patches_type = PairedStaging(), PairedPatches
+    weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -119,23 +111,17 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
         is_aligned = bool(self.requantizer.common_shift)
         return {"segments": self._segments, "aligned": is_aligned, **super().facts()}
 
-    def tile(self, patches: Patches, pixels: int, tiles: int, knobs: Knobs) -> LongProduct:
+    def tile(self, shape: Shape, knobs: Knobs) -> LongProduct:
+        patches = shape[0]
         assert isinstance(patches, PairedPatches)
         order = self._channel_order(patches)
-        return LongProduct(patches, order, self.requantizer, self._segments, knobs["unroll"], tiles)
+        return LongProduct(patches, *shape[1:], order, self.requantizer, self._segments)
 
     def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
         return self._segments > 0
 
+    def belongs_in_space(self, knobs: Knobs) -> bool:
+        return knobs["staged"] > 0 and not (knobs["exact_tail"] or knobs["shares_inputs"])
+
     def is_possible(self, knobs: Knobs) -> bool:
-        return self._segments > 0 and _suits_long_tile(knobs) and super().is_possible(knobs)
-
-    def space(self) -> Iterator[Knobs]:
-        return filter(_suits_long_tile, super().space())
-
-    def shortlist(self) -> Iterator[Knobs]:
-        return filter(_suits_long_tile, super().shortlist())
-
-
-def _suits_long_tile(knobs: Knobs) -> bool:
-    return knobs["staged"] > 0 and not (knobs["exact_tail"] or knobs["shares_inputs"])
+        return self._segments > 0 and self.belongs_in_space(knobs) and super().is_possible(knobs)

@@ -1,32 +1,13 @@
-"""Routines that bring operands into RAM, in the form that the products want."""
+"""The `Gather` that widens inputs to int16."""
 
 from dataclasses import dataclass
 
-from microtune.machine.cursor import Cursor
+from microtune.kernels.weights.layout import even_bytes_first
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Register, at, lsl, ror
-from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import Routine
 
 _WORDS_AT_ONCE = 4
-
-
-class Staging:
-    """Copies whole units from flash, so that weights used many times wait for it only once."""
-
-    unit_bytes, growth = 32, 1
-
-    def routine(self) -> Routine:
-        asm = Thumb2Assembler("stage", "const int32_t *source", "int32_t *target", "int32_t blocks")
-        source, target, units = asm.arguments
-        words = asm.registers(*["word"] * (self.unit_bytes // 4))
-        with asm.count_down(units):
-            asm.load_words(words, Cursor(asm, source), 0)
-            asm.store_words(words, Cursor(asm, target), 0)
-        return asm.finish()
-
-    def cycles(self, size: int, memory: MemoryCosts) -> float:
-        return 30 + 0.6 * size + memory.read_cycles(size)
 
 
 @dataclass(frozen=True)
@@ -39,10 +20,8 @@ class Widening:
 
     @property
     def order(self) -> list[int]:
-        """SXTB16 takes every other byte, so each four int8 channels come out as 0, 2, 1, 3."""
-        whole = self.depth // 4 * 4 if self.item_bytes == 1 else 0
-        shuffled = [start + i for start in range(0, whole, 4) for i in (0, 2, 1, 3)]
-        return shuffled + list(range(whole, self.depth))
+        """That in which the channels come out. SXTB16 takes every other byte."""
+        return even_bytes_first(self.depth) if self.item_bytes == 1 else list(range(self.depth))
 
     @property
     def pixel_cycles(self) -> float:

@@ -1,6 +1,6 @@
 """int8 depthwise convolutions, a channel at a time."""
 
-from microtune.kernels.nests.depthwise import PlanarLayer, Plane
+from microtune.kernels.nests.planes import PlanarLayer, Plane
 from microtune.kernels.schedule import Domains, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane import WidenedPlane

@@ -3,9 +3,11 @@ streaming model. Four channels at a time, straight from the input."""
 
 import numpy as np
 
-from microtune.kernels.nests.rows import each_row
+from microtune.kernels.nests.direct import each_strip
+from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
@@ -69,30 +71,11 @@ class DirectDepthwise(QuantizedLayer):
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = self.conv, LoopBuilder()
-        rows, columns, channels = conv.rows, conv.columns, conv.out_channels
         table = self.requantizer.table.reshape(-1, _LANES, 4)
-        taps = np.ascontiguousarray(
-            conv.weights.reshape(len(table), _LANES, -1).transpose(0, 2, 1)
-        ).view("<i4")[..., 0]
-        records = np.concatenate(
-            [table[..., 0], taps, table[..., 1:].reshape(len(table), -1)], axis=1
-        )
-        data, output, weights = (
-            code.tensor(conv.input),
-            code.tensor(conv.output),
-            code.constant(records, "weights"),
-        )
-        with (
-            each_row(code, conv.batch, rows.output, self.bands) as (n, y),
-            code.loop(columns.output, "x") as x,
-        ):
-            source = (
-                (n * rows.input + y * rows.stride) * columns.input + x * columns.stride
-            ) * channels
-            target = ((n * rows.output + y) * columns.output + x) * channels
-            code.call(
-                self._routine(knobs["taps"]), data.at(source), weights.at(), output.at(target)
-            )
+        taps = conv.weights.reshape(len(table), _LANES, -1).transpose(0, 2, 1)
+        with each_strip(code, self.node, Image.of(conv, bands=self.bands), 1) as pixel:
+            weights = code.constant(records(table[..., 0], taps, table[..., 1:]), "weights")
+            code.call(self._routine(knobs["taps"]), pixel.source, weights.at(), pixel.output)
         return code.finish()
 
     def _routine(self, at_once: int) -> Routine:
@@ -100,7 +83,7 @@ class DirectDepthwise(QuantizedLayer):
         asm = Thumb2Assembler(
             "filter_pixel", "const int8_t *source", "const int32_t *records", "int8_t *output"
         )
-        source, records, output = asm.arguments
+        source, record, output = asm.arguments
         totals, operands = asm.registers(*["total"] * _LANES), asm.registers(*["operand"] * 6)
         even_inputs, even_weights = operands[4:]
 
@@ -112,7 +95,7 @@ class DirectDepthwise(QuantizedLayer):
                 for offset, inputs, _ in loaded:
                     asm.ldr(inputs, at(source, offset))
                 for _, _, weights in loaded:
-                    asm.ldr(weights, post(records, 4))
+                    asm.ldr(weights, post(record, 4))
                 for _, inputs, weights in loaded:
                     for word, even in ((inputs, even_inputs), (weights, even_weights)):
                         asm.sxtb16(even, word)
@@ -124,7 +107,7 @@ class DirectDepthwise(QuantizedLayer):
         step = self._offsets[_LOOPED_TAPS] if self._rounds else 0
         with asm.repeat(self.conv.out_channels // _LANES):
             for total in totals:
-                asm.ldr(total, post(records, 4))
+                asm.ldr(total, post(record, 4))
             if self._rounds:
                 with asm.times(self._rounds):
                     multiply(self._offsets[:_LOOPED_TAPS])
@@ -133,6 +116,6 @@ class DirectDepthwise(QuantizedLayer):
             asm.add_constant(source, source, _LANES - self._rounds * step)
             for total in totals:
                 for register in operands[:3]:
-                    asm.ldr(register, post(records, 4))
+                    asm.ldr(register, post(record, 4))
                 self.requantizer.finish(asm, total, operands[:3], post(output, 1))
         return asm.finish()

@@ -3,16 +3,19 @@ detector. Each output is one dot product, straight from the input, with no scrat
 
 import numpy as np
 
+from microtune.kernels.nests.direct import each_strip
+from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
 from microtune.kernels.thumb2.epilogue import Scaling
 from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
 from microtune.tir.kernel import Kernel, Routine
-from microtune.tir.loops import LoopBuilder
+from microtune.tir.loops import LoopBuilder, moved
 
 _WORDS_AT_ONCE = 4
 
@@ -50,17 +53,14 @@ class DotProduct(QuantizedLayer):
     def build(self, knobs: Knobs) -> Kernel:
         conv, code, table = self.conv, LoopBuilder(), self.requantizer.table
         rows, whole = conv.weights.reshape(conv.out_channels, -1), 4 * self._words
-        packed = np.ascontiguousarray(rows[:, :whole]).view("<i4")
-        records = np.concatenate([table[:, :1], packed, rows[:, whole:], table[:, 1:]], axis=1)
-        data, output = code.tensor(conv.input), code.tensor(conv.output)
-        weights = code.constant(records, "weights")
-        with code.loop(conv.columns.output, "n") as n, code.loop(len(rows), "channel") as channel:
-            code.call(
-                self._routine(_WORDS_AT_ONCE * knobs["unroll"]),
-                data.at(n * conv.in_channels),
-                weights.at(channel * records.shape[1]),
-                output.at(n * conv.out_channels + channel),
-            )
+        singles = rows[:, whole:].astype(np.int32)
+        packed = records(table[:, 0], rows[:, :whole], singles, table[:, 1:])
+        routine = self._routine(_WORDS_AT_ONCE * knobs["unroll"])
+        with each_strip(code, self.node, Image.of(conv), 1) as pixel:
+            weights = code.constant(packed, "weights")
+            with code.loop(len(rows), "channel") as channel:
+                record = weights.at(channel * packed.shape[1])
+                code.call(routine, pixel.source, record, moved(pixel.output, channel))
         return code.finish()
 
     def _routine(self, looped_words: int) -> Routine:

@@ -19,16 +19,17 @@ apart, if each fits in 21 bits. A window too long for that is summed in segments
 A block's table is its byte offset in the output, then each channel's [bias][gain][scaling].
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
 from microtune.kernels.thumb2.pairs import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
-from microtune.machine.cursor import Cursor, split_loop, stepped_loop
+from microtune.kernels.weights.layout import records
+from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl, lsr
@@ -52,33 +53,18 @@ def segments_for(rows: np.ndarray) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class LongProduct:
-    """A `MatrixTile`. A step is one input of the window."""
+class LongProduct(MatrixTile):
+    """A step is one input of the window."""
 
     patches: PairedPatches
     channel_order: list[int] | None
     requantizer: Requantizer
     segments: int
-    unroll: int  # Steps in the loop's body. Those that are left over come before the loop.
-    tiles: int
 
     @property
     def steps(self) -> int:
         """In each segment."""
         return -(-self.patches.run_size // self.segments)
-
-    @property
-    def rounds(self) -> int:
-        return split_loop(self.steps, self.unroll)[0]
-
-    @property
-    def lead(self) -> int:
-        return self.steps - self.rounds * self.unroll
-
-    @property
-    def output_step(self) -> int:
-        """Bytes from a pixel to the next."""
-        return self.patches.image.output_steps[1] * self.requantizer.output_bytes
 
     @property
     def is_possible(self) -> bool:
@@ -124,16 +110,13 @@ class LongProduct:
         looping = 9 * self.steps + 5 * self.rounds + 2 * bool(self.rounds)
         return self.segments * (looping + each + 5 * (self.segments > 1)) + once + 9
 
-    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
-        requantizer, channels = self.requantizer, np.add.outer(first_channels, range(CHANNELS))
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         matrix = self.patches.matrix(self.segments, self.channel_order)[:, 0]
-        weights = np.ascontiguousarray(matrix[channels].transpose(0, 2, 1))
+        weights, requantizer = matrix[channels].transpose(0, 2, 1), self.requantizer
         bias = requantizer.table[:, 0] - requantizer.gains * self.segments * _MIDDLE
         starts = [bias, requantizer.gains][: self.start_words]
         constants = np.column_stack([*starts, requantizer.table[:, 1:]])[channels]
-        offsets = channels[:, 0] * requantizer.output_bytes
-        tables = np.column_stack([offsets, constants.reshape(len(channels), -1)])
-        return [weights.reshape(-1).view("<i4"), tables.reshape(-1).astype(np.int32)]
+        return [records(weights), records(channels[:, 0] * requantizer.output_bytes, constants)]
 
     def routine(self, name: str) -> Routine:
         return _Emitter(self, name).finish()
@@ -142,11 +125,7 @@ class LongProduct:
 class _Emitter:
     def __init__(self, product: LongProduct, name: str) -> None:
         self.product, self.requantizer = product, product.requantizer
-        output = f"{self.requantizer.epilogue.output.dtype}_t *output"
-        operands = "const int16_t *inputs", "const int32_t *weights"
-        self.asm = asm = Thumb2Assembler(
-            name, *operands, output, "int32_t count", "const int32_t *table"
-        )
+        self.asm = asm = product.assembler(Thumb2Assembler, name, "int16")
         self.first_input, self.weights, self.first_output, self.count = map(
             asm.spill, asm.arguments
         )

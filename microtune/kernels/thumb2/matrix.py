@@ -21,13 +21,13 @@ weights then gives, for two pixels in the packed form:
     smlad   even1, x1, w, even1
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import numpy as np
 
-from microtune.kernels.nests.patches import Patches
+from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.thumb2.copies import Widening
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.thumb2.loads import (
@@ -37,7 +37,8 @@ from microtune.kernels.thumb2.loads import (
     Word,
     emit_operations,
 )
-from microtune.machine.cursor import Cursor, split_loop, stepped_loop
+from microtune.kernels.weights.layout import records
+from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, asr, at, post, ror
@@ -109,16 +110,16 @@ def steps_cost(tile: Tile, steps: int) -> tuple[LoadCost, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
-    """A `MatrixTile`."""
-
-    tile: Tile
-    patches: Patches
+class Product(MatrixTile):
     widening: Widening
     requantizer: Requantizer
-    unroll: int  # Steps in the loop's body. Those that are left over come before the loop.
-    tiles: int
+    is_packed: bool
     has_table: bool
+
+    @cached_property
+    def tile(self) -> Tile:
+        steps = 2 * self.patches.run_step, 2 * self.patches.pixel_step
+        return Tile(self.pixels, self.channels, self.is_packed, self.patches.runs, *steps)
 
     @property
     def steps(self) -> int:
@@ -126,38 +127,19 @@ class Product:
         return -(-self.patches.run_size // 2)
 
     @property
-    def stored_channels(self) -> int:
-        """Fewer than the tile's where the layer has fewer."""
-        return min(self.tile.channels, self.patches.conv.out_channels // self.patches.conv.groups)
-
-    @property
-    def output_step(self) -> int:
-        """Bytes from a pixel to the next."""
-        return self.patches.image.output_steps[1] * self.requantizer.output_bytes
-
-    @property
     def is_possible(self) -> bool:
-        """Whether the registers suffice, and every offset is within an instruction's reach."""
-        last_output = (self.tile.pixels - 1) * self.output_step
+        last_output = (self.pixels - 1) * self.output_step
         last_weight = max(self.lead, self.unroll) * self.tile.step_bytes
         is_near = last_output <= LONGEST_OFFSET - 16 and last_weight <= LONGEST_OFFSET - 256
         return self.tile.is_possible and is_near
 
     @property
-    def rounds(self) -> int:
-        return split_loop(self.steps, self.unroll)[0]
-
-    @property
-    def lead(self) -> int:
-        return self.steps - self.rounds * self.unroll
-
-    @property
     def _scalings(self) -> int:
-        return 1 if self.requantizer.scales_alike else self.tile.channels
+        return 1 if self.requantizer.scales_alike else self.channels
 
     @property
     def _constant_bytes(self) -> int:
-        return 4 * self.tile.channels + 12 * self._scalings
+        return 4 * self.channels + 12 * self._scalings
 
     @property
     def table_bytes(self) -> int:
@@ -169,13 +151,8 @@ class Product:
 
     @cached_property
     def _epilogue_instructions(self) -> int:
-        per_output = self.requantizer.instructions + 1 + self.tile.is_packed
-        return (
-            self.tile.pixels * self.tile.channels * per_output
-            + self.tile.channels
-            + 3 * self._scalings
-            + 12
-        )
+        per_output = self.requantizer.instructions + 1 + self.is_packed
+        return self.pixels * self.channels * per_output + self.channels + 3 * self._scalings + 12
 
     @property
     def loop_bytes(self) -> int:
@@ -195,31 +172,22 @@ class Product:
             loads, others = steps_cost(self.tile, steps)
             return loads.cycles + others + from_flash * loads.groups
 
-        copies = 0 if self.lead else self.tile.pixels * self.tile.channels
+        copies = 0 if self.lead else self.pixels * self.channels
         looping = self.rounds and self.rounds * (straight(self.unroll) + 5)
         return straight(self.lead) + looping + copies + self._epilogue_instructions + self._scalings
 
-    def pack(self, first_channels: Sequence[int]) -> list[np.ndarray]:
-        matrix = self.patches.matrix(2, self.widening.order)
-        blocks = [self._block(matrix, first) for first in first_channels]
-        return [np.concatenate(part).astype(np.int32) for part in zip(*blocks, strict=True)]
-
-    def _block(self, matrix: np.ndarray, first: int) -> list[np.ndarray]:
-        """For the channels from `first` of a matrix of [channel][run][input]."""
-        channels = np.minimum(np.arange(self.tile.channels), self.stored_channels - 1) + first
-        pairs = matrix[channels].astype(np.int32).reshape(-1, 2, self.tile.runs, self.steps, 2)
-        even, odd = pairs[:, 0], pairs[:, 1]
-        halves = 256 * odd + (even if self.tile.is_packed else even & 0xFF)
-        weights = halves.transpose(2, 1, 0, 3).astype("<i2").reshape(-1).view("<i4")
-        table = self.requantizer.table[channels]
-        early, late = (table[::2, 0], table[1::2, 0]) if self.tile.is_packed else (table[:, 0], [])
-        offset, scalings = (
-            [first * self.requantizer.output_bytes],
-            table[: self._scalings, 1:].ravel(),
-        )
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
+        matrix = self.patches.matrix(2, self.widening.order)[channels].astype(np.int32)
+        even, odd = matrix[:, ::2], matrix[:, 1::2]
+        halves = 256 * odd + (even if self.is_packed else even & 0xFF)
+        by_step = halves.reshape(*halves.shape[:3], self.steps, 2).transpose(0, 3, 2, 1, 4)
+        weights, table = by_step.astype("<i2"), self.requantizer.table[channels]
+        biases, scalings = table[..., 0], table[:, : self._scalings, 1:]
+        early, late = (biases[:, ::2], [biases[:, 1::2]]) if self.is_packed else (biases, [])
+        offsets = channels[:, 0] * self.requantizer.output_bytes
         if self.has_table:
-            return [np.concatenate([offset, weights]), np.concatenate([early, late, scalings])]
-        return [np.concatenate([offset, early, weights, late, scalings])]
+            return [records(offsets, weights), records(early, *late, scalings)]
+        return [records(offsets, early, weights, *late, scalings)]
 
     def routine(self, name: str) -> Routine:
         return _Emitter(self, name).finish()
@@ -230,15 +198,7 @@ class _Emitter:
 
     def __init__(self, product: Product, name: str) -> None:
         self.product, self.tile = product, product.tile
-        output_type = f"{product.requantizer.epilogue.output.dtype}_t"
-        parameters = (
-            "const int16_t *inputs",
-            "const int32_t *weights",
-            f"{output_type} *output",
-            "int32_t count",
-            *["const int32_t *table"] * product.has_table,
-        )
-        self.asm = asm = Thumb2Assembler(name, *parameters)
+        self.asm = asm = product.assembler(Thumb2Assembler, name, "int16")
         inputs, weights, output, count = asm.arguments
         self.inputs, self.weights = Cursor(asm, inputs), Cursor(asm, weights)
         self.first_output, self.count = asm.spill(output), asm.spill(count)
@@ -270,7 +230,7 @@ class _Emitter:
             asm.add_constant(first, self.inputs.register, product.tiles * row_bytes)
             asm.str(first, self.last_input)
         with asm.loop():
-            asm.remark("A record")
+            asm.remark("A block")
             asm.ldr(self.inputs.register, self.first_input)
             asm.ldr(first, self.first_output)
             asm.ldr(second, post(self.weights.register, 4))

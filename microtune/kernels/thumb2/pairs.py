@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.kernels.weights.storage import WeightFormat
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl
 from microtune.targets.memory import MemoryCosts
@@ -46,10 +47,8 @@ def _emit_chains(
 
 def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routine:
     """Pairs every `step`th element with the one at a `distance`, `_LOOPED_PAIRS` to a round."""
-    source_type, target_type = ("int32_t", "int32_t") if item_bytes == 1 else ("int16_t", "int16_t")
-    asm = Thumb2Assembler(
-        name, f"const {source_type} *source", f"{target_type} *target", "int32_t rounds"
-    )
+    kind = "int32_t" if item_bytes == 1 else "int16_t"
+    asm = Thumb2Assembler(name, f"const {kind} *source", f"{kind} *target", "int32_t rounds")
     source, target, rounds = asm.arguments
     chains = [
         [at(source, item_bytes * (step * number + offset)) for offset in (0, distance)]
@@ -63,12 +62,12 @@ def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routi
     return asm.finish()
 
 
-class PairedStaging:
-    """A `Stager` that leaves each two weights in a word."""
+class PairedWeights(WeightFormat):
+    """Bytes in flash, which staging leaves two to a word."""
 
     unit_bytes, growth = 2 * _LOOPED_PAIRS, 2
 
-    def routine(self) -> Routine:
+    def unpacker(self) -> Routine:
         return _flat_routine("stage", 1, 2, 1)
 
     def cycles(self, size: int, memory: MemoryCosts) -> float:
@@ -124,16 +123,17 @@ class PairedPatches(Patches):
 
     @contextmanager
     def fill(
-        self, code: LoopBuilder, data: Array, buffer: Array, copy: Routine, group: Expr
+        self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
     ) -> Iterator[Filling]:
-        copy = self._direct_routine() if self.is_direct else copy
-        with super().fill(code, data, buffer, copy, group) as filling:
+        with super().fill(code, data, buffer, gather, group) as filling:
             if not self.is_direct:
                 pair = _flat_routine("pair", 2, 1, self.pixel_step)
                 code.call(pair, buffer.at(), buffer.at(self.start_of(0)), self._rounds)
             yield filling
 
-    def _direct_routine(self) -> Routine:
+    def _copy(self, gather: Gather) -> Routine:
+        if not self.is_direct:
+            return super()._copy(gather)
         parameters = "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"
         asm = Thumb2Assembler("pair", *parameters)
         depth, distance = self.column_size, self._pixel_distance

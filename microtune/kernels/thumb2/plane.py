@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from microtune.kernels.nests.depthwise import Plane, PlaneCall
+from microtune.kernels.nests.planes import Plane, PlaneCall
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.thumb2.filter_plan import FilterPlan, plan_filter
 from microtune.kernels.thumb2.loads import Operation, Sums, emit_operations

@@ -13,7 +13,8 @@ Spreading takes a word of channels from each of two pixels, and leaves a word in
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from microtune.kernels.nests.depthwise import Plane
+from microtune.kernels.nests.planes import Plane
+from microtune.kernels.weights.layout import even_bytes_first
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Register, asr, at, lsl, post, ror
 
@@ -156,9 +157,7 @@ class SideBySide(PlaneCopy):
     @property
     def order(self) -> list[int]:
         """SXTB16 takes every other byte."""
-        if self._per_load < 4:
-            return super().order
-        return [start + n for start in range(0, self.plane.depth, 4) for n in (0, 2, 1, 3)]
+        return even_bytes_first(self.plane.depth) if self._per_load == 4 else super().order
 
     @property
     def at_once(self) -> int:

@@ -2,15 +2,9 @@
 
 from collections.abc import Iterator
 
-from microtune.kernels.nests.rows import each_row
-from microtune.kernels.schedule import (
-    Bands,
-    Domains,
-    Estimate,
-    Facts,
-    Knobs,
-    Schedule,
-)
+from microtune.kernels.nests.direct import each_strip
+from microtune.kernels.nests.image import Image
+from microtune.kernels.schedule import Bands, Domains, Estimate, Facts, Knobs, Schedule
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, ror
 from microtune.model.graph import Node
@@ -67,12 +61,10 @@ class PackedPool(Schedule):
         return Estimate(words * each, 0, code_bytes + 400, self._overlap_gap)
 
     def build(self, knobs: Knobs) -> Kernel:
-        code, rows, columns, channels = LoopBuilder(), self._rows, self._columns, self._channels
-        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        with each_row(code, self.node.output.shape[0], rows.output, self.bands) as (n, y):
-            source = data.at((n * rows.input + y * rows.stride) * columns.input * channels)
-            target = output.at((n * rows.output + y) * columns.output * channels)
-            code.call(self._routine(knobs["words"]), source, target)
+        code, batch = LoopBuilder(), self.node.output.shape[0]
+        image = Image.between(self.node, batch, self._rows, self._columns, self.bands)
+        with each_strip(code, self.node, image, self._columns.output) as row:
+            code.call(self._routine(knobs["words"]), row.source, row.output)
         return code.finish({self.node.inputs[0]: self._overlap_gap})
 
     def _routine(self, words: int) -> Routine:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.nests.depthwise import PlanarLayer, Plane
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
+from microtune.kernels.nests.planes import PlanarLayer, Plane
 from microtune.kernels.schedule import EITHER, Domains, Facts, Knobs, grid
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer

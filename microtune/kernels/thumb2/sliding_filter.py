@@ -17,7 +17,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from microtune.kernels.nests.depthwise import Plane, PlaneCall
+from microtune.kernels.nests.planes import Plane, PlaneCall
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Word
 from microtune.kernels.thumb2.plane_copies import PlaneCopy
@@ -29,6 +29,7 @@ from microtune.kernels.thumb2.sliding_plan import (
     plan_tile,
 )
 from microtune.kernels.thumb2.timetable import Step
+from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at
@@ -132,8 +133,7 @@ class SlidingFilter:
         taps, requantizer = np.array(self.plan.weight_words).reshape(-1, 2), self.requantizer
         pixels = weights.reshape(*weights.shape[:2], -1, self.plane.depth)[..., self.copy.order]
         ordered = pixels.reshape(weights.shape)[:, taps[:, 0], taps[:, 1]]
-        words = np.ascontiguousarray(ordered * requantizer.gains[:, None], "<i2").view("<i4")
-        return np.concatenate([words, requantizer.table], axis=1).reshape(-1)
+        return records((ordered * requantizer.gains[:, None]).astype("<i2"), requantizer.table)
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
         code.call("mt_fill16", plane.at(), value, size)

@@ -22,6 +22,7 @@ from microtune.kernels.thumb2.winograd_routines import (
     input_routine,
     weight_routine,
 )
+from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
@@ -77,5 +78,4 @@ class WinogradConvolution(QuantizedLayer, WinogradLayer):
         ordered = self.conv.weights[channels][..., self.gather.order]
         paired = np.pad(ordered, [(0, 0)] * 4 + [(0, self.conv.in_channels % 2)])
         taps = paired.reshape(-1, CHANNELS // 2, 2, 9, self._pairs, 2).transpose(0, 4, 1, 3, 5, 2)
-        words = np.ascontiguousarray(taps).reshape(len(channels), -1).view("<i4")
-        return words, self.requantizer.table[channels]
+        return records(taps), self.requantizer.table[channels]

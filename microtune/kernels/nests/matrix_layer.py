@@ -1,0 +1,317 @@
+"""The knobs and the space of a family whose matrix product is in assembly.
+
+A CPU or a number type supplies a `Gather`, a `MatrixTile` and a `WeightFormat`, in a subclass of
+`MatrixLayer`. The loops are those of `matrix.py`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from microtune.c_text import c_type
+from microtune.kernels.epilogue import Epilogue
+from microtune.kernels.nests.image import Image, orientations, piece_sizes
+from microtune.kernels.nests.matrix import MatrixNest, TileCall
+from microtune.kernels.nests.patches import Gather, Patches
+from microtune.kernels.schedule import (
+    EITHER,
+    Bands,
+    ConvolutionSchedule,
+    Domains,
+    Estimate,
+    Knobs,
+    grid,
+)
+from microtune.kernels.weights.storage import Storage, WeightFormat
+from microtune.machine.assembler import Assembler
+from microtune.machine.cursor import split_loop
+from microtune.model.graph import Node
+from microtune.targets.target import Target
+from microtune.tir.kernel import Expr, Kernel, Routine
+from microtune.tir.loops import LoopBuilder
+
+_LONGEST_UNROLL = 24
+_UNROLLS = (1, 2, 3, 4, 6, 8, 12, 16)
+_LARGEST_STAGE_BYTES = 48 * 1024
+_NEST_BYTES = 400  # Of the loops and copies that run between two products, roughly.
+
+_Isa = TypeVar("_Isa", bound=Assembler)
+Shape = tuple[Patches, int, int, int, int]  # A `MatrixTile`'s first fields.
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixTile(ABC):
+    """A `Multiplier` that sums a row of tiles, each of some pixels by some channels, in registers.
+
+    Its routine is `multiply(patches, weights, output, blocks)`. Where it has `table_bytes`, a fifth
+    parameter points at the first block's table.
+    """
+
+    patches: Patches
+    pixels: int
+    channels: int
+    tiles: int
+    unroll: int  # Steps in the inner loop's body.
+
+    @property
+    @abstractmethod
+    def is_possible(self) -> bool:
+        """Whether the registers suffice, and every offset is within an instruction's reach."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> int:
+        """Along the window, which is what `unroll` counts."""
+
+    @property
+    @abstractmethod
+    def block_bytes(self) -> int:
+        """Of one block's weights, and whatever is packed among them. A multiple of 4."""
+
+    @property
+    @abstractmethod
+    def loop_bytes(self) -> int:
+        """Of the code that has to fit the instruction cache."""
+
+    @abstractmethod
+    def cycles(self, from_flash: bool) -> float:
+        """For one tile, without waits for flash."""
+
+    @abstractmethod
+    def pack(self, channels: np.ndarray) -> list[np.ndarray]:
+        """As int32 words."""
+
+    @abstractmethod
+    def routine(self, name: str) -> Routine: ...
+
+    @property
+    def table_bytes(self) -> int:
+        return 0
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue.of(self.patches.conv.node)
+
+    @property
+    def rounds(self) -> int:
+        """Of the inner loop."""
+        return split_loop(self.steps, self.unroll)[0]
+
+    @property
+    def lead(self) -> int:
+        """The steps that are left out of the loop."""
+        return self.steps - self.rounds * self.unroll
+
+    @property
+    def stored_channels(self) -> int:
+        """Fewer than the tile's where the layer has fewer."""
+        return min(self.channels, self.patches.conv.out_channels // self.patches.conv.groups)
+
+    @property
+    def output_step(self) -> int:
+        """Bytes from a pixel to the next."""
+        return self.patches.image.output_steps[1] * self.patches.conv.output.item_bytes
+
+    def assembler(self, isa: type[_Isa], name: str, input_type: str, *more: str) -> _Isa:
+        """For the routine, which may have `more` parameters."""
+        inputs, output = map(c_type, (input_type, self.patches.conv.output.dtype))
+        pointers = f"const {inputs} *inputs", "const int32_t *weights", f"{output} *output"
+        table = ["const int32_t *table"] * bool(self.table_bytes)
+        return isa(name, *pointers, "int32_t count", *table, *more)
+
+    def emit(self, code: LoopBuilder, call: TileCall, *more: Expr) -> None:
+        pointers = call.inputs, call.weights, call.output
+        code.call(self.routine(call.name), *pointers, call.blocks, *call.tables, *more)
+
+
+class MatrixLayer(ConvolutionSchedule):
+    """Knobs:
+
+    pixels, channels  The tile of outputs that is summed in registers.
+    unroll            Steps for each turn of the inner loop.
+    shares_inputs     Take the window's columns side by side, so that neighbours share loads.
+    transposed        Tile along the image's columns instead of its rows.
+    width             Pixels of a row that are gathered at once.
+    staged            Blocks of weights that are copied to RAM at once; 0 for none.
+    exact_tail        Pixels left over get a routine of their own, instead of a tile done twice.
+    shares_weights    Keep biases and scales apart, so that layers can share one copy of weights.
+    """
+
+    makes_bands = True
+    shapes: ClassVar[Sequence[tuple[int, int]]]  # Of tiles, as pixels and channels.
+    alignment: ClassVar[int] = 1  # Of each run of the patches, in elements.
+    widths: ClassVar[tuple[int, ...]] = (4, 6, 16, 64)  # Strips are tried at about these.
+    weight_format: ClassVar[WeightFormat]
+    patches_type: ClassVar[type[Patches]] = Patches
+
+    def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
+        super().__init__(node, target, bands)
+        self.group_channels = self.conv.out_channels // self.conv.groups
+        self._images = {side: Image.of(self.conv, side, bands) for side in EITHER}
+        self._patches = cache(partial(self.patches_type, self.conv, alignment=self.alignment))
+
+    @property
+    @abstractmethod
+    def gather(self) -> Gather: ...
+
+    @abstractmethod
+    def tile(self, shape: Shape, knobs: Knobs) -> MatrixTile: ...
+
+    def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
+        """A tile of one pixel reuses no weight, so it is for rows too short for any other."""
+        return channels <= self.group_channels + 1 and (pixels > 1 or columns <= 3 or channels <= 2)
+
+    def belongs_in_space(self, knobs: Knobs) -> bool:
+        """A family's last word on a point whose tile is worth trying."""
+        return True
+
+    def domains(self) -> Domains:
+        return {
+            "pixels": sorted({pixels for pixels, _ in self.shapes}),
+            "channels": sorted({channels for _, channels in self.shapes}),
+            "transposed": orientations(self.conv, self.bands),
+            "width": range(1, self.conv.output.size + 1),
+            "shares_inputs": EITHER,
+            "exact_tail": EITHER,
+            "unroll": range(1, _LONGEST_UNROLL + 1),
+            "staged": range(self.group_channels + 1),
+            "shares_weights": EITHER,
+        }
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        columns = self._images[knobs["transposed"]].columns
+        if not (
+            (knobs["pixels"], knobs["channels"]) in self.shapes
+            and knobs["pixels"] <= knobs["width"] <= columns.output
+            and (knobs["shares_inputs"] or columns.dilation == 1)
+        ):
+            return False
+        tile = self._main_tile(knobs)
+        fits = knobs["unroll"] <= tile.steps and knobs["staged"] <= self._blocks(knobs)
+        return fits and tile.is_possible
+
+    def space(self) -> Iterator[Knobs]:
+        for knobs, tiles in self._outlines():
+            ladder = {*_UNROLLS, len(tiles)}.intersection(tiles)
+            yield from self._completed(knobs, ladder | self._best_unrolls(tiles))
+
+    def shortlist(self) -> Iterator[Knobs]:
+        for knobs, tiles in self._outlines():
+            yield from self._completed(knobs, self._best_unrolls(tiles))
+
+    def _outlines(self) -> Iterator[tuple[Knobs, dict[int, MatrixTile]]]:
+        """Each point, but for its unrolling and staging. With it, the tile for each unrolling."""
+        for transposed in orientations(self.conv, self.bands):
+            columns = self._images[transposed].columns
+            sharing = EITHER if 1 < columns.taps <= 8 else [False]
+            for pixels, channels in self.shapes:
+                if pixels > columns.output or not self.is_worth_trying(
+                    pixels, channels, columns.output
+                ):
+                    continue
+                for width in piece_sizes(columns.output, pixels, self.widths):
+                    for knobs in grid(
+                        pixels=[pixels],
+                        channels=[channels],
+                        transposed=[transposed],
+                        width=[width],
+                        shares_inputs=[True] if columns.dilation > 1 else sharing,
+                        exact_tail=EITHER if width % pixels else [False],
+                    ):
+                        if tiles := self._unrolled(knobs):
+                            yield knobs, tiles
+
+    def _unrolled(self, knobs: Knobs) -> dict[int, MatrixTile]:
+        tiles = {}
+        for unroll in range(1, _LONGEST_UNROLL + 1):
+            tile = self._main_tile({**knobs, "unroll": unroll, "shares_weights": False})
+            if unroll > tile.steps or not tile.is_possible:
+                break
+            tiles[unroll] = tile
+        return tiles
+
+    def _best_unrolls(self, tiles: dict[int, MatrixTile]) -> set[int]:
+        """The fastest two that fit the cache, and a short one for when flash is scarce."""
+        fitting = [
+            unroll
+            for unroll, tile in tiles.items()
+            if (2 * unroll <= tile.steps or unroll == tile.steps)
+            and tile.loop_bytes <= self.memory.loop_bytes
+        ]
+        fitting.sort(key=lambda unroll: (tiles[unroll].cycles(False), tiles[unroll].loop_bytes))
+        return {*fitting[:2], min(2, len(tiles)) if fitting else 1}
+
+    def _completed(self, knobs: Knobs, unrolls: Iterable[int]) -> Iterator[Knobs]:
+        tile = self._main_tile({**knobs, "unroll": 1, "staged": 0, "shares_weights": False})
+        stages, blocks = {0}, self._blocks(knobs)
+        if tile.patches.passes * tile.patches.width > tile.pixels:
+            stages |= {-(-blocks // parts) for parts in (1, 2, 3, 4, 6, 8, 16, blocks)}
+        rests = grid(
+            unroll=sorted(unrolls),
+            staged=sorted(n for n in stages if n * tile.block_bytes <= _LARGEST_STAGE_BYTES),
+            shares_weights=[self.conv.shares_weights],
+        )
+        return filter(self.belongs_in_space, ({**knobs, **rest} for rest in rests))
+
+    def _blocks(self, knobs: Knobs) -> int:
+        return int(-(-self.group_channels // knobs["channels"]))
+
+    def _tile(self, knobs: Knobs, pixels: int, tiles: int) -> MatrixTile:
+        image = self._images[knobs["transposed"]]
+        patches = self._patches(image, knobs["width"], knobs["shares_inputs"])
+        return self.tile((patches, pixels, knobs["channels"], tiles, knobs["unroll"]), knobs)
+
+    def _main_tile(self, knobs: Knobs) -> MatrixTile:
+        return self._tile(knobs, knobs["pixels"], knobs["width"] // knobs["pixels"])
+
+    def _nest(self, knobs: Knobs) -> tuple[MatrixNest, list[MatrixTile]]:
+        """With its tiles: the whole ones, and one for any pixels that are left over."""
+        tile = self._main_tile(knobs)
+        parts = {0: tile}
+        if left_over := knobs["width"] % knobs["pixels"]:
+            size = left_over if knobs["exact_tail"] else knobs["pixels"]
+            parts[knobs["width"] - size] = self._tile(knobs, size, 1)
+        storage = Storage(tile.block_bytes, self.weight_format, knobs["staged"])
+        nest = MatrixNest(tile.patches, self.gather, list(parts.items()), storage)
+        return nest, list(parts.values())
+
+    def estimate(self, knobs: Knobs) -> Estimate:
+        (nest, tiles), memory, groups = self._nest(knobs), self.memory, self.conv.groups
+        patches, from_flash = nest.patches, not knobs["staged"]
+        multiplying = 0.0
+        for part in tiles:
+            tile = part.cycles(from_flash) * memory.slowdown(part.loop_bytes)
+            waits = memory.read_cycles(part.table_bytes, part.tiles)
+            waits += from_flash * memory.read_cycles(part.block_bytes, part.tiles)
+            multiplying += nest.blocks * (part.tiles * tile + 20 + waits)
+            multiplying += nest.chunks * self.call_cycles
+        filling = patches.filling_cycles(self.gather, self.call_cycles)
+        # Routines that take turns push each other out of the cache.
+        turns = 1 if patches.fills_once and from_flash else nest.chunks
+        routine_bytes = sum(part.loop_bytes for part in tiles) + _NEST_BYTES
+        multiplying += turns * memory.refill_cycles(routine_bytes)
+        cycles = patches.passes * (
+            filling * (1 if patches.fills_once else nest.chunks) + multiplying
+        )
+        if not from_flash:
+            size = nest.blocks * tiles[0].block_bytes // nest.chunks
+            staging = nest.chunks * (self.call_cycles + self.weight_format.cycles(size, memory))
+            cycles += patches.image.calls * staging
+        weight_bytes = groups * nest.blocks * tiles[0].block_bytes
+        code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles)
+        return Estimate(
+            groups * cycles,
+            patches.buffer_size * np.dtype(self.gather.dtype).itemsize
+            + nest.storage.ram_bytes
+            + 16,
+            weight_bytes + groups * nest.blocks * tiles[0].table_bytes + code_bytes,
+            nest.overlap_gap,
+            weight_bytes if tiles[0].table_bytes else 0,
+        )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        return self._nest(knobs)[0].build()

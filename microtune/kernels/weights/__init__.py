@@ -1,0 +1,1 @@
+"""How weights are laid out and stored in flash, and how they reach a micro-kernel."""
