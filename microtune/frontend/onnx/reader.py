@@ -4,7 +4,6 @@ The nodes are visited in order, and every shape is known on the way. A node of c
 computed, which settles the shape arithmetic. Functions, branches and loops are converted in place.
 """
 
-import math
 from collections import ChainMap
 from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from microtune.frontend.input_shapes import DeclaredShape, InputShapes, fixed_sh
 from microtune.frontend.onnx import cutting, standard
 from microtune.frontend.onnx.call import Call, Converter, Value
 from microtune.frontend.onnx.file import damaged, nodes_within, parsed, subgraphs
+from microtune.frontend.onnx.folding import Constants, is_affordable
 from microtune.frontend.onnx.operators import BY_DEFINITION, CONVERTERS, QUANTIZING
 from microtune.frontend.refusals import Problem, unsupported_operators
 from microtune.model import limits
@@ -161,7 +161,7 @@ class _Reader:
         self.builder = GraphBuilder(any(node.op_type in QUANTIZING for node in nodes))
         self._model = model
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._visited = self._computed_bytes = 0
+        self._visited, self._constants = 0, Constants(model)
 
     def outputs(self, inputs: list[Tensor]) -> list[tuple[str, Tensor]]:
         graph, opsets = self._model.graph, standard.opsets_of(self._model)
@@ -233,12 +233,15 @@ class _Reader:
             shapes = standard.inferred_shapes(schema, node, tensors)
         for shape in filter(None, shapes):
             limits.check_shape(self.builder.name, shape)
-        if is_foldable:
-            return self._folded(node, tensors, shapes, opsets[""])
+        if is_foldable and is_affordable(node, tensors, shapes):
+            return self._constants.folded(node, tensors, shapes, opsets[""], self.builder.name)
+        require(self._is_listed(node), "it is too large to compute from its constants")
         if not converter:
             return self._by_definition(node, tensors, schema)
-        if node.op_type in _SCALED:
-            shapes = [None]
+        if node.op_type in (*_SCALED, *_NOT_INFERRED):
+            shapes = [None] * len(node.output)
+        if node.op_type == "Gather" and all(tensor and tensor.is_constant for tensor in tensors):
+            self._constants.expect(tensors, shapes)
 
         def run(body: Any, arguments: Sequence[Value]) -> list[Value]:
             names = (value.name for value in body.input)
@@ -256,33 +259,18 @@ class _Reader:
             if isinstance(value, Tensor) and not value.is_constant:
                 allowed = ", ".join(converter.types)
                 require(value.dtype in converter.types, f"it takes {allowed}, not {value.dtype}")
+        first = len(self.builder.nodes)
         results = converter.convert(self.builder, call)
         call.refuse_unread()
         results = results if isinstance(results, tuple) else (results,)
+        operands = (tensor for node in self.builder.nodes[first:] for tensor in node.inputs)
+        self._constants.count(t for t in (*operands, *results) if isinstance(t, Tensor))
         for result, shape in zip(results, call.shapes, strict=False):
             is_as_inferred = (
                 shape is None or not isinstance(result, Tensor) or result.shape == shape
             )
             require(is_as_inferred, "this form of it is not supported")
         return results
-
-    def _folded(
-        self,
-        node: Any,
-        inputs: list[Tensor | None],
-        shapes: Sequence[tuple[int, ...] | None],
-        opset: int,
-    ) -> list[Value]:
-        expected = self._computed_bytes + sum(4 * math.prod(shape or ()) for shape in shapes)
-        limits.check_limit("The size of computed constants", expected, limits.MAX_FOLDED_BYTES)
-        arrays = standard.evaluated(
-            node, opset, [tensor.data if tensor else None for tensor in inputs]
-        )
-        # Weights that were dequantised are still made of the same steps after a transpose.
-        scale = inputs[0].quantization if inputs and inputs[0] else None
-        results = [constant(self.builder.name, np.asarray(array)) for array in arrays]
-        self._computed_bytes += sum(tensor.nbytes for tensor in results)
-        return [replace(t, quantization=scale) if t.dtype == "float32" else t for t in results]
 
     def _by_definition(self, node: Any, inputs: list[Tensor | None], schema: Any) -> list[Value]:
         try:
