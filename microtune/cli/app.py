@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,6 +48,12 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _show_cmake_file(asked: bool) -> None:
+    if asked:
+        print(Path(__file__).parents[1].joinpath("exports", "cmake", "microtune.cmake").as_posix())
+        raise typer.Exit
+
+
 @app.callback()
 def _common(
     verbose: Annotated[
@@ -55,6 +62,12 @@ def _common(
     ] = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+    cmake_file: Annotated[
+        bool,
+        typer.Option(
+            "--cmake-file", callback=_show_cmake_file, help="Show the path of the CMake build rule."
+        ),
     ] = False,
 ) -> None:
     """`main` has already taken --verbose out."""

@@ -1,5 +1,6 @@
 """The graph that every importer produces and every later stage reads."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -160,6 +161,14 @@ class Graph:
     @property
     def named_outputs(self) -> list[Tensor]:
         return [self.named_output(position) for position in range(len(self.outputs))]
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the model as it was read, or with no file, of its constants."""
+        graph = self.provenance.original or self
+        constants = (t.data for node in graph.all_nodes for t in node.inputs if t.data is not None)
+        contents = graph.flatbuffer or graph.onnx or b"".join(each.tobytes() for each in constants)
+        return hashlib.sha256(contents).hexdigest()
 
     @property
     def all_nodes(self) -> list[Node]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from microtune.c_text import c_type, check_identifier, render
 from microtune.errors import InputError
+from microtune.files import digest
 from microtune.model.graph import Graph, Tensor
 from microtune.ops.control import OVERRAN
 from microtune.program.call import Call, padded_size
@@ -98,6 +99,12 @@ class Library:
             2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data))
         )
         return 512 + self.constant_bytes + sum(code.values()) + calling + initial
+
+    @property
+    def weights_symbol(self) -> str:
+        """The weights define it and the code reads it, so that other weights do not link."""
+        contents = (digest(values.tobytes()) for _, values in self._symbols.constants)
+        return f"{self.name}_weights_{digest(*contents)}"
 
     @property
     def alignments(self) -> list[int]:

@@ -6,21 +6,16 @@ import pytest
 import ziglang
 
 from microtune.c_text import check_identifier, identifier
-from microtune.frontend.tflite.writer import to_tflite
 from microtune.program.library import Library
-from tests.support import layers, needs
+from tests.support import needs
 from tests.support.cli import command, microtune, microtune_json, refusal
 from tests.support.devices import M4, NUCLEO
 from tests.support.firmware import CLANG, HOST_MAIN, STRICT, Exported, application
-from tests.support.models import Chain
-
-
-def network(seed=0):
-    return to_tflite(Chain((1, 4, 4, 4), seed=seed).layer(layers.conv, 4).graph())
+from tests.support.models import one_convolution
 
 
 def saved(path, seed=0):
-    path.write_bytes(network(seed))
+    path.write_bytes(one_convolution(seed))
     return path
 
 
@@ -83,7 +78,7 @@ if (net_run(net_input0(), (int8_t *)net_output0()) || net_run(net_input0(), b)) 
     ids=["plain", "arena"],
 )
 def test_a_run_refuses_buffers_that_overlap_or_are_misaligned(tmp_path, options, more):
-    library = Exported(tmp_path, "net", network(), *options, board="generic")
+    library = Exported(tmp_path, "net", one_convolution(), *options, board="generic")
     main = application(tmp_path / "application.c", _SETUP + more + _REFUSALS, "net")
     (tmp_path / "main.c").write_text(HOST_MAIN)
     sources = (main, tmp_path / "main.c", *library.arguments)
@@ -99,7 +94,7 @@ def test_a_run_refuses_buffers_that_overlap_or_are_misaligned(tmp_path, options,
     ],
 )
 def test_the_build_stops_where_r9_is_reserved(tmp_path, compiler, flags):
-    library = Exported(tmp_path, "net", network())
+    library = Exported(tmp_path, "net", one_convolution())
     headers = Path(ziglang.__file__).parent / "lib" / "include"
     clang = (*CLANG, "--target=arm-none-eabihf", "-ffreestanding", f"-I{headers}")
     tool = clang if compiler == "clang" else (needs.tool("arm-none-eabi-gcc"),)

@@ -110,3 +110,8 @@ def wide_in_the_middle():
     """Its middle tensors are far larger than its ends, so a chain saves most of its RAM."""
     chain = Chain((1, 16, 8, 4)).layer(layers.conv, 32, kernel=1, activation="RELU")
     return chain.layer(layers.depthwise).layer(layers.conv, 4, kernel=1).tflite()
+
+
+def one_convolution(seed=0):
+    """Its input and its output are 64 bytes each."""
+    return to_tflite(Chain((1, 4, 4, 4), seed=seed).layer(layers.conv, 4).graph())
