@@ -18,6 +18,7 @@ from tests.support.cli import command
 LAYERS = [
     "version",
     "errors",
+    "long_steps",
     "resources",
     "files",
     "cache",

@@ -104,7 +104,8 @@ def _fix_shapes(graph: Any, given: InputShapes | None) -> None:
     # These shapes are only hints, and may be from before the inputs' were chosen.
     graph.ClearField("value_info")
     for value in graph.output:
-        value.type.tensor_type.ClearField("shape")
+        if value.HasField("type"):
+            value.type.tensor_type.ClearField("shape")
 
 
 def _not_a_tensor(name: str) -> ModelError:
