@@ -8,6 +8,7 @@ import numpy as np
 
 from microtune.errors import VerificationError
 from microtune.frontend.checking import checked
+from microtune.long_steps import long_step
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.verify.comparison import Values, agree
@@ -40,6 +41,7 @@ class References:
     `names` lists all that agreed on them, and `held_to` is the one that decides what is correct.
     """
 
+    @long_step("Checking the model against the reference runtimes")
     def __init__(self, graph: Graph, samples: Sequence[Sample] | None = None) -> None:
         self.graph, self.logits = graph, logits_of(graph)
         self.names, self.notes = [_OWN_REFERENCE], list(graph.notes)
@@ -87,6 +89,7 @@ class References:
         )
 
     @cached_property
+    @long_step("Measuring the model's rounding noise")
     def _allowances(self) -> list[dict[Tensor, float]]:
         with Reference(self.graph, self._results) as reference:
             samples = [case.inputs for case in self.cases]
