@@ -82,6 +82,7 @@ PROMISED = [
     "compare",
     "create_local_debug_executor",
     "create_local_graph_executor",
+    "detect",
     "evaluate",
     "export",
     "extract_tasks",
@@ -97,6 +98,7 @@ PROMISED = [
     "profile",
     "progress_bar",
     "quantize",
+    "restore",
     "run",
     "tradeoffs",
 ]

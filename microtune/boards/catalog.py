@@ -98,7 +98,7 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     ours, theirs = _target_of(settings), _target_of(parent)
     if ours and theirs and not is_same_family(ours, theirs):
         inherited["probe"] = {k: v for k, v in parent["probe"].items() if k not in _FOR_ONE_CHIP}
-    return _merge(inherited, {"name": _name_from(path)} | settings)
+    return _merge(inherited, {"name": name_from(path)} | settings)
 
 
 def _target_of(settings: dict[str, Any]) -> str:
@@ -106,7 +106,7 @@ def _target_of(settings: dict[str, Any]) -> str:
     return str(probe.get("pyocd") or "") if isinstance(probe, dict) else ""
 
 
-def _name_from(path: Path) -> str:
+def name_from(path: Path) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_") or "board"
 
 

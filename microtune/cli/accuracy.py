@@ -99,6 +99,7 @@ def evaluate(
     port: shared.Port = None,
     baud: shared.Baud = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
     tracker: shared.Tracker = None,
     key: shared.Key = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from microtune.cli import accuracy, boards, farm, logs, models, projects
+from microtune.cli import accuracy, boards, farm, logs, models, probes, projects
 from microtune.cli.output import complain, set_up_output
 from microtune.errors import MicrotuneError
 from microtune.version import __version__
@@ -30,6 +30,8 @@ for command in (
     accuracy.quantize,
     accuracy.evaluate,
     boards.boards,
+    probes.detect,
+    probes.restore,
     boards.doctor,
     boards.calibrate,
 ):

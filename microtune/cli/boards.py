@@ -74,6 +74,7 @@ def doctor(
     port: shared.Port = None,
     baud: shared.Baud = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
 ) -> None:
     """Look for everything that a run on the board needs."""
@@ -93,7 +94,8 @@ def doctor(
                 show([f"  missing  {name}"])
         loader.check()
     hint = " `microtune doctor --hardware` checks for a real board." * (
-        chosen.measured_on == "emulator" and bool(device.profile.probe.usb_ids)
+        chosen.measured_on == "emulator"
+        and bool(device.profile.probe.usb_ids or device.profile.probe.pyocd)
     )
     show([f"Ready to run.{hint}"])
 
@@ -112,6 +114,7 @@ def calibrate(
     port: shared.Port = None,
     baud: shared.Baud = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
     tracker: shared.Tracker = None,
     key: shared.Key = None,

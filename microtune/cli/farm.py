@@ -46,6 +46,7 @@ def serve(
     port: shared.Port = None,
     baud: shared.Baud = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
 ) -> None:
     """Offer this computer's boards, attached or emulated, through a tracker."""

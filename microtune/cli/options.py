@@ -94,10 +94,10 @@ SampleRate = Annotated[
 ]
 
 Hardware = Annotated[
-    bool, flag("--hardware", "Use a real board, and replace its firmware. Or set TVM_MICRO_USE_HW.")
+    bool, flag("--hardware", "Use a real board, and write to its flash. Or set TVM_MICRO_USE_HW.")
 ]
 Template = Annotated[
-    str | None, value("WORD", "crt, baremetal, zephyr, arduino, or your own template's folder.")
+    str | None, value("WORD", "probe, zephyr, arduino, baremetal, crt, or a template's folder.")
 ]
 Toolchain = Annotated[str | None, value("WORD", "auto, zig (bundled), gcc or cc.")]
 SerialNumbers = Annotated[
@@ -107,6 +107,7 @@ SerialNumbers = Annotated[
 Port = Annotated[str | None, value("DEVICE", "The serial port, or a pyserial URL.")]
 Baud = Annotated[int | None, value("RATE", "The serial link's speed.", min=1)]
 Flasher = Annotated[str | None, value("TOOL", "stm32cubeprogrammer, openocd, jlink or pyocd.")]
+Pack = Annotated[Path | None, value("FILE", "A CMSIS pack that describes the chip to pyOCD.")]
 ProjectOptions = Annotated[
     list[str] | None, value("KEY=VALUE", "Any other option of the template; repeatable.")
 ]
@@ -115,7 +116,7 @@ Tracker = Annotated[
 ]
 Key = Annotated[str | None, value("WORD", "The devices' key on the tracker.")]
 
-_TEMPLATE_OPTIONS = ("toolchain", "port", "baud", "flasher")
+_TEMPLATE_OPTIONS = ("toolchain", "port", "baud", "flasher", "pack")
 
 
 def template_options(given: dict[str, Any]) -> dict[str, Any]:

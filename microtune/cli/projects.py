@@ -40,6 +40,7 @@ def create(
     port: shared.Port = None,
     baud: shared.Baud = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
 ) -> None:
     """Generate a project around a model."""
@@ -87,6 +88,7 @@ def flash(
     serial_number: shared.SerialNumbers = None,
     port: shared.Port = None,
     flasher: shared.Flasher = None,
+    pack: shared.Pack = None,
     project_option: shared.ProjectOptions = None,
 ) -> None:
     """Write a project's firmware to a real board."""

@@ -26,7 +26,7 @@ from microtune.planning.problem import Build
 from microtune.program.chain import layers_of, unchained
 from microtune.program.harness import model_layers, model_module, model_tensors
 from microtune.program.library import Library
-from microtune.project.conditions import Conditions
+from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
 from microtune.report.layers import arena_blocks, describe_layers, operator_label
 from microtune.report.schema import ArenaStep, BuildReport, Duration, OperatorTime
@@ -47,6 +47,7 @@ class Result:
     conditions: Conditions
     outputs: list[list[np.ndarray]]  # For each case, if they were asked for.
     checked_logits: bool
+    chip_setup: ChipSetup | None
 
 
 @long_step("Compiling the library, and running it")
@@ -116,7 +117,8 @@ class _Bench:
         # A platform that cannot find its stack reports none, and then the estimate stands.
         stack_bytes = max(timing.stack_bytes for timing in wholes) or self._library.stack_bytes
         report = self._report(whole, steps, stack_bytes)
-        return Result(report, self._connection.conditions, outputs, self._checked_logits)
+        conditions, chip_setup = self._connection.conditions, self._connection.chip_setup
+        return Result(report, conditions, outputs, self._checked_logits, chip_setup)
 
     def _load(self, case: Case) -> None:
         for number, (values, seed) in enumerate(zip(case.inputs, case.seeds, strict=True)):

@@ -22,13 +22,14 @@ def common_fields(
     name: str, board: Board, result: Result, references: References, notes: Sequence[str] = ()
 ) -> dict[str, Any]:
     """What a run's report and a profile share. There is a result only once it has been verified."""
-    conditions = result.conditions
+    conditions, chip = result.conditions, result.chip_setup
     return {
         "name": name,
         "board": board.name,
         "measured_on": conditions.measured_on,
         "verified": True,
         "conditions": conditions,
+        "chip_setup": chip,
         "timing": conditions.summary,
         "limits": conditions.limits,
         "verification": Verification(
@@ -38,7 +39,7 @@ def common_fields(
             checked_logits=result.checked_logits,
         ),
         "board_memory": board_memory(board),
-        "notes": [*references.notes, *notes],
+        "notes": [*([chip.summary] if chip else []), *references.notes, *notes],
     }
 
 

@@ -10,6 +10,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import astuple
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +18,7 @@ from intelhex import IntelHex, IntelHexError
 
 from microtune.errors import FlashError
 from microtune.files import digest, write_atomically
+from microtune.probe.connection import ChipName
 
 Sectors = dict[int, bytes]  # By address.
 
@@ -32,7 +34,7 @@ class Backup:
         name = re.sub(r"[^\w-]", "_", probe_id)
         self.path, self._journal_path = folder / f"{name}.hex", folder / f"{name}.json"
         self.originals: Sectors = {}
-        self.chip: list[str | None] = []  # The target and its pack.
+        self.chip: ChipName | None = None
         # For each sector, a digest of what it held before the last write, and what was written.
         self._writes: dict[int, tuple[str, bytes]] = {}
         if self._journal_path.exists():
@@ -41,7 +43,7 @@ class Backup:
     def _load(self) -> None:
         try:
             journal = json.loads(self._journal_path.read_bytes())
-            saved, self.chip = IntelHex(str(self.path)), journal["chip"]
+            saved, self.chip = IntelHex(str(self.path)), ChipName(*journal["chip"])
             for start, before, after in journal["writes"]:
                 self._writes[start] = before, bytes.fromhex(after)
                 self.originals[start] = saved.gets(start, len(after) // 2)
@@ -52,12 +54,12 @@ class Backup:
                 f" {self._journal_path.name} away.",
             ) from None
 
-    def record(self, chip: list[str | None], before: Sectors, after: Sectors) -> None:
+    def record(self, chip: ChipName, before: Sectors, after: Sectors) -> None:
         """Call this before `after` is written. When it returns, the copy is on the disk."""
         originals = before | self.originals
         writes = self._writes | {at: (digest(before[at]), data) for at, data in after.items()}
         journal = {
-            "chip": chip,
+            "chip": astuple(chip),
             "writes": [(at, was, now.hex()) for at, (was, now) in writes.items()],
         }
         try:

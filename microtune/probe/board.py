@@ -7,10 +7,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+from microtune.boards.profile import is_same_family
 from microtune.errors import BoardError, DeviceError, FlashError, MicrotuneError
 from microtune.hardware.discovery import Attachment
 from microtune.hardware.lock import lock_board
@@ -162,7 +162,8 @@ class ProbedBoard:
         """Take over a crashed run's copy, unless the chip has had other firmware since."""
         if self._trusts_backup:
             return None
-        saved, is_same_chip = self.backup.originals, self.backup.chip[0] == self.chip.target
+        saved, theirs = self.backup.originals, self.backup.chip
+        is_same_chip = theirs and is_same_family(theirs.target, self.chip.target)
         if is_same_chip:
             self._read(flash, [range(at, at + len(data)) for at, data in saved.items()])
         self._trusts_backup = True
@@ -179,7 +180,7 @@ class ProbedBoard:
 
     def _write(self, sectors: Sectors, checks_blank_pages: bool) -> None:
         before = {start: self._known[start] for start in sectors}
-        self.backup.record(list(astuple(self.chip)), before, sectors)
+        self.backup.record(self.chip, before, sectors)
         if not self._has_written and self.is_real and not checks_blank_pages:
             _log.info(
                 "The board's flash is saved in %s, and will be put back at the end. After a crash,"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from microtune.project.conditions import Conditions
+from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.template import MeasuredOn
 
 
@@ -84,6 +84,7 @@ class _Common(BaseModel):
     measured_on: MeasuredOn
     verified: bool
     conditions: Conditions
+    chip_setup: ChipSetup | None = None  # With the probe template.
     timing: str  # What the times are worth.
     limits: str | None  # Of emulated times.
     verification: Verification
