@@ -176,11 +176,15 @@ class Board(Section):
             data_cache = memory.code_cache if memory.shares_cache else memory.data_cache
             sizes = memory.cache_line_bytes, memory.code_cache or 0, data_cache or 0
             coupled = memory.code_tcm or 0, memory.data_tcm or 0
-            costs = MemoryCosts(memory.flash_wait_states, memory.flash_row_bytes, *sizes, *coupled)
+            # Flash that reads whole lines, or reads ahead, hides most of what the bus adds.
+            is_hidden = memory.fills_lines or memory.prefetches_data
+            waits = memory.flash_wait_states + (0 if is_hidden else memory.miss_cycles)
+            costs = MemoryCosts(waits, memory.flash_row_bytes, *sizes, *coupled, memory.prefetch)
         elif model := self.emulator:
             line, hertz = model.cache_line_bytes, self.clock_hz or stm32l4.FASTEST_HZ
             sizes = line, line * model.code_cache_lines, line * model.data_cache_lines
             costs = MemoryCosts(stm32l4.wait_states_for(hertz), model.flash_row_bytes, *sizes)
         else:
             costs = self.cpu.memory
+        costs = costs if "thumb2" in self.cpu.features else replace(costs, instruction_bytes=2)
         return replace(self.cpu, core=core, memory=costs)

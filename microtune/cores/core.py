@@ -57,6 +57,7 @@ class Prices(NamedTuple):
     """The mean cycles that one operation of each kind adds to well-ordered assembly."""
 
     alu: float = 1
+    chained: float = 0  # Added for an instruction that needs the result of the one before it.
     simd: float = 1  # An extension, or arithmetic on a word's bytes or halves.
     saturate: float = 1
     multiply: float = 1  # With or without an addition, as SMLAD and SMLAL are.
@@ -64,14 +65,24 @@ class Prices(NamedTuple):
     divide: float = 1
     load: float = 1
     load_run: float = 0  # Added once for each run of loads in a row.
+    flash_run: float = 0  # Added too if some of the run is from flash that has wait states.
+    unaligned: float = 0  # Added for a load across two words.
     store: float = 1
+    copy: float = 1  # One byte of a long copy in C,
+    move: float = 1  # and of one whose ends may overlap, or be unaligned.
     list: float = 0  # Added once for each load or store of several registers,
     word: float = 1  # and this for each of the registers.
     branch: float = 1  # One that is taken.
-    real: float = 1  # A float addition, multiplication, comparison or conversion.
-    real_divide: float = 1
+    floating: float = 1  # A float addition, multiplication, comparison or conversion.
+    float_divide: float = 1
     vector: float = 2  # A Helium instruction that overlaps with no other.
     compiled: float = 1  # How many times longer the same operations take when compiled from C.
+
+    def of(self, **counts: float) -> float:
+        total = 0.0
+        for kind, count in counts.items():
+            total += count * getattr(self, kind)
+        return total
 
 
 @dataclass(frozen=True)

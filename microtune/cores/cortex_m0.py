@@ -12,7 +12,7 @@ def _prices(costs: Costs) -> Prices:
         store=costs["access_cycles"],
         list=costs["list_cycles"],
         branch=1 + costs["branch_cycles"],
-        compiled=1.2,
+        compiled=1.3,
     )
 
 

@@ -31,18 +31,21 @@ def _prices(costs: Costs) -> Prices:
         return 1 + max(costs[name] - 2, 0) / 2
 
     return Prices(
-        simd=late("rotated_extend_latency"),
+        chained=0.3,
+        simd=late("rotated_extend_latency") + (costs["extend_latency"] - 1) / 2,
         saturate=late("saturate_latency"),
         multiply=late("multiply_latency"),
         high_multiply=late("multiply_latency"),
         divide=costs["divide_cycles"] + 2,
         load=costs["load_cycles"],
-        load_run=late("load_latency") - 0.8,
+        load_run=late("load_latency") - 0.7,
+        flash_run=costs["code_bus_cycles"],
         store=costs["store_cycles"],
+        unaligned=costs["unaligned_cycles"],
         list=costs["list_cycles"],
         branch=1 + costs["branch_cycles"],
-        real=late("float_latency"),
-        real_divide=costs["float_divide_cycles"],
+        floating=late("float_latency") + 0.05,
+        float_divide=costs["float_divide_cycles"],
     )
 
 

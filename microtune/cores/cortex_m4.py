@@ -32,9 +32,11 @@ def _prices(costs: Costs) -> Prices:
         divide=costs["divide_cycles"] + 2,
         load=costs["load_cycles"] - costs["pipelined_saving"],
         load_run=costs["pipelined_saving"],
+        flash_run=1,
+        unaligned=costs["unaligned_cycles"],
         list=costs["list_cycles"],
         branch=1 + costs["branch_cycles"],
-        real_divide=costs["float_divide_cycles"],
+        float_divide=costs["float_divide_cycles"],
     )
 
 

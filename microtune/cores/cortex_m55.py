@@ -17,12 +17,16 @@ _COSTS = {
 def _prices(costs: Costs) -> Prices:
     multiply = 1 + max(costs["multiply_latency"] - 2, 0) / 2
     return Prices(
+        chained=0.2,
+        simd=1.3,
+        saturate=1.5,
         multiply=multiply,
-        high_multiply=multiply,
+        high_multiply=multiply + 0.5,
         divide=costs["divide_cycles"],
         load_run=(costs["load_latency"] - 1) / 4,
         word=0.5,
-        branch=1 + costs["branch_cycles"],
+        branch=costs["branch_cycles"],  # The branch itself issues beside another.
+        floating=0.9 * costs["float_latency"],
         vector=costs["vector_cycles"],
     )
 

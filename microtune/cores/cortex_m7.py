@@ -27,24 +27,32 @@ _COSTS = {
     "multiply_add_stall": 3,
     "float_divide_cycles": 16,
 }
+_STALL_SHARE = 0.3  # Of each further cycle of latency, that ordering cannot hide.
 
 
 def _prices(costs: Costs) -> Prices:
-    paired = 0.55 if costs["dual_issue"] else 1
-    multiply = paired + max(costs["multiply_latency"] - 2, 0) / 4
+    def issue(paired: float) -> float:
+        return paired if costs["dual_issue"] else max(paired, 1)
+
+    multiply = issue(0.7) + _STALL_SHARE * max(costs["multiply_latency"] - 2, 0)
     return Prices(
-        alu=paired,
-        simd=paired,
-        saturate=paired,
+        alu=issue(0.55),
+        chained=1 - issue(0.55),
+        simd=issue(0.8) + _STALL_SHARE * (costs["extend_latency"] - 1),
+        saturate=issue(0.7) + _STALL_SHARE * max(costs["saturate_latency"] - 2, 0),
         multiply=multiply,
         high_multiply=multiply,
         divide=costs["divide_cycles"] + 4,
-        load=paired,
-        store=paired,
-        list=costs["list_cycles"] + 0.5,
+        load=issue(0.4 if costs["loads_pair"] else 0.6),
+        load_run=costs["load_latency"] - 1,
+        unaligned=costs["unaligned_cycles"],
+        store=issue(1.3),
+        list=costs["list_cycles"],
         word=0.5,
-        branch=paired + costs["branch_cycles"],
-        real_divide=costs["float_divide_cycles"],
+        branch=1.4 + costs["branch_cycles"],
+        floating=1.1 + _STALL_SHARE * max(costs["float_latency"] - 3, 0),
+        float_divide=costs["float_divide_cycles"],
+        compiled=1.05,
     )
 
 

@@ -19,8 +19,12 @@ from microtune.kernels.registry import schedules_for
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.convolution import as_dense
 from microtune.planning.planner import prepare
+from microtune.planning.problem import Build
+from microtune.program.residence import saved_waits
 from microtune.report.layers import macs_of
 from microtune.report.schema import BoardFit, BoardMemory, Inspection, OperatorFacts, TensorFacts
+
+_CODE_THAT_RUNS = 0.7  # Of its estimated size, which is meant to be over.
 
 
 def inspect_model(
@@ -111,9 +115,18 @@ def _fit(graph: Graph, ready: Callable[[], Graph], board: Board) -> tuple[BoardF
         fits=True,
         ram_bytes=library.ram_bytes,
         flash_bytes=library.flash_bytes,
-        time_us=round(1e6 * build.cost / hertz, 1) if hertz else None,
+        time_us=round(1e6 * estimated_cycles(build) / hertz, 1) if hertz else None,
     )
     return fit, None
+
+
+def estimated_cycles(build: Build) -> float:
+    """The kernels' own, with the waits that depend on the whole library."""
+    library, memory = build.library, build.library.target.memory
+    code_bytes = library.flash_bytes - library.constant_bytes
+    uncached = code_bytes / memory.instruction_bytes * (code_bytes > memory.code_tcm_bytes)
+    first_fetch = _CODE_THAT_RUNS * uncached * memory.fetch_cycles
+    return build.cost + first_fetch - saved_waits(library.plan, memory)
 
 
 def _facts(tensor: Tensor) -> TensorFacts:

@@ -1,15 +1,18 @@
 """How a family of kernels is declared."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
+from microtune.targets.work import CALL, Work
+from microtune.tir.counting import work_of
 from microtune.tir.kernel import Kernel
 
 # Knobs are written to tuning logs, so their names and meanings are a format.
@@ -19,17 +22,29 @@ Domains = Mapping[str, Sequence[int] | Sequence[bool] | Sequence[str]]
 EITHER = (False, True)
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """What a kernel should cost, by rule. It picks the first guess and guides the search."""
+class Description(NamedTuple):
+    """What a family says of one point's kernel. It holds no times."""
 
-    cycles: float
+    work: Work
     scratch_bytes: int  # Exact, or a little over.
     flash_bytes: int  # Constants and code; a little over.
     overlap_gap: int | None = None  # As in the kernel's `overlaps`, for its first input.
     weight_bytes: int = 0  # Of that flash, what another layer with the same weights would share.
     stack_bytes: int = 0  # Of any large array on the stack.
     code_bytes: int = 0  # Of that flash, what layers that differ only in their scales would share.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A description, priced for one target. It picks the first guess and guides the search."""
+
+    cycles: float
+    scratch_bytes: int
+    flash_bytes: int
+    overlap_gap: int | None = None
+    weight_bytes: int = 0
+    stack_bytes: int = 0
+    code_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,7 +85,6 @@ class Schedule(ABC):
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         self.node, self.target, self.bands = node, target, bands
-        self.memory, self.call_cycles = target.memory, 50
 
     @classmethod
     @abstractmethod
@@ -106,9 +120,21 @@ class Schedule(ABC):
         """The part of the space from which the first guess is chosen."""
         return self.space()
 
-    @abstractmethod
     def estimate(self, knobs: Knobs) -> Estimate:
-        """Called for every point, so it does arithmetic and builds nothing."""
+        found = self.describe(knobs)
+        return Estimate(self.target.cycles(found.work + CALL), *found[1:])
+
+    def describe(self, knobs: Knobs) -> Description:
+        """From the kernel itself. A family with a large space counts its work instead."""
+        kernel = self.build(knobs)
+        constant_bytes = sum(values.nbytes for values in kernel.constants)
+        return Description(
+            work_of(kernel, math.prod(self.node.output.shape[1:2]) if self.bands else 1),
+            kernel.lowered.scratch_bytes,
+            constant_bytes + kernel.lowered.code_bytes + kernel.routine_bytes,
+            None if self.bands else kernel.overlaps.get(self.node.inputs[0]),
+            code_bytes=kernel.routine_bytes,
+        )
 
     @abstractmethod
     def build(self, knobs: Knobs) -> Kernel:

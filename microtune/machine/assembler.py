@@ -65,13 +65,9 @@ class Assembler(ABC):
     overwrites_operand: ClassVar[bool] = False  # `mul`, `and` and `xor` need a move to keep both.
     has_carry: ClassVar[bool] = True
     loads_signed_bytes: ClassVar[bool] = True  # With one instruction.
-    # For estimates, in the unit that the CPU is timed in.
     instruction_bytes: ClassVar[int] = 4  # At the most.
-    access_cycles: ClassVar[int]  # Of a load, a store or a taken branch.
-    call_cycles: ClassVar[int]  # To call a routine that saves many registers.
-    step_cycles: ClassVar[
-        Callable[[int], float]
-    ]  # Of a cursor's moves, for each byte so far apart.
+    # What a cursor spends on moving, for each of many bytes that are so far apart.
+    step_instructions: ClassVar[Callable[[int], float]]
 
     def __init__(self, name: str, *parameters: str) -> None:
         self.block: Block = []

@@ -9,7 +9,7 @@ import numpy as np
 from microtune.model.graph import Node
 from microtune.ops.registry import OPERATORS
 from microtune.tir.kernel import Kernel
-from microtune.tir.lowering import LoweredFunction, c_code_bytes
+from microtune.tir.lowering import LoweredFunction
 
 # What a C function may take of the stack for saved and spilled registers.
 _FRAME_BYTES = 160
@@ -56,11 +56,7 @@ class Call:
 
     @property
     def code_bytes(self) -> int:
-        """Exact for assembly. For C it is an estimate that is meant to be a little over."""
-        return self.function.code_bytes + sum(
-            c_code_bytes(routine.source) if routine.language == "c" else routine.code_bytes
-            for routine in self.kernel.routines
-        )
+        return self.function.code_bytes + self.kernel.routine_bytes
 
     @property
     def flash_bytes(self) -> int:

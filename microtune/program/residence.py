@@ -36,6 +36,16 @@ def with_resident_weights(
     return calls if any(call.setup for call in calls) else None
 
 
+def saved_waits(plan: MemoryPlan, memory: MemoryCosts) -> float:
+    """Estimates read each step's weights from flash. Some are resident, or are still cached."""
+    copies = {each.node.output for call in plan.calls for each in call.setup}
+    arguments = (each for call in plan.calls for each in call.kernel.arguments)
+    size = sum(each.nbytes for each in arguments if isinstance(each, Tensor) and each in copies)
+    for values, steps in _shared_constants(plan.calls):
+        size += (len(steps) - 1) * values.nbytes * (values.nbytes <= memory.data_cache_bytes)
+    return memory.wait_per_byte * (size - sum(copy.nbytes for copy in copies))
+
+
 def _key(argument: Tensor | np.ndarray) -> tuple[str, bytes] | None:
     values = constant_value(argument)
     return None if values is None else (values.dtype.name, values.tobytes())

@@ -1,9 +1,10 @@
 """What it costs to run code and read weights from flash."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 _ALIGNMENT_SLACK = 12  # With one line, this lets a loop start anywhere.
-_INSTRUCTION_BYTES = 4
+_SHORT_LOOP_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -15,33 +16,43 @@ class MemoryCosts:
     data_cache_bytes: int
     code_tcm_bytes: int = 0  # Tightly coupled memories, which never wait.
     data_tcm_bytes: int = 0
+    prefetches_code: bool = True
+    instruction_bytes: int = 4  # Of the code that the core runs in a cycle.
 
-    @property
+    @cached_property
+    def fetch_cycles(self) -> float:
+        """What each instruction waits, in straight-line code that is not in the cache."""
+        per_row = self.flash_row_bytes / self.instruction_bytes
+        hidden = per_row - 1 if self.prefetches_code else 0
+        return max(self.flash_wait_states - hidden, 0) / per_row
+
+    @cached_property
     def loop_bytes(self) -> int:
         """The longest loop that runs at full speed."""
-        if not self.flash_wait_states:
+        if not self.fetch_cycles:
             return NO_WAITS.code_cache_bytes
         return max(self.code_cache_bytes - self.cache_line_bytes - _ALIGNMENT_SLACK, 0)
+
+    @property
+    def jump_cycles(self) -> int:
+        """What a taken branch waits, on a chip that prefetches code but caches too little of it."""
+        return self.flash_wait_states if self.code_cache_bytes < _SHORT_LOOP_BYTES else 0
+
+    def miss_share(self, loop_bytes: float) -> float:
+        """How much longer a loop takes for not fitting the cache, as a share of its own time."""
+        return 0 if loop_bytes <= self.loop_bytes else self.fetch_cycles
+
+    def lookup_cycles(self, size: int, times: float) -> float:
+        """Each row misses once, and after that as often as the cache cannot hold it."""
+        first = min(times, size / self.flash_row_bytes)
+        uncached = max(1 - self.data_cache_bytes / size, 0)
+        return self.flash_wait_states * (first + (times - first) * uncached)
 
     @property
     def wait_per_byte(self) -> float:
         return self.flash_wait_states / self.flash_row_bytes
 
-    def slowdown(self, loop_bytes: float, share: float = 1) -> float:
-        """How many times slower a loop runs for not fitting the cache.
-
-        Slow instructions hide their fetches, so only a `share` of the loop may feel the misses.
-        """
-        if loop_bytes <= self.loop_bytes:
-            return 1
-        missing = (self.flash_wait_states + 1) * _INSTRUCTION_BYTES / self.flash_row_bytes
-        return 1 + share * max(missing - 1, 0)
-
-    def refill_cycles(self, code_bytes: float) -> float:
-        """The waits in each turn of an outer loop, whose inner loops fit the cache."""
-        return (self.slowdown(code_bytes) - 1) * code_bytes / _INSTRUCTION_BYTES
-
-    def read_cycles(self, size: int, passes: int = 1) -> float:
+    def read_cycles(self, size: float, passes: float = 1) -> float:
         """The waits for reading the same bytes of flash several times over."""
         is_cached = size <= self.data_cache_bytes - self.cache_line_bytes
         return self.wait_per_byte * size * (1 if is_cached else passes)

@@ -1,10 +1,12 @@
 """All that the code generators know about a chip."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-from microtune.cores.core import Core
+from microtune.cores.core import Core, Prices
 from microtune.targets.isa import Feature, Isa
 from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import Work
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,32 @@ class Target:
     isa: Isa
     core: Core
     memory: MemoryCosts
+
+    def cycles(self, work: Work) -> float:
+        """How long some code takes on this core, with these memories."""
+        return work.cycles(self.prices, self.memory)
+
+    @cached_property
+    def prices(self) -> Prices:
+        """The core's, with what a compiler does in place of each instruction that it lacks."""
+        own, features, memory = self.core.pricing(self.core.costs), self.features, self.memory
+        own = own._replace(
+            flash_run=own.flash_run * bool(memory.flash_wait_states),
+            branch=own.branch + memory.jump_cycles,
+        )
+        copy = own.of(load=4, load_run=1, store=4, alu=3, branch=1) / 16
+        changes = {"copy": copy, "move": copy}
+        if self.is_microcontroller and "thumb2" not in features:
+            move = own.of(load=1, store=1, alu=2, branch=1)
+            changes = {"copy": move / 4, "move": move, "saturate": own.of(alu=3, branch=1.5)}
+            changes["high_multiply"] = own.of(multiply=2, alu=1)
+            if "riscv" not in features:
+                changes["high_multiply"] = own.of(multiply=6, alu=32, word=14, branch=2)
+                changes["divide"] = own.of(alu=40, branch=8)
+        if "fpu" not in features:
+            each = own.of(alu=30, branch=2) if "thumb2" in features else own.of(alu=80, branch=4)
+            changes |= {"floating": each, "float_divide": 4 * each}
+        return own._replace(**changes)
 
     @property
     def features(self) -> frozenset[Feature]:

@@ -10,7 +10,8 @@ from tvm import tirx
 
 from microtune.cores.core import Order
 from microtune.model.graph import Tensor
-from microtune.tir.lowering import LoweredFunction, lower
+from microtune.targets.work import NOTHING, Work
+from microtune.tir.lowering import LoweredFunction, c_code_bytes, lower
 
 Expr = Any  # A TIR expression, or a Python number.
 SAME_ADDRESS = -1
@@ -35,6 +36,7 @@ class Routine:
     code_bytes: int = 0  # Of assembly.
     stack_bytes: int = 0
     without_fpu: str = ""
+    work: Work = field(default=NOTHING, compare=False, repr=False)  # For `tir/counting.py`.
     # The same routine, with its instructions in another order.
     reordered: "Callable[[Order], Routine] | None" = field(default=None, compare=False, repr=False)
 
@@ -58,6 +60,14 @@ class Kernel:
     @cached_property
     def lowered(self) -> LoweredFunction:
         return lower(self.function)
+
+    @property
+    def routine_bytes(self) -> int:
+        """Exact for assembly. For C it is an estimate that is meant to be a little over."""
+        return sum(
+            c_code_bytes(routine.source) if routine.language == "c" else routine.code_bytes
+            for routine in self.routines
+        )
 
     def in_order(self, order: Order) -> "Kernel":
         routines = (

@@ -23,6 +23,7 @@ from microtune.kernels.schedule import Facts
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier, rescale
 from microtune.ops.binary import addition_factors
+from microtune.targets.work import Work, ops
 
 _X, _Y = np.arange(-128, 128)[:, None], np.arange(-128, 128)
 _NUDGES = sorted(itertools.product((0, -1, 1), repeat=2), key=np.count_nonzero)
@@ -121,5 +122,5 @@ class LinearAddition(Formula):
     def facts(self) -> Facts:
         return {**super().facts(), "is_signed": self._is_signed}
 
-    def element_cycles(self, run: Run) -> float:
-        return 2.25 * run.moving - 0.25 + 2 * self._is_signed
+    def arithmetic(self, run: Run) -> Work:
+        return ops(multiply=run.moving - 1, saturate=1, alu=1 + 2 * self._is_signed)

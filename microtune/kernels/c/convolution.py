@@ -8,8 +8,8 @@ from tvm import s_tir, te, tirx
 from microtune.kernels.schedule import (
     Bands,
     ConvolutionSchedule,
+    Description,
     Domains,
-    Estimate,
     Knobs,
     divisors,
 )
@@ -18,6 +18,7 @@ from microtune.model.graph import Node, constant
 from microtune.ops.convolution import epilogue
 from microtune.ops.expressions import cast, float_call
 from microtune.targets.target import Target
+from microtune.targets.work import TURN, flash_reads, ops
 from microtune.tir.compute import ComputeBuilder, as_stage, guard_loop
 from microtune.tir.kernel import Expr, Kernel
 
@@ -77,11 +78,12 @@ class TiledConvolution(ConvolutionSchedule):
             and (can_gain or knobs["stage"] == "none")
         )
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         conv, pixels, channels = self.conv, knobs["pixels"], knobs["channels"]
         item, tile = conv.input.item_bytes, pixels * channels
         loads = channels + (tile if conv.is_depthwise else pixels)
-        registers = 30 if self._is_float else 9
+        is_thumb1 = "thumb" in self.target.features and "thumb2" not in self.target.features
+        registers = 30 if self._is_float else 6 if is_thumb1 else 9
         spills = max(
             tile * (2 if conv.accumulator == "int64" else 1)
             + min(pixels, channels)
@@ -91,22 +93,18 @@ class TiledConvolution(ConvolutionSchedule):
         )
         if self._is_float and knobs["unroll"] > 1:  # Compilers then hold many products at once.
             spills += max(tile - 10, 0)
-        waits = (
-            0.96 * self.memory.wait_per_byte * conv.weights.itemsize * channels
-            if knobs["stage"] == "none"
-            else 0
-        )
-        step = (
-            (2 * tile + 2 * loads if self._is_float else tile + 1.4 * loads)
-            + 4 * spills
-            + waits
-            + 5 / knobs["unroll"]
-        )
+        if self._is_float:
+            step, finish = ops(floating=2 * tile, load_run=loads), ops(floating=2, alu=5)
+        else:
+            is_wide = conv.accumulator == "int64"
+            step = ops(high_multiply=tile) if is_wide else ops(multiply=tile)
+            step += ops(load_run=0.4 * loads, alu=loads * is_thumb1)
+            finish = ops(load=3, high_multiply=1 + is_wide, saturate=1, alu=19)
+        step += ops(load=loads + 2 * spills, store=2 * spills, alu=2 / knobs["unroll"])
+        step += (1 / knobs["unroll"] + 2.7 / self._run) * TURN
         body_bytes = 4 * knobs["unroll"] * (2 * tile + loads)
-        step *= self.memory.slowdown(body_bytes + 84, share=0.75)
-        cycles = conv.macs / tile * (step + 8 / self._run) + conv.output.size * (
-            8 if self._is_float else 25
-        )
+        steps = conv.macs / tile * step.looped(body_bytes + 84, share=0.75)
+        work = steps + conv.output.size * (finish + ops(store=1))
 
         padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[
             knobs["pad"]
@@ -124,10 +122,13 @@ class TiledConvolution(ConvolutionSchedule):
             * self._depth
             * conv.weights.itemsize
         )
-        cycles += 9 * padded * copies + (2 * conv.weights.nbytes * calls if staged else 0)
+        work += padded * copies * (ops(load=1, store=1, alu=4) + TURN)
+        work += ops(copy=2 * conv.weights.nbytes * calls * bool(staged))
+        passes = calls if staged else conv.output.size / conv.out_channels / pixels
+        work = work.compiled() + flash_reads(conv.weights.nbytes, passes)
         flash = conv.weights.nbytes + 13 * conv.out_channels + 2 * body_bytes + 120 * tile + 900
-        return Estimate(
-            cycles, item * padded + staged + 16, flash, weight_bytes=conv.weights.nbytes
+        return Description(
+            work, item * padded + staged + 16, flash, weight_bytes=conv.weights.nbytes
         )
 
     def build(self, knobs: Knobs) -> Kernel:

@@ -9,6 +9,7 @@ from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node
 from microtune.model.quantization import ACTIVATION_BOUNDS
 from microtune.ops.expressions import fused_activation
+from microtune.targets.work import Work, ops
 
 _ARITHMETIC = {
     "ADD": "{x} + {y}",
@@ -42,8 +43,8 @@ class FloatArithmetic(Formula):
     def formula(self) -> str:
         return activated(_ARITHMETIC[self.node.kind], self.node)
 
-    def element_cycles(self, run: Run) -> float:
-        return 2 * run.moving + 1 + 4 * (fused_activation(self.node) != "NONE")
+    def arithmetic(self, run: Run) -> Work:
+        return ops(floating=1, load_run=run.moving, alu=4 * (fused_activation(self.node) != "NONE"))
 
 
 class FloatFunction(Formula):
@@ -59,5 +60,6 @@ class FloatFunction(Formula):
         variant = "_tanh" if self.node.options.get("approximate") else ""
         return f"{_FUNCTIONS[self.node.kind]}{variant}({{x}})"
 
-    def element_cycles(self, run: Run) -> float:
-        return 60 if self.node.kind == "GELU" else 44
+    def arithmetic(self, run: Run) -> Work:
+        floats = 28 if self.node.kind == "GELU" else 14
+        return ops(floating=floats, float_divide=1, alu=24, chained=24)

@@ -20,16 +20,19 @@ import numpy as np
 from microtune.c_text import render
 from microtune.kernels.nests.runs import Elementwise, Run, output_range
 from microtune.model.graph import Node
+from microtune.targets.work import NOTHING, Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
 
 _STACK_BYTES = 96
 
 
-def c_routine(template: str, name: str | None = None, /, **values: Any) -> Routine:
+def c_routine(
+    template: str, name: str | None = None, /, work: Work = NOTHING, **values: Any
+) -> Routine:
     """A function from `templates/`. It has the template's name, unless that takes a `name`."""
     source = render(__package__, f"{template}.c", name=name, **values)
-    return Routine(name or template, source, stack_bytes=_STACK_BYTES)
+    return Routine(name or template, source, stack_bytes=_STACK_BYTES, work=work)
 
 
 def clamped(value: str, node: Node) -> str:
@@ -42,6 +45,14 @@ class Formula(Elementwise):
     @abstractmethod
     def formula(self) -> str:
         """C, with `{x}` and `{y}` for the operands."""
+
+    @abstractmethod
+    def arithmetic(self, run: Run) -> Work:
+        """Of the formula."""
+
+    def element_work(self, run: Run) -> Work:
+        accesses = ops(load=run.moving - 1, load_run=1 / 3, store=1)
+        return (accesses + self.arithmetic(run)).compiled()
 
     @property
     def constants(self) -> Mapping[str, int]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from microtune.kernels.c.formula import Formula
 from microtune.kernels.nests.runs import Run, is_int8_layer
 from microtune.model.graph import Node, Tensor
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Expr
 from microtune.tir.loops import LoopBuilder
 
@@ -26,5 +27,5 @@ class Lookup(Formula):
     def tables(self, code: LoopBuilder) -> list[Expr]:
         return [code.tensor(self.node.inputs[1]).at(128)]
 
-    def element_cycles(self, run: Run) -> float:
-        return 4
+    def arithmetic(self, run: Run) -> Work:
+        return ops(load=1, load_run=0.5)

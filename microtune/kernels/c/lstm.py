@@ -12,11 +12,12 @@ import numpy as np
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.products import right_scaling
-from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.expressions import fused_activation
 from microtune.ops.recurrent import UNIT, cell_limit
 from microtune.ops.tables import sigmoid_steps
+from microtune.targets.work import flash_lookups, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -60,13 +61,11 @@ class FloatCell(_Cell):
         is_float = node.kind == "LSTM_STEP" and node.output.dtype == "float32"
         return is_float and fused_activation(node) == "TANH"
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        return Estimate(240 * self.node.outputs[1].size + 2 * self.call_cycles, 0, 1500)
-
     def routine(self, units: int) -> Routine:
         clip = self.node.options["cell_clip"]
         limit = literal(clip) if 0 < clip < math.inf else None
-        return c_routine("float_cells", units=units, limit=limit)
+        work = units * ops(load=9, store=3, floating=92, float_divide=5, alu=115, chained=100)
+        return c_routine("float_cells", work=work, units=units, limit=limit)
 
 
 class IntegerCell(_Cell):
@@ -79,16 +78,15 @@ class IntegerCell(_Cell):
         fraction, exponent = math.frexp(node.outputs[2].scale)
         return fraction == 0.5 and -15 <= exponent - 1 <= -4 and _output_scaling(node) is not None
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        each = 125 + 2 * self.memory.flash_wait_states
-        return Estimate(each * self.node.outputs[1].size + 2 * self.call_cycles, 0, 2000)
-
     def tables(self) -> list[np.ndarray]:
         return [sigmoid_steps()]
 
     def routine(self, units: int) -> Routine:
+        each = ops(load=22, load_run=8, store=5, multiply=8, saturate=8, alu=92, chained=60)
+        each += ops(high_multiply=1)
         return c_routine(
             "integer_cells",
+            work=units * each + flash_lookups(sigmoid_steps().nbytes, 5 * units),
             units=units,
             fraction_bits=-round(math.log2(self.node.outputs[2].scale)),
             limit=cell_limit(self.node),

@@ -22,10 +22,11 @@ from tvm import tirx
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.products import right_scaling
 from microtune.kernels.nests.runs import each_start, has_only, runs_of
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.model.quantization import output_factors
 from microtune.ops.convolution import matrix_sizes
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Expr, Kernel
 from microtune.tir.loops import LoopBuilder
 
@@ -73,18 +74,16 @@ class FloatMatmul(_Matmul):
         rows, _, columns = matrix_sizes(self.node)
         return {"high": range(1, min(rows, 4) + 1), "wide": range(1, min(columns, 4) + 1)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        (rows, depth, columns), high, wide = matrix_sizes(self.node), knobs["high"], knobs["wide"]
-        tile = depth * (2 * (high * wide + high + wide) + 6) + 4 * high * wide + self.call_cycles
-        tiles = self.node.output.size // (rows * columns) * -(-rows // high) * -(-columns // wide)
-        return Estimate(tiles * tile, 0, 500 + 30 * high * wide + self._constant_bytes)
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code, high, wide = self.node, LoopBuilder(), knobs["high"], knobs["wide"]
         (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self._steps
         left, right, output = map(code.tensor, (*node.inputs, node.output))
         steps = {"left_steps": left_steps, "right_steps": right_steps}
-        multiply = c_routine("multiply_floats", depth=depth, columns=columns, **steps, **knobs)
+        step = ops(load=high + wide, load_run=high + wide, floating=2 * high * wide, alu=3) + TURN
+        work = depth * step + high * wide * ops(store=1, alu=3)
+        multiply = c_routine(
+            "multiply_floats", work=work, depth=depth, columns=columns, **steps, **knobs
+        )
         with (
             self._each_matrix(code) as (first, second, made),
             code.loop(math.ceil(rows / high), "i") as i,
@@ -122,21 +121,6 @@ class WidenedMatmul(_Matmul):
         panels = sorted({min(size, columns) for size in (2, 8, 16, 32, 64)})
         return {"panel": panels, "unroll": (1, 4, 8)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        (rows, depth, columns), panel = matrix_sizes(self.node), knobs["panel"]
-        panels, pairs = math.ceil(columns / panel), math.ceil(rows / 2)
-        step = (10 if "dsp" in self.target.features else 19) + 6 / knobs["unroll"]
-        tiles = pairs * math.ceil(panel / 2) * (self._line / 2 * step + 60)
-        widening = (2 * pairs + panel) * (5.5 * depth + 10)
-        matrices = self.node.output.size // (rows * columns)
-        code_bytes = 1100 + 90 * (knobs["unroll"] + self._line // 2 % knobs["unroll"])
-        return Estimate(
-            matrices * panels * (tiles + widening + pairs * self.call_cycles),
-            2 * self._line * (panel + 2) + 8,
-            code_bytes + 32 + self._constant_bytes,
-            code_bytes=code_bytes,
-        )
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code, line, panel = self.node, LoopBuilder(), self._line, knobs["panel"]
         rows, depth, columns = matrix_sizes(node)
@@ -146,14 +130,28 @@ class WidenedMatmul(_Matmul):
         two_rows = code.scratch(2 * line, "int16", "rows")
         some_columns = code.scratch(panel * line, "int16", "columns")
         left_steps, right_steps = self._steps
+        widening = depth * ops(load=1, store=1, alu=3.5) + ops(alu=10)
         widen_rows, widen_columns = (
-            c_routine("widen_lines", name, lines=lines, steps=steps, depth=depth, line=line)
+            c_routine(
+                "widen_lines",
+                name,
+                lines * widening,
+                lines=lines,
+                steps=steps,
+                depth=depth,
+                line=line,
+            )
             for name, lines, steps in (
                 ("widen_rows", 2, left_steps),
                 ("widen_columns", panel, right_steps),
             )
         )
-        multiply = c_routine("multiply_lines", line=line, columns=columns, **knobs)
+        products = 4 if "dsp" in self.target.features else 8
+        step = ops(load=products, load_run=2, multiply=products) + 2 / knobs["unroll"] * TURN
+        tile = line // 2 * step + 4 * ops(high_multiply=1, saturate=1, alu=12, store=1)
+        multiply = c_routine(
+            "multiply_lines", work=math.ceil(panel / 2) * tile, line=line, columns=columns, **knobs
+        )
         with self._each_matrix(code) as (first, second, made):
             with code.loop(math.ceil(columns / panel), "panel") as number:
                 column = tirx.min(number * panel, columns - panel)

@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.pooling import summed
@@ -26,9 +26,6 @@ class RowMean(Schedule):
 
     def domains(self) -> Domains:
         return {}
-
-    def estimate(self, knobs: Knobs) -> Estimate:
-        return Estimate(2.8 * self.node.inputs[0].size + 25 * self.node.output.size, 0, 600)
 
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from microtune.kernels.nests.rows import each_row
 from microtune.kernels.nests.runs import FEWEST_ELEMENTS
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.movement import paddings_of
 from microtune.tir.kernel import Expr, Kernel
@@ -36,10 +36,6 @@ class BlockPadding(Schedule):
         """Past this one nothing is padded, so each block is copied whole."""
         padded = [axis for axis, sides in enumerate(paddings_of(self.node)) if any(sides)]
         return max([2 if self.bands else 0, *padded])
-
-    def estimate(self, knobs: Knobs) -> Estimate:
-        blocks = math.prod(self.node.inputs[0].shape[: self._last_axis])
-        return Estimate(0.8 * self.node.output.nbytes + 25 * blocks, 0, 700 + 250 * self._last_axis)
 
     def build(self, knobs: Knobs) -> Kernel:
         code, source, output = LoopBuilder(), self.node.inputs[0], self.node.output

@@ -2,11 +2,12 @@
 
 from functools import cached_property
 
-from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.kernels.schedule import Description, Domains, Knobs, Schedule
 from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Node
 from microtune.ops.registry import OPERATORS
 from microtune.ops.running import running_totals
+from microtune.targets.work import ops
 from microtune.tir.compute import as_stage
 from microtune.tir.kernel import Kernel
 
@@ -22,19 +23,14 @@ class PlainLoops(Schedule):
     def domains(self) -> Domains:
         return {}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        """Its one point is built, since only that shows how much scratch an operator takes."""
-        node, kernel = self.node, self._kernel
-        function, source = kernel.lowered, node.inputs[0]
-        elements = sum(tensor.size for tensor in (*node.inputs, *node.outputs))
-        each = 5 if node.kind == "RUNNING_TOTALS" else 20
-        return Estimate(
-            each * (OPERATORS[node.kind].macs(node) + elements),
-            function.scratch_bytes,
-            sum(values.nbytes for values in kernel.constants) + function.code_bytes,
-            None if self.bands else kernel.overlaps.get(source),
-            node.inputs[1].nbytes if node.kind in CONVOLUTION_KINDS else 0,
-        )
+    def describe(self, knobs: Knobs) -> Description:
+        node, found = self.node, super().describe(knobs)
+        if self._kernel.routines:  # An operator that is written in C is taken to be linear.
+            elements = sum(tensor.size for tensor in (*node.inputs, *node.outputs))
+            each = ops(load=1, store=0.5, alu=3 if node.kind == "RUNNING_TOTALS" else 18).compiled()
+            found = found._replace(work=elements * each)
+        weight_bytes = node.inputs[1].nbytes if node.kind in CONVOLUTION_KINDS else 0
+        return found._replace(weight_bytes=weight_bytes, code_bytes=0)
 
     def build(self, knobs: Knobs) -> Kernel:
         return self._kernel

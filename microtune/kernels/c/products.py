@@ -7,6 +7,7 @@ from microtune.kernels.nests.runs import Run, is_int8_layer
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import difference_factors, product_factor
+from microtune.targets.work import Work, ops
 
 
 def right_scaling(factor: float, zero_point: int) -> dict[str, int] | None:
@@ -39,8 +40,8 @@ class Product(Formula):
         product = "({x} - x_zero) * ({y} - y_zero)"
         return clamped(f"mt_rescale_narrow({product}, upper, lower, rounding, right)", self.node)
 
-    def element_cycles(self, run: Run) -> float:
-        return 7.5 + 2.75 * run.moving
+    def arithmetic(self, run: Run) -> Work:
+        return ops(multiply=3, saturate=1, alu=4 + 1.5 * run.moving)
 
 
 class SquaredDifference(Formula):
@@ -75,5 +76,5 @@ class SquaredDifference(Formula):
         square = f"mt_square({term('x')} - {term('y')})"
         return clamped(f"mt_rescale_right({square}, multiplier, rounding, right)", self.node)
 
-    def element_cycles(self, run: Run) -> float:
-        return 4 + 9 * run.moving
+    def arithmetic(self, run: Run) -> Work:
+        return (run.moving - 1) * ops(high_multiply=1, alu=6) + ops(multiply=1, saturate=1, alu=10)

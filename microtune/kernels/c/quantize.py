@@ -14,6 +14,7 @@ from microtune.kernels.c.formula import Formula
 from microtune.kernels.nests.runs import FEWEST_ELEMENTS, Run
 from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Expr
 from microtune.tir.loops import LoopBuilder
 
@@ -88,8 +89,8 @@ class FusedQuantize(Formula):
         named = dict(zip(("scale", "upper", "lower"), map(_bits, floats), strict=True))
         return {**named, "rounding": 2 * output.zero_point + 1}
 
-    def element_cycles(self, run: Run) -> float:
-        return 13
+    def arithmetic(self, run: Run) -> Work:
+        return ops(floating=5, saturate=1, alu=4)
 
 
 class SteppedQuantize(Formula):
@@ -119,8 +120,8 @@ class SteppedQuantize(Formula):
         values = [*self.constants.values(), *_reference_steps(self.node.output.scale)]
         return [code.constant(np.array(values, np.int32)).at()]
 
-    def element_cycles(self, run: Run) -> float:
-        return 28 + 0.6 * self.memory.flash_wait_states
+    def arithmetic(self, run: Run) -> Work:
+        return ops(load=1, multiply=1, saturate=2, alu=21)
 
 
 class Dequantize(Formula):
@@ -138,5 +139,5 @@ class Dequantize(Formula):
     def constants(self) -> Mapping[str, int]:
         return {"zero": self.operands[0].zero_point, "scale": _bits(self.operands[0].scale)}
 
-    def element_cycles(self, run: Run) -> float:
-        return 8
+    def arithmetic(self, run: Run) -> Work:
+        return ops(floating=2, alu=3)

@@ -4,10 +4,18 @@ from functools import partial
 
 from tvm import s_tir
 
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule, divisors
+from microtune.kernels.schedule import (
+    Description,
+    Domains,
+    Facts,
+    Knobs,
+    Schedule,
+    divisors,
+)
 from microtune.model.graph import Node
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.registry import OPERATORS
+from microtune.targets.work import TURN, ops
 from microtune.tir.compute import as_stage
 from microtune.tir.kernel import Kernel
 
@@ -42,11 +50,16 @@ class TiledReduction(Schedule):
     def domains(self) -> Domains:
         return {"channels": divisors(self.node.inputs[0].shape[-1], 8 if self._is_small else 64)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        cycles = (
-            self.node.inputs[0].size * (2.5 + 8 / knobs["channels"]) + 20 * self.node.output.size
-        )
-        return Estimate(cycles, 0, 500 + 150 * min(knobs["channels"], 8))
+    def describe(self, knobs: Knobs) -> Description:
+        node, channels = self.node, knobs["channels"]
+        taps = node.options.get("filter_height", 0) * node.options.get("filter_width", 0)
+        is_float, compares = node.output.dtype == "float32", node.kind == "MAX_POOL_2D"
+        tap = ops(load=1, alu=1 + compares + 2 * is_float, floating=is_float / (1 + 2 * compares))
+        tap += 1 / channels * (TURN + ops(alu=5))
+        rescaling = ops(floating=1) if is_float else ops(high_multiply=not taps, alu=10)
+        output = (taps or node.inputs[0].size / node.output.size) * tap + ops(store=1, alu=8)
+        work = node.output.size * (output + (not compares) * rescaling)
+        return Description(work.compiled(), 0, 500 + 150 * min(channels, 8))
 
     def build(self, knobs: Knobs) -> Kernel:
         kernel = OPERATORS[self.node.kind].kernel(

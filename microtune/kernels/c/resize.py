@@ -4,9 +4,10 @@ import numpy as np
 
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.nests.rows import each_row
-from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.resize import nearest_sources, neighbours
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
 
@@ -21,11 +22,6 @@ class NearestPixels(Schedule):
 
     def domains(self) -> Domains:
         return {}
-
-    def estimate(self, knobs: Knobs) -> Estimate:
-        output = self.node.output
-        cycles = 0.8 * output.nbytes + 10 * output.size / output.shape[3]
-        return Estimate(cycles, 0, 500 + 4 * sum(output.shape[1:3]))
 
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()
@@ -53,13 +49,6 @@ class BilinearPixels(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 4, 16)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        output, unroll = self.node.output, knobs["unroll"]
-        depth = output.shape[3]
-        each = 12.5 + 9 / min(unroll, depth) + 30 / depth
-        written = unroll * (depth >= unroll) + depth % unroll
-        return Estimate(each * output.size, 0, 600 + 90 * written + 12 * sum(output.shape[1:3]))
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()
         (batch, high, wide, depth), (_, rows, columns, _) = node.inputs[0].shape, node.output.shape
@@ -71,7 +60,10 @@ class BilinearPixels(Schedule):
             return np.column_stack([ends * step, weights]).astype(np.int32)
 
         down, across = code.constant(table(1, wide * depth)), code.constant(table(2, depth))
-        routine = c_routine("blend_row", columns=columns, depth=depth, **knobs)
+        each = ops(load=4, load_run=1, multiply=4, alu=2.5, store=1)
+        turns = max(depth / knobs["unroll"], 1)
+        work = columns * (depth * each + turns * (TURN + ops(alu=6)) + ops(load=3, alu=27))
+        routine = c_routine("blend_row", work=work, columns=columns, depth=depth, **knobs)
         with each_row(code, batch, rows, self.bands) as (n, y):
             lines = (data.at(n * high * wide * depth + down[3 * y + side]) for side in (0, 1))
             target = output.at((n * rows + y) * columns * depth)

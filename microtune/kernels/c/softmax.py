@@ -12,13 +12,14 @@ import numpy as np
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.nests.runs import has_only
-from microtune.kernels.schedule import Domains, Estimate, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.model.quantization import multiply_high, shift_rounding
 from microtune.ops.expressions import rows_of
 from microtune.ops.normalization import exponentials_of_drops
 from microtune.ops.operator import in_place
 from microtune.ops.tables import reciprocal_of_one_plus
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
 
@@ -46,19 +47,13 @@ class RowSoftmax(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        rows, columns = rows_of(self.node.output)
-        each = 21 + 12 / knobs["unroll"] + 0.5 * self.memory.flash_wait_states
-        code_bytes = 600 + 110 * (knobs["unroll"] + columns % knobs["unroll"])
-        return Estimate(
-            rows * (110 + columns * each), 0, 1024 + code_bytes, 0, code_bytes=code_bytes
-        )
-
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
         table = code.constant(_exponentials(self.node))
-        routine = c_routine("softmax_row", columns=columns, **knobs)
+        each = ops(load=5, load_run=2, high_multiply=1, saturate=1, alu=11, store=1)
+        work = columns * (each + 4 / knobs["unroll"] * TURN) + ops(high_multiply=7, alu=80)
+        routine = c_routine("softmax_row", work=work, columns=columns, **knobs)
         with code.loop(rows, "row") as row:
             code.call(routine, data.at(row * columns), output.at(row * columns), table.at())
         return code.finish(in_place(self.node))
@@ -77,16 +72,14 @@ class FloatSoftmax(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        (rows, columns), unroll = rows_of(self.node.output), knobs["unroll"]
-        code_bytes = 400 + 220 * (unroll + columns % unroll)
-        return Estimate(rows * (50 + columns * (44 + 16 / min(unroll, columns))), 0, code_bytes, 0)
-
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
         factor = literal(self.node.options["beta"] / math.log(2))
-        routine = c_routine("float_softmax_row", columns=columns, factor=factor, **knobs)
+        turns = 5 / min(knobs["unroll"], columns) * TURN
+        each = ops(load=3, store=2, floating=21, alu=23, chained=20)
+        work = columns * (each + turns) + ops(float_divide=1)
+        routine = c_routine("float_softmax_row", work=work, columns=columns, factor=factor, **knobs)
         with code.loop(rows, "row") as row:
             code.call(routine, data.at(row * columns), output.at(row * columns))
         return code.finish(in_place(self.node))
@@ -103,15 +96,12 @@ class PairSoftmax(Schedule):
     def domains(self) -> Domains:
         return {}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        each = 8 + 0.5 * self.memory.flash_wait_states
-        return Estimate(each * self.node.output.size, 0, 512 + 250, 0, code_bytes=250)
-
     def build(self, knobs: Knobs) -> Kernel:
         code = LoopBuilder()
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
         table = code.constant(self._table())
-        routine = c_routine("softmax_pairs", size=self.node.output.size)
+        work = self.node.output.size / 2 * (ops(load=4, load_run=2, alu=4, store=2) + TURN)
+        routine = c_routine("softmax_pairs", work=work, size=self.node.output.size)
         code.call(routine, data.at(), output.at(), table.at(255))
         return code.finish(in_place(self.node))
 

@@ -4,8 +4,9 @@ import math
 
 from microtune.c_text import c_type, render
 from microtune.kernels.nests.runs import FEWEST_ELEMENTS
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -50,12 +51,6 @@ class Transposition(Schedule):
     def domains(self) -> Domains:
         return {"lines": range(2, min(*self._shape[1:], 8) + 1)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        count, *sides = self._shape
-        lines = knobs["lines"]
-        turns = count * max(sides) * -(-min(sides) // lines)
-        return Estimate(turns * (2 * lines + 6), 0, 200 + 10 * lines)
-
     def build(self, knobs: Knobs) -> Kernel:
         code, (count, rows, columns) = LoopBuilder(), self._shape
         source, target = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
@@ -71,7 +66,10 @@ class Transposition(Schedule):
             along=along,
             **knobs,
         )
+        lines = knobs["lines"]
+        turn = ops(load=lines, load_run=1, store=lines, alu=2) + TURN
+        work = max(rows, columns) * -(-min(rows, columns) // lines) * turn
         with code.loop(count, "matrix") as matrix:
             first = matrix * rows * columns
-            code.call(Routine("transpose", text), source.at(first), target.at(first))
+            code.call(Routine("transpose", text, work=work), source.at(first), target.at(first))
         return code.finish()

@@ -25,7 +25,7 @@ from microtune.machine.isa.fpu import FREE, FloatAssembler, Floats
 from microtune.machine.operands import Register, at
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import TURN, Work, flash_reads, ops, refetch
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -75,17 +75,19 @@ class FloatPlane:
     def flash_bytes(self) -> int:
         return 4 * self.plane.channels * (1 + self._taps) + self._tile_bytes + 400
 
-    def cycles(self, memory: MemoryCosts) -> float:
+    @property
+    def work(self) -> Work:
         plane, rows, columns = self.plane, self.plane.image.rows, self.plane.image.columns
-        row = 2 * plane.width * columns.taps + self._span + 3
-        row += 0 if self.holds_weights else columns.taps + 4
-        tile = rows.taps * row + plane.width * (1 + self._clamp.cycles) + 9
+        row = ops(floating=2 * plane.width * columns.taps, list=1, word=self._span, alu=2)
+        row += (not self.holds_weights) * (ops(list=1, word=columns.taps) + TURN)
+        tile = rows.taps * row + plane.width * (ops(alu=1) + self._clamp.work) + 3 * TURN
         tiles = plane.band * plane.strips
-        copying = min(plane.rows, rows.input) * (2.7 * plane.copied_columns + 8)
-        waits = memory.read_cycles(4 + 4 * self._taps, 1 if self.holds_weights else tiles)
-        waits += (memory.slowdown(self._tile_bytes + 200) - 1) * (self._tile_bytes + 200) / 4
-        filtering = tiles * tile * memory.slowdown(self._tile_bytes) + 7 * plane.band
-        return copying + filtering + waits + self._held + 25
+        copying = plane.copied_columns * ops(load=1, load_run=0.7, store=1) + ops(alu=8)
+        work = min(plane.rows, rows.input) * copying + tiles * tile.looped(self._tile_bytes)
+        work += flash_reads(4 + 4 * self._taps, 1 if self.holds_weights else tiles)
+        return (
+            work + refetch(self._tile_bytes + 200) + ops(word=self._held, alu=7 * plane.band + 25)
+        )
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         rows = np.column_stack(

@@ -9,6 +9,7 @@ from microtune.kernels.epilogue import Epilogue
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import PRODUCTS, FloatAssembler
 from microtune.machine.operands import Register, asr
+from microtune.targets.work import Work, ops
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,10 @@ class Clamp:
     epilogue: Epilogue
 
     @property
-    def cycles(self) -> int:
+    def work(self) -> Work:
         """To apply it to one output, and store that."""
-        return {"NONE": 2, "RELU": 3, "RELU6": 7}.get(self.epilogue.activation, 10)
+        clamping = {"NONE": 0, "RELU": 1, "RELU6": 5}.get(self.epilogue.activation, 8)
+        return ops(list=1, word=1, alu=clamping)
 
     @property
     def code_bytes(self) -> int:

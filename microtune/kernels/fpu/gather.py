@@ -1,9 +1,11 @@
 """Copies float pixels into the patches. It moves words, so it needs no FPU."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from microtune.machine.isa.thumb2 import LONGEST_UPDATE, Thumb2Assembler
 from microtune.machine.operands import at, lsl, post
+from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Routine
 
 _AT_ONCE = 8
@@ -14,9 +16,10 @@ class FloatGather:
     depth: int
     dtype = "float32"
 
-    @property
-    def pixel_cycles(self) -> float:
-        return 2 * self.depth + 4 + (4 if self._rounds else 1) * (self.depth // _AT_ONCE)
+    @cached_property
+    def pixel_work(self) -> Work:
+        lists = self.depth // _AT_ONCE
+        return ops(word=2 * self.depth, list=lists, alu=1) + (1 + lists * bool(self._rounds)) * TURN
 
     @property
     def _rounds(self) -> int:

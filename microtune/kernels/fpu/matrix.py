@@ -34,6 +34,7 @@ from microtune.machine.operands import Address, Register, lsl, post
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.model.window import Axis
+from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -118,13 +119,16 @@ class FloatTile(MatrixTile):
         ends = self._sums * (4 + self._clamp.code_bytes) + 4 * len(self._columns) + 50
         return 4 * products + ends
 
-    def cycles(self, from_flash: bool) -> float:
+    def work(self, from_flash: bool) -> Work:
         turns, rest = divmod(self.steps, self.unroll)
-        summing = turns * (self._instructions(self.unroll) + 3) + self._instructions(rest)
-        summing += self.steps * (len(self._columns) + self._step_weights)
-        ends = self._sums * (1 + self._clamp.cycles) + len(self._columns) + 16
+        summing = turns * TURN + ops(
+            floating=2 * self.steps * self.pixels * self._step_weights,
+            list=turns * self._loads(self.unroll)[0] + self._loads(rest)[0],
+            word=self.steps * (len(self._columns) + self._step_weights),
+        )
+        ends = self._sums * (ops(word=1) + self._clamp.work) + ops(alu=len(self._columns) + 16)
         share = _share_inside(self.patches.image.rows) if self.skips_padding else 1
-        return summing * share + ends
+        return share * summing + ends
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         weights = self.patches.matrix(1)[channels].transpose(0, 3, 2, 1)

@@ -33,6 +33,7 @@ from microtune.machine.isa.thumb import SP
 from microtune.machine.operands import Register, at, post
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
+from microtune.targets.work import CALL, flash_reads, ops
 from microtune.tir.kernel import Routine
 
 _SIDE = 4  # Tiles, output channels, and input channels in a slab.
@@ -225,14 +226,18 @@ class FloatWinograd(WinogradLayer):
         return FloatGather(self.conv.in_channels)
 
     def steps(self, patches: Patches, knobs: Knobs) -> WinogradSteps:
-        routines, memory = _Routines(patches), self.memory
+        routines = _Routines(patches)
         depth, groups, size = routines.depth, routines.groups, routines.size
-        summing = _FACTORS * (42 * depth + 5 * size // _SLAB + 9)
-        storing = _FACTOR_STEP * (66 + 4 * Clamp(Epilogue.of(self.conv.node)).cycles) + 40
+        summing = depth * ops(floating=32, list=2, word=8) + ops(alu=5 * size // _SLAB + 9)
+        activation = Clamp(Epilogue.of(self.conv.node)).work
+        storing = _FACTOR_STEP * (ops(floating=28, word=20, alu=18) + 4 * activation)
+        product = _FACTORS * summing.looped(690) + storing + ops(alu=40)
+        inputs = depth * ops(floating=32, word=32, list=32, alu=12) + ops(alu=8)
+        weights = ops(floating=36, word=25, list=18, alu=6) + flash_reads(36)
         return WinogradSteps(
-            Step(routines.inputs, groups * _SIDE * (108 * depth + 8)),
-            Step(routines.weights, _SIDE * depth * (85 + memory.read_cycles(36)) + 100),
-            Step(routines.product, groups * (summing * memory.slowdown(690) + storing) + 40),
+            Step(routines.inputs, groups * _SIDE * inputs),
+            Step(routines.weights, _SIDE * depth * weights + 2 * CALL),
+            Step(routines.product, groups * product + ops(alu=40)),
             input_bytes=4 * groups * size,
             weight_bytes=4 * size,
             flash_bytes=(36 * _SIDE * depth, 4 * _SIDE),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from microtune.c_text import c_type
 from microtune.kernels.nests.patches import Patches
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import at, post
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Routine
 
 VECTOR_BYTES = 16
@@ -40,9 +42,10 @@ class Copying:
     def _item_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize
 
-    @property
-    def pixel_cycles(self) -> float:
-        return 1 + sum(4 if size > 4 else 3 for _, size in _pieces(self.depth * self._item_bytes))
+    @cached_property
+    def pixel_work(self) -> Work:
+        sizes = [size for _, size in _pieces(self.depth * self._item_bytes)]
+        return ops(alu=1, vector=sum(2 if size > 4 else 1.5 for size in sizes))
 
     def routine(self, target_step: int) -> Routine:
         kind, item = c_type(self.dtype), self._item_bytes

@@ -22,6 +22,7 @@ from microtune.kernels.helium.epilogue import LANES
 from microtune.kernels.helium.tile import Pointers, VectorTile
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at
+from microtune.targets.work import Work, ops
 
 
 class DotTile(VectorTile):
@@ -51,13 +52,12 @@ class DotTile(VectorTile):
         step = self.patches.runs * (self.pixels * self.channels + self.pixels + self.channels)
         return 4 * (self.written_steps * step + self._finishing + 8) * (1 + (self.tiles > 1))
 
-    def cycles(self, from_flash: bool) -> float:
-        step = 2 * max(self.pixels * self.channels, self.pixels + self.channels)
-        overlap = 1 - 1 / self.tiles
+    def work(self, from_flash: bool) -> Work:
+        """Only the busiest pipe's instructions count, since the others overlap them."""
+        step = max(self.pixels * self.channels, self.pixels + self.channels)
+        finishing = self._finishing * (1 + 0.5 / self.tiles)  # All but the last overlap products.
         looping = 3 * self.rounds + 4 * bool(self.rounds)
-        return (
-            self.steps * self.patches.runs * step + looping + self._finishing * (1.5 - overlap / 2)
-        )
+        return ops(vector=self.steps * self.patches.runs * step, alu=looping + finishing)
 
     def weights(self) -> np.ndarray:
         matrix = self.patches.matrix(self._depth)

@@ -17,6 +17,7 @@ from microtune.kernels.helium.tile import Pointers, VectorTile
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.isa.thumb2 import LONGEST_UPDATE
 from microtune.machine.operands import Register, at, post
+from microtune.targets.work import Work, ops
 
 _WIDENING_LOADS = {"int8": "vldrb.s32", "int16": "vldrh.s32", "float32": "vldrw.u32"}
 
@@ -56,9 +57,10 @@ class FloatTile(_LaneTile):
         step = self.patches.runs * (self.vectors + self.pixels + self.groups)
         return 4 * (self.written_steps * step + self._finishing + 12)
 
-    def cycles(self, from_flash: bool) -> float:
-        step = max(2 * self.vectors, self.vectors + self.pixels + self.groups, 2 * self.groups + 1)
-        return self.steps * self.patches.runs * step + 4 * self.rounds + 2 * self._finishing + 8
+    def work(self, from_flash: bool) -> Work:
+        step = max(self.vectors, (self.vectors + self.pixels + self.groups) / 2, self.groups + 0.5)
+        vectors = self.steps * self.patches.runs * step + self._finishing
+        return ops(vector=vectors, alu=4 * self.rounds + 8)
 
     def weights(self) -> np.ndarray:
         matrix = self.patches.matrix(1).transpose(0, 2, 1)
@@ -135,8 +137,8 @@ class FilterTile(_LaneTile):
     def loop_bytes(self) -> int:
         return 4 * (self._instructions + 12)
 
-    def cycles(self, from_flash: bool) -> float:
-        return self._instructions + self._taps + self._finishing / 2 + 8
+    def work(self, from_flash: bool) -> Work:
+        return ops(vector=self._instructions / 2, alu=8)
 
     def weights(self) -> np.ndarray:
         weights = self.patches.conv.weights

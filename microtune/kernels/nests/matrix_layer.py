@@ -21,8 +21,8 @@ from microtune.kernels.schedule import (
     EITHER,
     Bands,
     ConvolutionSchedule,
+    Description,
     Domains,
-    Estimate,
     Knobs,
     grid,
 )
@@ -31,6 +31,7 @@ from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import split_loop
 from microtune.model.graph import Node
 from microtune.targets.target import Target
+from microtune.targets.work import CALL, Work, flash_reads, ops, refetch
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -38,6 +39,7 @@ _LONGEST_UNROLL = 24
 _UNROLLS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LARGEST_STAGE_BYTES = 48 * 1024
 _NEST_BYTES = 400  # Of the loops and copies that run between two products, roughly.
+_BLOCK = ops(load=5, load_run=2, store=3, alu=8, branch=1)  # Moving on to the next block.
 
 _Isa = TypeVar("_Isa", bound=Assembler)
 Shape = tuple[Patches, int, int, int, int]  # A `MatrixTile`'s first fields.
@@ -78,7 +80,7 @@ class MatrixTile(ABC):
         """Of the code that has to fit the instruction cache."""
 
     @abstractmethod
-    def cycles(self, from_flash: bool) -> float:
+    def work(self, from_flash: bool) -> Work:
         """For one tile, without waits for flash."""
 
     @abstractmethod
@@ -240,9 +242,10 @@ class MatrixLayer(ConvolutionSchedule):
             unroll
             for unroll, tile in tiles.items()
             if (2 * unroll <= tile.steps or unroll == tile.steps)
-            and tile.loop_bytes <= self.memory.loop_bytes
+            and tile.loop_bytes <= self.target.memory.loop_bytes
         ]
-        fitting.sort(key=lambda unroll: (tiles[unroll].cycles(False), tiles[unroll].loop_bytes))
+        cycles = {unroll: self.target.cycles(tiles[unroll].work(False)) for unroll in fitting}
+        fitting.sort(key=lambda unroll: (cycles[unroll], tiles[unroll].loop_bytes))
         return {*fitting[:2], min(2, len(tiles)) if fitting else 1}
 
     def _completed(self, knobs: Knobs, unrolls: Iterable[int]) -> Iterator[Knobs]:
@@ -279,32 +282,26 @@ class MatrixLayer(ConvolutionSchedule):
         nest = MatrixNest(tile.patches, self.gather, list(parts.items()), storage)
         return nest, list(parts.values())
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        (nest, tiles), memory, groups = self._nest(knobs), self.memory, self.conv.groups
+    def describe(self, knobs: Knobs) -> Description:
+        (nest, tiles), groups = self._nest(knobs), self.conv.groups
         patches, from_flash = nest.patches, not knobs["staged"]
-        multiplying = 0.0
-        for part in tiles:
-            tile = part.cycles(from_flash) * memory.slowdown(part.loop_bytes)
-            waits = memory.read_cycles(part.table_bytes, part.tiles)
-            waits += from_flash * memory.read_cycles(part.block_bytes, part.tiles)
-            multiplying += nest.blocks * (part.tiles * tile + 20 + waits)
-            multiplying += nest.chunks * self.call_cycles
-        filling = patches.filling_cycles(self.gather, self.call_cycles)
         # Routines that take turns push each other out of the cache.
         turns = 1 if patches.fills_once and from_flash else nest.chunks
-        routine_bytes = sum(part.loop_bytes for part in tiles) + _NEST_BYTES
-        multiplying += turns * memory.refill_cycles(routine_bytes)
-        cycles = patches.passes * (
-            filling * (1 if patches.fills_once else nest.chunks) + multiplying
-        )
+        strip = turns * refetch(sum(tile.loop_bytes for tile in tiles) + _NEST_BYTES)
+        strip += (1 if patches.fills_once else nest.chunks) * patches.filling_work(self.gather)
+        for tile in tiles:
+            block = tile.tiles * tile.work(from_flash).looped(tile.loop_bytes) + _BLOCK
+            block += flash_reads(tile.table_bytes + from_flash * tile.block_bytes, tile.tiles)
+            strip += nest.blocks * block + nest.chunks * CALL
+        work = patches.passes * strip
         if not from_flash:
             size = nest.blocks * tiles[0].block_bytes // nest.chunks
-            staging = nest.chunks * (self.call_cycles + self.weight_format.cycles(size, memory))
-            cycles += patches.image.calls * staging
+            staging = CALL + self.weight_format.work(size) + flash_reads(size)
+            work += patches.image.calls * nest.chunks * staging
         weight_bytes = groups * nest.blocks * tiles[0].block_bytes
         code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles)
-        return Estimate(
-            groups * cycles,
+        return Description(
+            groups * work,
             patches.buffer_size * np.dtype(self.gather.dtype).itemsize
             + nest.storage.ram_bytes
             + 16,

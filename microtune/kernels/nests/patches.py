@@ -16,6 +16,7 @@ from tvm import tirx
 
 from microtune.kernels.nests.image import Image
 from microtune.model.convolution import Convolution
+from microtune.targets.work import CALL, Work
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -28,7 +29,7 @@ class Gather(Protocol):
         """Of the buffer."""
 
     @property
-    def pixel_cycles(self) -> float: ...
+    def pixel_work(self) -> Work: ...
 
     def routine(self, target_step: int) -> Routine:
         """`copy(source, target, columns, source_step)` moves a group's channels for each column."""
@@ -124,10 +125,10 @@ class Patches:
     def fills_once(self) -> bool:
         return self.passes_per_call == 1
 
-    def filling_cycles(self, gather: Gather, call_cycles: int) -> float:
-        each = self.lines * (call_cycles + self.buffer_columns * gather.pixel_cycles)
+    def filling_work(self, gather: Gather) -> Work:
+        each = self.lines * (CALL + self.buffer_columns * gather.pixel_work)
         if self.image.bands and self.image.columns.is_padded:  # Each call pads the edges afresh.
-            return each * (1 + min(2 / self.blocks, 1) / self._strips_per_call)
+            return (1 + min(2 / self.blocks, 1) / self._strips_per_call) * each
         return each
 
     def matrix(self, multiple: int, channel_order: list[int] | None = None) -> np.ndarray:

@@ -23,9 +23,15 @@ import numpy as np
 from tvm import tirx
 
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
-from microtune.kernels.schedule import ConvolutionSchedule, Domains, Estimate, Knobs, grid
+from microtune.kernels.schedule import (
+    ConvolutionSchedule,
+    Description,
+    Domains,
+    Knobs,
+    grid,
+)
 from microtune.model.convolution import Convolution
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import CALL, NOTHING, Work, ops
 from microtune.tir.kernel import SAME_ADDRESS, Expr, Kernel
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -105,7 +111,8 @@ class PlaneFilter(Protocol):
     @property
     def flash_bytes(self) -> int: ...
 
-    def cycles(self, memory: MemoryCosts) -> float:
+    @property
+    def work(self) -> Work:
         """For one channel of one band."""
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
@@ -173,16 +180,18 @@ class PlanarLayer(ConvolutionSchedule):
         image = Image.of(self.conv, knobs["transposed"], self.bands)
         return Plane(image, self.conv.out_channels, knobs["band"], knobs["height"], knobs["width"])
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         plane = self.plane(knobs)
         image, routine = plane.image, self.filter(plane, knobs)
         # A stage's last band is short, where a whole layer's is moved back.
         bands = (
             image.rows.output / plane.band if self.bands else -(-image.rows.output // plane.band)
         )
-        filling = plane.size + 2 * self.call_cycles if self.bands else 0
-        each = self.call_cycles + filling + plane.channels * routine.cycles(self.memory)
-        return Estimate(
+        filling = (
+            ops(store=plane.size / 2, alu=plane.size / 2) + 2 * CALL if self.bands else NOTHING
+        )
+        each = CALL + filling + plane.channels * routine.work
+        return Description(
             image.batch * bands * each,
             plane.size * np.dtype(routine.dtype).itemsize + 8,
             routine.flash_bytes + 400,

@@ -20,16 +20,17 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Description, Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node, Tensor
 from microtune.model.quantization import activation_range
 from microtune.ops.expressions import fused_activation
 from microtune.ops.operator import in_place
+from microtune.targets.work import CALL, TURN, Work, flash_lookups, flash_reads, ops
 from microtune.tir.kernel import SAME_ADDRESS, Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
 FEWEST_ELEMENTS = 16  # A smaller layer is left to its plain loops.
-_LOOP_CYCLES, _NEST_BYTES, _CONSTANT_BYTES = 3, 160, 32
+_NEST_BYTES, _CONSTANT_BYTES = 160, 32
 
 
 def has_only(node: Node, dtype: str) -> bool:
@@ -103,7 +104,7 @@ class Elementwise(Schedule):
     def routine(self, run: Run, unroll: int) -> Routine: ...
 
     @abstractmethod
-    def element_cycles(self, run: Run) -> float: ...
+    def element_work(self, run: Run) -> Work: ...
 
     @property
     def table_bytes(self) -> int:
@@ -131,15 +132,17 @@ class Elementwise(Schedule):
     def shortlist(self) -> list[Knobs]:
         return [knobs for knobs in self.space() if knobs["unroll"] == 1 or not self.has_vectors]
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         run, unroll, size = self.runs[knobs["axis"]], knobs["unroll"], self.node.output.size
-        each, written = self.element_cycles(run), unroll + run.length % unroll
-        looping = (_LOOP_CYCLES + run.moving) / unroll
-        cycles = each * self.memory.slowdown(4 * each * unroll) + looping
-        code_bytes = _NEST_BYTES + round(6 * each * written)
+        each, written = self.element_work(run), unroll + run.length % unroll
+        stepping = ops(alu=run.moving if unroll > 1 else 1)  # Single accesses step their pointers.
+        turn = unroll * each.looped(4 * each.operations * unroll) + stepping + TURN
+        code_bytes = _NEST_BYTES + round(6 * each.operations * written)
         constants = sum(tensor.nbytes for tensor in self.operands if tensor.is_constant)
-        return Estimate(
-            size * cycles + size // run.length * self.call_cycles,
+        lookups = size if self.table_bytes > _CONSTANT_BYTES else 1
+        waits = flash_reads(constants) + flash_lookups(self.table_bytes, lookups)
+        return Description(
+            size / unroll * turn + size // run.length * CALL + waits,
             0,
             code_bytes + self.table_bytes + constants,
             self._overlap_gap(run) if in_place(self.node) else None,

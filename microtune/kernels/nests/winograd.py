@@ -23,9 +23,17 @@ from tvm import tirx
 
 from microtune.kernels.nests.image import Image, piece_sizes
 from microtune.kernels.nests.patches import Gather, Patches
-from microtune.kernels.schedule import EITHER, ConvolutionSchedule, Domains, Estimate, Knobs, grid
+from microtune.kernels.schedule import (
+    EITHER,
+    ConvolutionSchedule,
+    Description,
+    Domains,
+    Knobs,
+    grid,
+)
 from microtune.kernels.weights.layout import channel_blocks
 from microtune.model.convolution import Convolution
+from microtune.targets.work import CALL, Work
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -33,7 +41,7 @@ from microtune.tir.loops import LoopBuilder
 @dataclass(frozen=True)
 class Step:
     routine: Callable[[], Routine]
-    cycles: float  # For one call.
+    work: Work  # For one call.
 
 
 @dataclass(frozen=True)
@@ -121,16 +129,15 @@ class WinogradLayer(ConvolutionSchedule):
             return None if self.bands else 0
         return patches.overlap_gap if knobs["staged"] == self._blocks else None
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         patches, blocks = self._patches(knobs), self._blocks
         steps, keeps = self.steps(patches, knobs), knobs["keeps_inputs"]
-        multiplying = blocks * (self.call_cycles + steps.product.cycles)
-        filling = patches.filling_cycles(self.gather, self.call_cycles)
-        filling += self.call_cycles + steps.inputs.cycles
+        multiplying = blocks * (CALL + steps.product.work)
+        filling = patches.filling_work(self.gather) + CALL + steps.inputs.work
         fillings = 1 if keeps else -(-blocks // knobs["staged"])
-        return Estimate(
+        return Description(
             patches.passes * (multiplying + fillings * filling)
-            + patches.image.calls * blocks * steps.weights.cycles,
+            + patches.image.calls * blocks * steps.weights.work,
             patches.buffer_size * np.dtype(self.gather.dtype).itemsize
             + steps.input_bytes * (patches.passes_per_call if keeps else 1)
             + steps.weight_bytes * knobs["staged"]

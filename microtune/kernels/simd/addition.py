@@ -7,13 +7,14 @@ import numpy as np
 
 from microtune.kernels.c.addition import Line, line_of
 from microtune.kernels.nests.runs import output_range
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Description, Domains, Facts, Knobs, Schedule
 from microtune.kernels.simd.epilogue import scaling_rows
 from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import addition_factors
 from microtune.ops.operator import in_place
+from microtune.targets.work import ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
 
@@ -38,10 +39,9 @@ class VectorAddition(Schedule):
         lanes = [count for count in lane_counts(self.target, size) if size % count == 0]
         return {"unroll": (1, 2), "lanes": lanes}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        return Estimate(
-            self.node.output.size * 20 / knobs["lanes"], 0, 1000 + 600 * knobs["unroll"], 0
-        )
+    def describe(self, knobs: Knobs) -> Description:
+        work = ops(simd=20 * self.node.output.size / knobs["lanes"])
+        return Description(work, 0, 1000 + 600 * knobs["unroll"], 0)
 
     def build(self, knobs: Knobs) -> Kernel:
         node = self.node
@@ -85,10 +85,9 @@ class VectorLinearAddition(VectorAddition):
     def facts(self) -> Facts:
         return {"is_signed": "rounding" in self._line.constants}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        return Estimate(
-            self.node.output.size * 5 / knobs["lanes"], 0, 500 + 200 * knobs["unroll"], 0
-        )
+    def describe(self, knobs: Knobs) -> Description:
+        work = ops(simd=5 * self.node.output.size / knobs["lanes"])
+        return Description(work, 0, 500 + 200 * knobs["unroll"], 0)
 
     def build(self, knobs: Knobs) -> Kernel:
         shift, constants = self._line

@@ -12,7 +12,14 @@ from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.matrix import MatrixNest, TileCall
 from microtune.kernels.nests.patches import Patches
-from microtune.kernels.schedule import Bands, ConvolutionSchedule, Domains, Estimate, Knobs, grid
+from microtune.kernels.schedule import (
+    Bands,
+    ConvolutionSchedule,
+    Description,
+    Domains,
+    Knobs,
+    grid,
+)
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
 from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
 from microtune.kernels.weights.layout import channel_blocks
@@ -20,6 +27,7 @@ from microtune.kernels.weights.storage import Storage
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder, moved
 
@@ -39,8 +47,8 @@ class _Copying:
     dtype: str
 
     @property
-    def pixel_cycles(self) -> float:
-        return 4 + self.depth / 16
+    def pixel_work(self) -> Work:
+        return ops(simd=4 + self.depth / 16)
 
     def routine(self, target_step: int) -> Routine:
         return routine("gather", type=c_type(self.dtype), depth=self.depth, target_step=target_step)
@@ -176,7 +184,7 @@ class VectorConvolution(ConvolutionSchedule):
         is_whole = patches.run_size % self._step == 0 and self.conv.groups == 1
         return is_plain and is_whole and image.input_steps[1] == self.conv.in_channels
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         conv, patches = self.conv, self._patches(knobs)
         pixels, vectors = knobs["pixels"], knobs["vectors"]
         # Without a dot product, NEON takes four registers for a vector of sums, and twice the work.
@@ -198,25 +206,17 @@ class VectorConvolution(ConvolutionSchedule):
         # The first guess suits AVX2, and is wide where that costs it nothing.
         tile *= 1 if lanes == LANES else 0.9
         is_direct = self._reads_in_place(patches)
-        copying = (
-            0
-            if is_direct
-            else patches.buffer_columns * patches.image.rows.taps * (4 + conv.group_depth / 16)
-        )
-        cycles = (
-            conv.groups
-            * patches.passes
-            * (blocks * -(-patches.width // pixels) * tile + copying + 30)
-            / 2
-        )
+        copied = 0 if is_direct else patches.buffer_columns * patches.image.rows.taps
+        copying = copied * (4 + conv.group_depth / 16)
+        strip = blocks * -(-patches.width // pixels) * tile + copying + 30
         item = conv.weights.itemsize
         flash = (
             conv.groups * blocks * vectors * lanes * (steps * self._step * item + 20)
             + 400 * pixels * vectors * (1 + taps) // 2
             + 1000
         )
-        return Estimate(
-            cycles,
+        return Description(
+            ops(simd=conv.groups * patches.passes * strip / 2),
             0 if is_direct else patches.buffer_size * item + 8,
             flash,
             None if is_direct else patches.overlap_gap,

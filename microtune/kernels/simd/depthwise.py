@@ -8,11 +8,12 @@ from microtune.c_text import c_type
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import ConvolutionSchedule, Domains, Estimate, Knobs
+from microtune.kernels.schedule import ConvolutionSchedule, Description, Domains, Knobs
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
 from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
 from microtune.kernels.weights.layout import channel_blocks
 from microtune.model.graph import Node
+from microtune.targets.work import ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
 
@@ -39,15 +40,16 @@ class VectorDepthwise(ConvolutionSchedule):
     def domains(self) -> Domains:
         return {"by_channel": (True, False), "lanes": lane_counts(self.target, self.conv.groups)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        conv = self.conv
-        cycles = (conv.macs * (1.5 if knobs["by_channel"] else 1.6) + 12 * conv.output.size) / LANES
-        blocks = -(-conv.out_channels // knobs["lanes"])
-        cycles *= blocks / -(-conv.out_channels // LANES) * (1 if knobs["lanes"] == LANES else 1.3)
+    def describe(self, knobs: Knobs) -> Description:
+        conv, lanes = self.conv, knobs["lanes"]
+        vectors = (
+            conv.macs * (1.5 if knobs["by_channel"] else 1.6) + 12 * conv.output.size
+        ) / LANES
+        blocks = -(-conv.out_channels // lanes)
+        vectors *= blocks / -(-conv.out_channels // LANES) * (1 if lanes == LANES else 1.3)
         taps = conv.rows.taps * conv.columns.taps
-        return Estimate(
-            cycles, 0, (conv.out_channels + knobs["lanes"]) * (4 * taps + 20) + 100 * taps + 1000
-        )
+        flash = (conv.out_channels + lanes) * (4 * taps + 20) + 100 * taps + 1000
+        return Description(ops(simd=vectors), 0, flash)
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = self.conv, LoopBuilder()

@@ -1,13 +1,12 @@
 """int8 convolutions and dense layers, with two products to a multiply."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 from microtune.kernels.nests.image import Image, orientations
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.patches import Patches
-from microtune.kernels.schedule import Estimate, Facts, Knobs
+from microtune.kernels.schedule import Description, Facts, Knobs
 from microtune.kernels.thumb1_rv32.layer import StaircaseLayer
 from microtune.kernels.thumb1_rv32.matrix import PairedProduct, excess_of
 from microtune.kernels.thumb1_rv32.pairs import OffsetBytes, Pairing
@@ -63,8 +62,8 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
         is_short = columns <= 3 or all(most == 1 for most, _ in self.shapes)
         return channels <= self.group_channels + 1 and (pixels > 1 or is_short)
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        estimate = super().estimate(knobs)
+    def describe(self, knobs: Knobs) -> Description:
+        found = super().describe(knobs)
         # A block that is moved back repeats some channels' lists.
         blocks = -(-self.group_channels // knobs["channels"])
         lists = (
@@ -73,7 +72,7 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
             * (1 + (self.group_channels < blocks * knobs["channels"]) / blocks)
         )
         ends = 2 * self.conv.groups * blocks * knobs["channels"] * bool(lists)
-        return replace(estimate, flash_bytes=estimate.flash_bytes + round(lists) + ends)
+        return found._replace(flash_bytes=found.flash_bytes + round(lists) + ends)
 
 
 class Thumb1Convolution(PairedConvolution):

@@ -34,7 +34,7 @@ from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import JUMP_REACH
 from microtune.machine.operands import Datum, Register
 from microtune.model.graph import Node
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import CALL, TURN, Work, flash_reads, ops
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder, moved
 
@@ -99,27 +99,27 @@ class BytePlane:
             groups.append((taps, dict(sorted(uses.items()))))
         return groups
 
-    @property
-    def _row_cycles(self) -> int:
-        core, taps = self.core, self.plane.image.columns.taps
+    @cached_property
+    def _row_work(self) -> Work:
+        taps = self.plane.image.columns.taps
         loads, products = sum(len(uses) for _, uses in self._groups), taps * self.plane.width
-        moves = core.overwrites_operand * (products - loads + 1)
-        return (loads + taps) * core.access_cycles + taps * bool(self._flip) + 2 * products + moves
+        moves = self.core.overwrites_operand * (products - loads + 1)
+        others = taps * bool(self._flip) + products + moves
+        return ops(load=loads + taps, multiply=products, alu=others)
 
-    @property
-    def _other_cycles(self) -> float:
+    @cached_property
+    def _other_work(self) -> Work:
         """Of a tile, outside its products."""
         core, image = self.core, self.plane.image
-        storing = 2 * core.overwrites_operand + core.step_cycles(image.output_steps[1])
-        output = self.staircase.cycles(core) + max(storing, 1)
-        return self.plane.width * output + self.staircase.words + 8 * core.access_cycles + 4
+        storing = 2 * core.overwrites_operand + core.step_instructions(image.output_steps[1])
+        output = self.staircase.work(core) + ops(alu=max(storing, 1))
+        return self.plane.width * output + ops(word=self.staircase.words, load=7, alu=3) + TURN
 
     @property
     def _loop_bytes(self) -> int:
         rows = self.plane.image.rows.taps // self._looped_rows
-        return int(
-            self.core.instruction_bytes * (rows * self._row_cycles + self._other_cycles + 20)
-        )
+        tile = rows * self._row_work + self._other_work
+        return int(self.core.instruction_bytes * (tile.operations + 30))
 
     @property
     def is_possible(self) -> bool:
@@ -133,15 +133,16 @@ class BytePlane:
     def flash_bytes(self) -> int:
         return 4 * self.plane.channels * self._record_words + self._loop_bytes + 500
 
-    def cycles(self, memory: MemoryCosts) -> float:
-        plane, core, access = self.plane, self.core, self.core.access_cycles
-        looping = (self._looped_rows > 1) * (3 * access + 3)
-        tile = plane.image.rows.taps * (self._row_cycles + looping) + self._other_cycles
-        strip = plane.band * tile * memory.slowdown(self._loop_bytes) + core.call_cycles
-        element = 2 * access + bool(self._flip) + core.step_cycles(plane.image.input_steps[1])
-        rows = min(plane.rows, plane.image.rows.input)
-        copying = rows * (plane.copied_columns * element + 3 + access) + core.call_cycles / 2
-        return copying + plane.strips * strip + memory.read_cycles(4 * self._record_words)
+    @property
+    def work(self) -> Work:
+        plane, image = self.plane, self.plane.image
+        looping = (self._looped_rows > 1) * (ops(load=1, store=1, alu=2) + TURN)
+        tile = image.rows.taps * (self._row_work + looping) + self._other_work
+        strip = plane.band * tile.looped(self._loop_bytes) + CALL
+        moving = bool(self._flip) + self.core.step_instructions(image.input_steps[1])
+        row = plane.copied_columns * ops(load=1, store=1, alu=moving) + ops(alu=2) + TURN
+        copying = min(plane.rows, image.rows.input) * row + 0.5 * CALL
+        return copying + plane.strips * strip + flash_reads(4 * self._record_words)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         taps, stairs = weights.reshape(len(weights), -1), self.staircase

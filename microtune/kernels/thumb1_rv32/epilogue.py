@@ -24,6 +24,7 @@ from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor
 from microtune.machine.operands import Register
 from microtune.model.quantization import rescale
+from microtune.targets.work import Work, ops
 
 _FRACTION_BITS = 24
 _MOST_LOWER_BITS = 38  # Of all the lower pieces, so that a slope fits in int64.
@@ -62,10 +63,11 @@ class Staircase:
     def facts(self) -> Facts:
         return {"pieces": self.pieces, "signed": self.is_signed, "scales_alike": self.scales_alike}
 
-    def cycles(self, core: type[Assembler]) -> int:
+    def work(self, core: type[Assembler]) -> Work:
         """For one output and its store, once the constants are in registers."""
-        multiplying = 3 * self.pieces - 2 + core.overwrites_operand * (self.pieces - 1)
-        return 7 + multiplying + (4 + core.overwrites_operand) * self.is_signed + core.access_cycles
+        others = 5 + (2 + core.overwrites_operand) * self.pieces - core.overwrites_operand
+        others += (4 + core.overwrites_operand) * self.is_signed
+        return ops(multiply=self.pieces, alu=others, store=1)
 
     def emit(
         self,

@@ -14,6 +14,7 @@ The lists follow the last table, and a layer with no heavy pairs has none. Each 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from microtune.kernels.weights.layout import records
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.operands import Register, at
+from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Routine
 
 _LONGEST_BODY_BYTES = 640  # A longer loop gains under 2%, and every layer pays for it in flash.
@@ -94,44 +96,44 @@ class PairedProduct(MatrixTile):
     def table_bytes(self) -> int:
         return 4 * (self.header_words + self.channels + self._rows * self.staircase.words)
 
-    def _step_cost(self, access: int) -> float:
-        """In cycles, or for an `access` of 1, in instructions."""
-        moves, words = self.core.overwrites_operand, self.channels // 2
-        inputs = self.pixels * (access + moves + self.pairing.is_unfinished)
-        weights = access + (1 if self.is_staged else pairs.split_cycles(self.core))
-        weights -= self.is_staged and moves and access == 1  # One LDM brings both.
-        return inputs + words * weights + 3 * self.pixels * self.channels
+    @cached_property
+    def _step_work(self) -> Work:
+        words, products = self.channels // 2, self.pixels * self.channels
+        others = self.pixels * (self.core.overwrites_operand + self.pairing.is_unfinished)
+        others += 2 * products + words * (not self.is_staged) * pairs.split_instructions(self.core)
+        weights = words * (1 + self.is_staged)
+        return ops(load=self.pixels, list=words, word=weights, multiply=products, alu=others)
 
     @property
     def _step_bytes(self) -> float:
-        return self.core.instruction_bytes * self._step_cost(1)
+        saved = self.channels // 2 * (self.is_staged and self.core.overwrites_operand)  # By LDM.
+        return self.core.instruction_bytes * (self._step_work.operations - saved)
 
-    @property
-    def _other_cycles(self) -> float:
+    @cached_property
+    def _other_work(self) -> Work:
         """Of a tile, outside its steps and its heavy pairs."""
-        access, outputs = self.core.access_cycles, self.pixels * self.stored_channels
-        loaded = self.stored_channels if access > 1 else self._rows
-        listing = bool(self.heavy_pairs) * (3 * access + 2 + self.channels * (2 * access + 1))
-        constants = loaded * self.staircase.words * (1 + (access - 1) / 2)
-        return (
-            outputs * (self.staircase.cycles(self.core) + 1) + constants + listing + 9 * access + 3
-        )
+        outputs, has_lists = self.pixels * self.stored_channels, bool(self.heavy_pairs)
+        rows = self.stored_channels if self.core.overwrites_operand else self._rows
+        loads = 8 + has_lists * (3 + self.channels)
+        others = ops(load=loads, branch=1 + has_lists * self.channels, alu=outputs + 3)
+        constants = rows * self.staircase.words * ops(word=1, list=0.5)
+        lists = has_lists * ops(alu=2 + self.channels)
+        return outputs * self.staircase.work(self.core) + constants + others + lists
 
     @property
     def loop_bytes(self) -> int:
         written = self.steps - max(self.rounds - 1, 0) * self.unroll
         lists = bool(self.heavy_pairs) * self.channels * (3 * self.pixels + 8)
-        others = self.core.instruction_bytes * (self._other_cycles + lists + 30)
+        others = self.core.instruction_bytes * (self._other_work.operations + lists + 45)
         return int(written * self._step_bytes + others)
 
-    def cycles(self, from_flash: bool) -> float:
-        access, runs = self.core.access_cycles, self.patches.runs
-        looping = self.rounds and (self.rounds + 1) * (2 * access + 1)
-        run = self.steps * self._step_cost(access) + looping + (runs > 1) * (4 * access + 2)
+    def work(self, from_flash: bool) -> Work:
+        runs, turns = self.patches.runs, (self.rounds + 1) * bool(self.rounds)
+        turns += 2 * (runs > 1)
+        run = self.steps * self._step_work + turns * (ops(load=1) + TURN)
         heavy = 0.7 * self.heavy_pairs * self.channels / self.patches.conv.out_channels
-        return (
-            runs * run + heavy * (self.pixels * (access + 2) + 3 * access + 2) + self._other_cycles
-        )
+        pair = ops(load=self.pixels + 2, multiply=self.pixels, alu=self.pixels + 1) + TURN
+        return runs * run + heavy * pair + self._other_work
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         weights = _weight_pairs(self.patches, self.pairing)

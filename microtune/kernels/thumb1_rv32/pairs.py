@@ -13,6 +13,7 @@ Weights stay a byte each in flash, as 127 - w. A word is two pairs, in its even 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from microtune.kernels.weights.storage import WeightFormat
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.operands import Register
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import CALL, TURN, Work, ops
 from microtune.tir.kernel import Routine
 
 EVEN_BYTES = 0x00FF_00FF
@@ -55,7 +56,7 @@ def split(
         asm.compute("add", pair, pair, bias)
 
 
-def split_cycles(core: type[Assembler]) -> int:
+def split_instructions(core: type[Assembler]) -> int:
     return 5 + core.overwrites_operand
 
 
@@ -83,9 +84,8 @@ class OffsetBytes(WeightFormat):
             target.step(2 * self.unit_bytes)
         return asm.finish()
 
-    def cycles(self, size: int, memory: MemoryCosts) -> float:
-        word = split_cycles(self.isa) + 2.5 + 1.5 * self.isa.access_cycles
-        return self.isa.call_cycles + word * size / 4 + memory.read_cycles(size)
+    def work(self, size: int) -> Work:
+        return CALL + size / 4 * ops(alu=split_instructions(self.isa) + 1, list=1.5, word=3)
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,12 @@ class Pairing:
     def order(self) -> list[int]:
         return even_bytes_first(self.depth) if self._at_once == 4 else list(range(self.depth))
 
-    @property
-    def pixel_cycles(self) -> float:
-        access = self.core.access_cycles
-        each = {1: 2 * access + 1, 2: 3 * access + 4, 4: split_cycles(self.core) + 2 + 2 * access}
-        return each[self._at_once] * self.depth / self._at_once + 3 + access + self.depth // 12
+    @cached_property
+    def pixel_work(self) -> Work:
+        word = ops(alu=split_instructions(self.core) + 1, list=2, word=3)
+        each = {1: ops(load=1, alu=1, store=1), 2: ops(load=2, alu=4, store=1), 4: word}
+        looping = TURN + ops(alu=2 + self.depth // 12)
+        return self.depth / self._at_once * each[self._at_once] + looping
 
     def routine(self, target_step: int) -> Routine:
         parameters = "const int8_t *source", "int16_t *target", "int32_t columns", "int32_t step"

@@ -7,7 +7,15 @@ shift, and the other's 256 results are a table.
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.schedule import EITHER, Bands, Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import (
+    EITHER,
+    Bands,
+    Description,
+    Domains,
+    Facts,
+    Knobs,
+    Schedule,
+)
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.weights.storage import Dense, Storage
 from microtune.machine.isa.thumb2 import Thumb2Assembler
@@ -18,6 +26,7 @@ from microtune.ops.binary import addition_factors
 from microtune.ops.operator import in_place
 from microtune.ops.tables import centred_int8
 from microtune.targets.target import Target
+from microtune.targets.work import flash_lookups, flash_reads, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder, moved
 
@@ -59,16 +68,12 @@ class TableAddition(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 2, 4), "staged": EITHER}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        each = (
-            5.4
-            + self._requantizer.instructions
-            + 1 / knobs["unroll"]
-            + (0 if knobs["staged"] else 0.8 * self.memory.flash_wait_states)
-        )
-        staging = _FORMAT.cycles(_TABLE_BYTES, self.memory) * knobs["staged"]
-        return Estimate(
-            each * self.node.output.size + staging,
+    def describe(self, knobs: Knobs) -> Description:
+        size, each = self.node.output.size, ops(load=3, alu=1.4 + 1 / knobs["unroll"], store=1)
+        staging = _FORMAT.work(_TABLE_BYTES) + flash_reads(_TABLE_BYTES)
+        tables = staging if knobs["staged"] else flash_lookups(_TABLE_BYTES, size)
+        return Description(
+            size * (each + self._requantizer.work) + tables,
             _TABLE_BYTES * knobs["staged"],
             _TABLE_BYTES + 400 + 260 * knobs["unroll"],
             0,

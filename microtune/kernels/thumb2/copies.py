@@ -1,10 +1,12 @@
 """The `Gather` that widens inputs to int16."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from microtune.kernels.weights.layout import even_bytes_first
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Register, at, lsl, ror
+from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Routine
 
 _WORDS_AT_ONCE = 4
@@ -23,9 +25,10 @@ class Widening:
         """That in which the channels come out. SXTB16 takes every other byte."""
         return even_bytes_first(self.depth) if self.item_bytes == 1 else list(range(self.depth))
 
-    @property
-    def pixel_cycles(self) -> float:
-        return 1.4 * (self.depth // 4 * 4) + 2 * (self.depth % 4) + 5 + self.depth // 16
+    @cached_property
+    def pixel_work(self) -> Work:
+        words = self.depth // 4 * ops(load=1, load_run=0.6, simd=2, store=2)
+        return words + self.depth % 4 * ops(load=1, store=1) + TURN + ops(alu=2 + self.depth // 16)
 
     def routine(self, target_step: int) -> Routine:
         """Both steps are in elements."""

@@ -5,7 +5,7 @@ import numpy as np
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
+from microtune.kernels.schedule import Bands, Description, Domains, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
@@ -13,6 +13,7 @@ from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
+from microtune.targets.work import CALL, flash_reads, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -55,19 +56,17 @@ class DirectDepthwise(QuantizedLayer):
     def is_possible(self, knobs: Knobs) -> bool:
         return self._offsets[-1] <= LONGEST_OFFSET
 
-    def estimate(self, knobs: Knobs) -> Estimate:
+    def describe(self, knobs: Knobs) -> Description:
         taps, quads = len(self._offsets), self.conv.out_channels // _LANES
         record_bytes = _LANES * (taps + 16)
         written = taps - _LOOPED_TAPS * max(self._rounds - 1, 0)
         code_bytes = 38 * written + 4 * _LANES * (self.requantizer.instructions + 5)
-        quad = taps * (10 + 2 / knobs["taps"]) + _LANES * (self.requantizer.instructions + 6) + 5
-        quad = quad * self.memory.slowdown(code_bytes, share=0.75) + self.memory.read_cycles(
-            record_bytes
-        )
-        pixels = self.conv.output.size // self.conv.out_channels
-        return Estimate(
-            pixels * (self.call_cycles + quads * quad), 0, quads * record_bytes + code_bytes + 300
-        )
+        tap = ops(load=2, load_run=2 / knobs["taps"], simd=4, multiply=4, chained=4)
+        quad = taps * tap + _LANES * (self.requantizer.work + ops(load=4, load_run=1, store=1))
+        quad = (quad + ops(alu=5)).looped(code_bytes, share=0.75)
+        pixels, weight_bytes = self.conv.output.size // self.conv.out_channels, quads * record_bytes
+        work = pixels * (CALL + quads * quad) + flash_reads(weight_bytes, pixels)
+        return Description(work, 0, weight_bytes + code_bytes + 300)
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = self.conv, LoopBuilder()

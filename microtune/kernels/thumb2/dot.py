@@ -5,7 +5,7 @@ import numpy as np
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Domains, Estimate, Knobs
+from microtune.kernels.schedule import Bands, Description, Domains, Knobs
 from microtune.kernels.thumb2.epilogue import Scaling
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.weights.layout import records
@@ -14,6 +14,7 @@ from microtune.machine.operands import at, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
+from microtune.targets.work import CALL, flash_reads, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder, moved
 
@@ -40,15 +41,14 @@ class DotProduct(QuantizedLayer):
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        record_bytes = 4 * (self._words + self._singles + 4)
-        product = self._words * (8.5 + 0.8 / knobs["unroll"]) + 5 * self._singles
-        each = product + self.memory.read_cycles(record_bytes) + self.requantizer.instructions
-        return Estimate(
-            self.conv.output.size * (each + self.call_cycles),
-            0,
-            self.conv.out_channels * record_bytes + 400 + 260 * knobs["unroll"],
-        )
+    def describe(self, knobs: Knobs) -> Description:
+        channels, outputs = self.conv.out_channels, self.conv.output.size
+        weight_bytes = channels * 4 * (self._words + self._singles + 4)
+        word = ops(load=2, load_run=0.5, simd=4, multiply=2, alu=0.8 / knobs["unroll"])
+        each = self._words * word + self._singles * ops(load=2, load_run=2, multiply=1)
+        work = outputs * (each + self.requantizer.work + CALL)
+        work += flash_reads(weight_bytes, outputs // channels)
+        return Description(work, 0, weight_bytes + 400 + 260 * knobs["unroll"])
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code, table = self.conv, LoopBuilder(), self.requantizer.table

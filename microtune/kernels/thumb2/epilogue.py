@@ -18,6 +18,7 @@ import numpy as np
 from microtune.kernels.epilogue import Epilogue, Form
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register, Shifted, asr
+from microtune.targets.work import Work, ops
 
 _LEAST_GAIN_BITS = 2  # With these, both roundings are within what SMMLA can add.
 
@@ -92,11 +93,15 @@ class Requantizer:
 
     @property
     def instructions(self) -> int:
-        """About how many `emit` emits, each of one cycle."""
+        """About how many `emit` emits."""
         low, high = self.epilogue.output_range
         clamp = 3 if high < self.epilogue.limit - 1 else 2 if low > -self.epilogue.limit else 0
         scaling = {"rectified": 3, "wide": 3, "signed": 5, "general": 9}[self.form]
         return scaling - bool(self.common_shift) + clamp
+
+    @cached_property
+    def work(self) -> Work:
+        return ops(high_multiply=1, saturate=1, alu=self.instructions - 2)
 
     @cached_property
     def table(self) -> np.ndarray:

@@ -83,4 +83,6 @@ def plan_filter(
     by_weight = sorted(
         terms, key=lambda term: (term.inputs.offset // (2 * pitch), term.weights, term.inputs)
     )
-    return min(planned(by_input), planned(by_weight), key=lambda plan: plan.cost.cycles)
+    return min(
+        planned(by_input), planned(by_weight), key=lambda plan: plan.cost.loads + plan.cost.groups
+    )

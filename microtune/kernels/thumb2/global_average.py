@@ -1,12 +1,15 @@
 """The int8 average of a whole image, summed four channels to two instructions."""
 
-from microtune.kernels.schedule import Domains, Estimate, Facts, Knobs, Schedule
+from dataclasses import replace
+
+from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.graph import Node
 from microtune.ops.expressions import cast
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.pooling import pool_axes, pooled, summed
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -52,12 +55,6 @@ class GlobalAverage(Schedule):
     def domains(self) -> Domains:
         return {"words": [words for words in (1, 2) if self._channels % (4 * words) == 0]}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        cycles = (
-            self.node.inputs[0].size / 4 * (3 + 5 / knobs["words"]) + 25 * self.node.output.size
-        )
-        return Estimate(cycles, 2 * self._channels, 800)
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code, channels = self.node, LoopBuilder(), self._channels
         data, output, totals = (
@@ -101,4 +98,6 @@ class GlobalAverage(Schedule):
                 for total in halves:
                     asm.lsr(total, total, 16)
                     asm.strh(total, post(totals, 2))
-        return asm.finish()
+        turn = ops(load=words, load_run=1, simd=2 * words, alu=1) + TURN
+        work = self._channels // (4 * words) * (self._pixels * turn + ops(alu=8, store=4 * words))
+        return replace(asm.finish(), work=work)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register
+from microtune.targets.work import Work, ops
 
 
 class Word(NamedTuple):
@@ -58,9 +59,8 @@ class LoadCost:
         groups = list(load_groups(reads, registers))
         return cls(sum(len(group.loads) for group in groups), len(groups))
 
-    @property
-    def cycles(self) -> int:
-        return self.loads + self.groups
+    def work(self, from_flash: bool = False) -> Work:
+        return ops(load=self.loads, load_run=self.groups, flash_run=from_flash * self.groups)
 
 
 def emit_operations(

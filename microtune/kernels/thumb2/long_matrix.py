@@ -33,6 +33,7 @@ from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl, lsr
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Routine
 
 CHANNELS = 4
@@ -105,10 +106,13 @@ class LongProduct(MatrixTile):
         steps = sum(short * min(count, 16) + 32 * max(count - 16, 0) for count in stretches)
         return steps + int(3.8 * sum(self._other_instructions)) + 40
 
-    def cycles(self, from_flash: bool) -> float:
-        each, once = self._other_instructions
-        looping = 9 * self.steps + 5 * self.rounds + 2 * bool(self.rounds)
-        return self.segments * (looping + each + 5 * (self.segments > 1)) + once + 9
+    def work(self, from_flash: bool) -> Work:
+        (each, once), outputs = self._other_instructions, PIXELS * CHANNELS
+        steps, rounds = self.segments * self.steps, self.segments * self.rounds
+        others = self.segments * (each + 2 * bool(rounds) + 5 * (self.segments > 1)) + once + 9
+        others += 3 * rounds - outputs * (self.requantizer.instructions + 2)
+        counts = ops(load=4 * steps, load_run=steps, multiply=4 * steps, branch=rounds, alu=others)
+        return counts + outputs * (self.requantizer.work + ops(multiply=1, store=1))
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         matrix = self.patches.matrix(self.segments, self.channel_order)[:, 0]

@@ -42,9 +42,11 @@ from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, asr, at, post, ror
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Routine
 
 _REGISTERS = 12  # Beside the two pointers.
+_LOOP = ops(load=1, alu=2, branch=1)
 
 
 def can_pack(weights: np.ndarray) -> bool:
@@ -109,6 +111,13 @@ def steps_cost(tile: Tile, steps: int) -> tuple[LoadCost, int]:
     )
 
 
+@cache
+def steps_work(tile: Tile, steps: int, from_flash: bool) -> Work:
+    words = steps * tile.runs * tile.channels // 2
+    arithmetic = ops(multiply=2 * tile.pixels * words, simd=(2 - tile.is_packed) * words)
+    return steps_cost(tile, steps)[0].work(from_flash) + arithmetic
+
+
 @dataclass(frozen=True, eq=False)
 class Product(MatrixTile):
     widening: Widening
@@ -165,16 +174,14 @@ class Product(MatrixTile):
             + 4 * self._epilogue_instructions
         )
 
-    def cycles(self, from_flash: bool) -> float:
-        """Without waits for flash."""
-
-        def straight(steps: int) -> int:
-            loads, others = steps_cost(self.tile, steps)
-            return loads.cycles + others + from_flash * loads.groups
-
-        copies = 0 if self.lead else self.pixels * self.channels
-        looping = self.rounds and self.rounds * (straight(self.unroll) + 5)
-        return straight(self.lead) + looping + copies + self._epilogue_instructions + self._scalings
+    def work(self, from_flash: bool) -> Work:
+        tile, outputs = self.tile, self.tile.pixels * self.tile.channels
+        turn = steps_work(tile, self.unroll, from_flash) + _LOOP
+        constants = tile.channels + 3 * self._scalings
+        others = 9 + outputs * (tile.is_packed + (not self.lead))
+        ends = ops(load=constants + 2, load_run=self._scalings + 1, store=outputs, alu=others)
+        ends += outputs * self.requantizer.work
+        return steps_work(tile, self.lead, from_flash) + self.rounds * turn + ends
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         matrix = self.patches.matrix(2, self.widening.order)[channels].astype(np.int32)

@@ -15,7 +15,7 @@ from microtune.kernels.nests.patches import Filling, Gather, Patches
 from microtune.kernels.weights.storage import WeightFormat
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import CALL, TURN, Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -23,6 +23,7 @@ FIELD_BITS = 21
 PIXELS = 3
 MOST_SEGMENTS = 16  # Rounding the segments up to one length reads fewer elements than this too far.
 _PAIRS_AT_ONCE, _LOOPED_PAIRS, _LOOPED_ELEMENTS = 4, 16, 8
+_PAIR = ops(load=2, load_run=0.25, alu=1.5, store=1)
 
 
 def _emit_chains(
@@ -70,8 +71,8 @@ class PairedWeights(WeightFormat):
     def unpacker(self) -> Routine:
         return _flat_routine("stage", 1, 2, 1)
 
-    def cycles(self, size: int, memory: MemoryCosts) -> float:
-        return 30 + 2.4 * size + memory.read_cycles(size)
+    def work(self, size: int) -> Work:
+        return size / 2 * _PAIR + ops(alu=30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +116,11 @@ class PairedPatches(Patches):
             return self.start_of(self.width) + 4 * MOST_SEGMENTS
         return self.start_of(0) + 2 * (self._rounds * _LOOPED_PAIRS + MOST_SEGMENTS)
 
-    def filling_cycles(self, gather: Gather, call_cycles: int) -> float:
+    def filling_work(self, gather: Gather) -> Work:
         if self.is_direct:
-            return call_cycles + -(-self.width // PIXELS) * (8.2 * self.column_size + 6)
-        pairing = call_cycles + 4.75 * _LOOPED_PAIRS * self._rounds
-        return super().filling_cycles(gather, call_cycles) + pairing
+            tile = self.column_size * ops(load=3, load_run=1.2, alu=2, store=2) + 2 * TURN
+            return CALL + -(-self.width // PIXELS) * tile
+        return super().filling_work(gather) + CALL + _LOOPED_PAIRS * self._rounds * _PAIR
 
     @contextmanager
     def fill(

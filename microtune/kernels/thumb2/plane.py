@@ -15,7 +15,7 @@ from microtune.machine.cursor import Cursor
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, post
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import TURN, Work, flash_reads, ops
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -71,19 +71,20 @@ class WidenedPlane:
     def flash_bytes(self) -> int:
         return 4 * self.constant_words * self.plane.channels + self._code_bytes
 
-    def cycles(self, memory: MemoryCosts) -> float:
+    @property
+    def work(self) -> Work:
         plane, image, cost = self.plane, self.plane.image, self.plan.cost
-        tile: float = cost.cycles + self._other_instructions + 3
-        tile += 0 if self.is_staged else cost.groups
+        outputs = plane.height * plane.width
+        tile = cost.work(not self.is_staged) + ops(multiply=len(self.plan.terms), alu=9) + TURN
+        tile += outputs * (self.requantizer.work + ops(store=1))
         if plane.strips > 1 and image.columns.stride % 2:  # Some strips then start between words.
             share = 0.5 if plane.width % 2 else image.columns.output % 2 / plane.strips
-            tile += share * cost.loads * 0.6
-        widening = min(plane.rows, image.rows.input) * (2.3 * plane.copied_columns + 5)
-        weights = memory.read_cycles(4 * self.constant_words)
-        weights += 2 * self.constant_words * self.is_staged
-        filtering = plane.strips * (plane.band // plane.height * tile + 10)
-        slowdown = memory.slowdown(self._code_bytes - 96, share=0.5)
-        return (widening + weights + 25 + filtering) * slowdown
+            tile += ops(unaligned=share * cost.loads * 0.6)
+        row = plane.copied_columns * ops(load=1, load_run=0.3, store=1) + ops(alu=5)
+        staged = self.constant_words * self.is_staged
+        work = min(plane.rows, image.rows.input) * row + ops(load=staged, store=staged, alu=25)
+        work += plane.strips * (plane.band // plane.height * tile + ops(alu=10))
+        return (work + flash_reads(4 * self.constant_words)).looped(self._code_bytes - 96, 0.5)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         taps = np.array(self.plan.weight_words).reshape(-1, 2)

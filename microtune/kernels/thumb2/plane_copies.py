@@ -17,6 +17,7 @@ from microtune.kernels.nests.planes import Plane
 from microtune.kernels.weights.layout import even_bytes_first
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Register, asr, at, lsl, post, ror
+from microtune.targets.work import TURN, Work, ops
 
 _VALUES = 6  # Registers, for loads that go together.
 
@@ -67,11 +68,14 @@ class PlaneCopy(ABC):
         return 4 * (sum(map(self.instructions, parts)) + 2 * plane.count + 12)
 
     @property
-    def row_cycles(self) -> float:
+    def row_work(self) -> Work:
         turns, rest = self._turns
-        looping = turns * (self.instructions(self.at_once) + 1 + 3 * (turns > 1))
-        edges = self.instructions(self.lead) + self.instructions(rest)
-        return looping + edges + self.plane.count + 5
+        moving = turns * self.instructions(self.at_once) + sum(
+            map(self.instructions, (self.lead, rest))
+        )
+        loops = 1 + turns * (turns > 1)
+        others = ops(alu=turns + self.plane.count + 2) + loops * TURN
+        return moving * ops(load=0.25, simd=0.4, store=0.35) + others
 
     def emit(
         self, asm: Thumb2Assembler, source: Register, target: Register, rows: Register

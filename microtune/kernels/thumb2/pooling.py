@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Domains, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Bands, Description, Domains, Facts, Knobs, Schedule
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, ror
 from microtune.model.graph import Node
@@ -12,6 +12,7 @@ from microtune.model.quantization import activation_range
 from microtune.ops.expressions import fused_activation
 from microtune.ops.pooling import pool_axes
 from microtune.targets.target import Target
+from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -52,13 +53,13 @@ class PackedPool(Schedule):
     def domains(self) -> Domains:
         return {"words": [words for words in (1, 2, 4) if self._channels // 4 % words == 0]}
 
-    def estimate(self, knobs: Knobs) -> Estimate:
-        instructions = 3 * self._taps + 12 * self._is_average
-        code_bytes = 4 * instructions * (knobs["words"] + self._has_tail)
-        looping = (4 + self._rows.taps) / knobs["words"]
-        each = instructions * self.memory.slowdown(code_bytes + 84) + looping
+    def describe(self, knobs: Knobs) -> Description:
+        word = self._taps * ops(load=1, simd=2) + self._is_average * ops(multiply=4, alu=8)
+        code_bytes = round(4 * word.operations * (knobs["words"] + self._has_tail))
+        looping = 1 / knobs["words"] * (TURN + ops(alu=1, load_run=self._rows.taps))
         words = self.node.output.size // self._channels * -(-self._channels // 4)
-        return Estimate(words * each, 0, code_bytes + 400, self._overlap_gap)
+        work = words * (word.looped(code_bytes + 84) + looping)
+        return Description(work, 0, code_bytes + 400, self._overlap_gap)
 
     def build(self, knobs: Knobs) -> Kernel:
         code, batch = LoopBuilder(), self.node.output.shape[0]

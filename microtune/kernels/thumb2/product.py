@@ -22,6 +22,7 @@ from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import at
 from microtune.model.graph import Node
 from microtune.ops.binary import product_factor
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -45,8 +46,10 @@ class RequantizedProduct(Elementwise):
     def is_possible(self, knobs: Knobs) -> bool:
         return (knobs["unroll"] - 1) * max(self.runs[knobs["axis"]].steps) <= LONGEST_OFFSET
 
-    def element_cycles(self, run: Run) -> float:
-        return self._requantizer.instructions + (3.5 if run.moving == 2 else 7)
+    def element_work(self, run: Run) -> Work:
+        loads, is_held = run.moving - 1, run.moving == 2
+        operands = ops(load=loads, load_run=loads / 2, alu=0 if is_held else 2)
+        return operands + ops(multiply=1, store=1) + self._requantizer.work
 
     def tables(self, code: LoopBuilder) -> list[Expr]:
         zero_points = [-tensor.zero_point for tensor in self.operands]

@@ -34,7 +34,7 @@ from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at
 from microtune.model.window import Axis
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import Work, flash_reads, ops, refetch
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -110,24 +110,31 @@ class SlidingFilter:
         code_bytes = self._tile_bytes + 7 * self._staged_words + self.copy.code_bytes + _OTHER_BYTES
         return 4 * self.plan.record_words * self.plane.channels + code_bytes
 
-    def cycles(self, memory: MemoryCosts) -> float:
+    @property
+    def work(self) -> Work:
         plane, image, timetable = self.plane, self.plane.image, self.plan.timetable
         strips, tiers = plane.strips, -(-plane.band // plane.height)
-        tile: float = timetable.cycles + self._arithmetic + 7 * (strips * tiers > 1)
-        tile += 0 if self.is_staged else 0.6 * len(timetable.loads)
+        unaligned = 0.0
         if strips > 1 and self.plane_steps[1] % 4:  # Some strips then start between words.
-            share = 0.5 if plane.width % 2 else image.columns.output % 2 / strips
-            tile += share * 0.6 * timetable.load_count
-        tile *= memory.slowdown(self._tile_bytes + 24, share=0.8)
+            unaligned = 0.5 if plane.width % 2 else image.columns.output % 2 / strips
+        tile = self._outputs * self.requantizer.work + ops(
+            multiply=len(timetable.steps) - self._outputs,
+            load=timetable.load_count,
+            load_run=timetable.stalls - self._outputs,  # A store after a load hides one.
+            flash_run=0 if self.is_staged else 0.6 * len(timetable.loads),
+            unaligned=0.6 * unaligned * timetable.load_count,
+            store=self._outputs,
+            alu=7 * (strips * tiers > 1),
+        )
+        tier = strips * tile.looped(self._tile_bytes + 24, share=0.8) + ops(alu=12 * (strips > 1))
         record_bytes = 4 * self.channels * self.plan.record_words
-        block = tiers * (strips * tile + 12 * (strips > 1)) + 2 * self._staged_words + 24
-        block += memory.read_cycles(record_bytes, 1 if self.is_staged else strips * tiers)
         block_bytes = self._tile_bytes + 7 * self._staged_words + _OTHER_BYTES - 50
-        block += memory.refill_cycles(block_bytes)
-        copying = min(plane.rows, image.rows.input) * self.copy.row_cycles + 30
-        if block_bytes <= memory.loop_bytes:
-            copying += memory.refill_cycles(block_bytes + self.copy.code_bytes + 50)
-        return block / self.channels + copying * -(-self.groups // plane.count) / plane.channels
+        block = tiers * tier + ops(load=self._staged_words, store=self._staged_words, alu=24)
+        block += flash_reads(record_bytes, 1 if self.is_staged else strips * tiers)
+        copying = min(plane.rows, image.rows.input) * self.copy.row_work + ops(alu=30)
+        copying += refetch(block_bytes + self.copy.code_bytes + 50, inner_bytes=block_bytes)
+        copies = -(-self.groups // plane.count) / plane.channels
+        return 1 / self.channels * (block + refetch(block_bytes)) + copies * copying
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
         taps, requantizer = np.array(self.plan.weight_words).reshape(-1, 2), self.requantizer

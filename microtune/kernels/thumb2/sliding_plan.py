@@ -58,11 +58,11 @@ def plan_tile(tile: SlidingTile) -> SlidingPlan:
     for order in _orders(tile):
         steps = _steps(tile, sorted(terms, key=order), len(words))
         tables += [table] if (table := plan(steps, tile.registers, reserve=1)) else []
-    nearest = sorted(tables, key=lambda table: table.cycles)[:2]
+    nearest = sorted(tables, key=lambda table: table.load_count + table.stalls)[:2]
     others = (
         plan(table.steps, tile.registers, reserve) for table in nearest for reserve in (0, 2, 3)
     )
-    best = min([*nearest, *filter(None, others)], key=lambda table: table.cycles)
+    best = min([*nearest, *filter(None, others)], key=lambda table: table.load_count + table.stalls)
     return SlidingPlan(best, words, record_words)
 
 

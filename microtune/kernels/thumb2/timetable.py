@@ -47,10 +47,9 @@ class Timetable:
         return sum(map(len, self.loads.values()))
 
     @property
-    def cycles(self) -> int:
-        """Of the loads and stores. A load straight after a store waits for it."""
-        stores = sum(1 + (step + 1 in self.loads) for step in self.stored_at_once)
-        return self.load_count + len(self.loads) + stores
+    def stalls(self) -> int:
+        """Each run of loads has one, as has a store that cannot wait for a load to follow."""
+        return len(self.loads) + sum(1 + (step + 1 in self.loads) for step in self.stored_at_once)
 
     def emit(
         self,

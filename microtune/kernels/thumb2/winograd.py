@@ -26,6 +26,7 @@ from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
+from microtune.targets.work import flash_reads, ops
 
 
 class WinogradConvolution(QuantizedLayer, WinogradLayer):
@@ -56,17 +57,20 @@ class WinogradConvolution(QuantizedLayer, WinogradLayer):
         return -(-self.conv.in_channels // 2)
 
     def steps(self, patches: Patches, knobs: Knobs) -> WinogradSteps:
-        pairs, groups, memory = self._pairs, patches.width // self.pixels, self.memory
+        pairs, groups = self._pairs, patches.width // self.pixels
         loop = PairLoop.of(pairs, knobs["unroll"])
-        summing = PRODUCTS * (16 * pairs + 15 + 2 * bool(loop.rounds) + loop.overhead_cycles)
-        storing = TILES * CHANNELS * (64 + 4 * self.requantizer.instructions) + 70
+        pair = ops(multiply=8, load=6, load_run=2)
+        summing = pairs * pair + ops(store=8, alu=7 + 2 * bool(loop.rounds) + loop.overhead)
+        storing = TILES * CHANNELS * (ops(load=22, alu=38, store=4) + 4 * self.requantizer.work)
         # The two halves of the routine each loop many times, so each need only fit by itself.
-        slowdown = memory.slowdown(56 * (loop.lead + loop.unroll) + 90)
-        product = groups * (summing * slowdown + storing)
+        summing = summing.looped(56 * (loop.lead + loop.unroll) + 90)
+        product = groups * (PRODUCTS * summing + storing + ops(alu=70))
+        inputs = pairs * (groups * ops(load=32, simd=64, store=32, alu=3) + ops(alu=30))
+        weights = pairs * (ops(load=36, simd=140, store=64, alu=5) + flash_reads(72))
         arguments = loop, groups, patches.image.output_steps, self.requantizer
         return WinogradSteps(
-            Step(partial(input_routine, pairs, groups), pairs * (131 * groups + 30)),
-            Step(partial(weight_routine, pairs), pairs * (245 + memory.read_cycles(72))),
+            Step(partial(input_routine, pairs, groups), inputs),
+            Step(partial(weight_routine, pairs), weights),
             Step(lambda: ProductRoutine(*arguments).finish(), product),
             input_bytes=groups * pairs * INPUT_STEP,
             weight_bytes=pairs * WEIGHT_STEP,

@@ -50,14 +50,14 @@ class PairLoop(NamedTuple):
         loops = (cls(pairs % n or n, n, (pairs - 1) // n) for n in range(1, longest))
         fitting = [loop for loop in loops if loop.lead + loop.unroll <= longest]
         fitting += [cls(0, n, pairs // n) for n in divisors(pairs, longest)]
-        return min(fitting, key=lambda loop: loop.overhead_cycles)
+        return min(fitting, key=lambda loop: loop.overhead)
 
     @property
     def pairs(self) -> int:
         return self.lead + self.rounds * self.unroll
 
     @property
-    def overhead_cycles(self) -> int:
+    def overhead(self) -> int:
         return 7 * self.rounds + 2 * bool(self.rounds) + (0 if self.lead else TILES * CHANNELS)
 
 

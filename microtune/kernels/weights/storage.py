@@ -15,7 +15,7 @@ import numpy as np
 
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor
-from microtune.targets.memory import MemoryCosts
+from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -35,7 +35,8 @@ class WeightFormat(ABC):
         """`stage(source, target, units)`"""
 
     @abstractmethod
-    def cycles(self, size: int, memory: MemoryCosts) -> float: ...
+    def work(self, size: int) -> Work:
+        """Of unpacking so many bytes, without waits for flash."""
 
 
 class Dense(WeightFormat):
@@ -55,8 +56,8 @@ class Dense(WeightFormat):
             target.step(self.unit_bytes)
         return asm.finish()
 
-    def cycles(self, size: int, memory: MemoryCosts) -> float:
-        return 30 + 0.6 * size + memory.read_cycles(size)
+    def work(self, size: int) -> Work:
+        return size / self.unit_bytes * (ops(load=7, load_run=1, store=8) + TURN) + ops(alu=30)
 
 
 @dataclass(frozen=True)

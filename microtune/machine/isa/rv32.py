@@ -36,7 +36,6 @@ class RiscVAssembler(Assembler):
     }
     banks: ClassVar[Banks] = dict.fromkeys(("r", "high"), _TEMPORARIES + _SAVED)
     stack_pointer, directives, has_carry = _SP, (".balign 4",), False
-    access_cycles, call_cycles = 1, 36
 
     def _stacked(self, position: int) -> Address:
         slot = self.slot()
@@ -48,7 +47,7 @@ class RiscVAssembler(Assembler):
         return -2048 <= offset < 2048
 
     @staticmethod
-    def step_cycles(step: int) -> float:
+    def step_instructions(step: int) -> float:
         return 3 / (2047 // step + 1)
 
     def load(self, target: Register, address: Address, datum: Datum = "int32") -> None:

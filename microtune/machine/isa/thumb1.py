@@ -36,7 +36,7 @@ class Thumb1Assembler(ThumbAssembler):
         "high": [Register(number) for number in (12, 8, 9, 10, 11, 14)],
     }
     directives = ".balign 4", ".syntax unified", ".thumb", ".thumb_func"
-    instruction_bytes, access_cycles, call_cycles = 2, 2, 50
+    instruction_bytes = 2
     overwrites_operand, loads_signed_bytes = True, False
 
     @staticmethod
@@ -44,7 +44,7 @@ class Thumb1Assembler(ThumbAssembler):
         return offset in range(0, 32 * DATUM_BYTES[datum], DATUM_BYTES[datum])
 
     @staticmethod
-    def step_cycles(step: int) -> float:
+    def step_instructions(step: int) -> float:
         return 1 / (31 // step + 1) if step <= 255 else 2 if step <= 510 else 4
 
     def load(self, target: Register, address: Address, datum: Datum = "int32") -> None:
