@@ -1,4 +1,8 @@
-"""What reports claim for a board's timing is what benchmarks/published_times.csv shows."""
+"""What reports claim for a board's timing is what benchmarks/published_times.csv shows.
+
+Vendors' images cannot be kept here, so they are not run again. Instead, published_rules.csv has
+what each calibration probe took under the rules that those images were timed by.
+"""
 
 import csv
 from collections import defaultdict
@@ -6,18 +10,40 @@ from collections import defaultdict
 import pytest
 
 from microtune.boards.catalog import load_board
+from microtune.calibration.probes import probes_for
+from microtune.calibration.timing import probe_module, time_probes
 from microtune.emulator.cores.catalog import CHECKED_BOARDS, Evidence
 from microtune.project.conditions import Conditions
+from tests.support.devices import NUCLEO, loader_for
 from tests.support.needs import CHECKOUT
+
+
+def _rows(name, board):
+    with (CHECKOUT / "benchmarks" / name).open(newline="") as file:
+        return [row for row in csv.DictReader(file) if row["board"] == board]
+
+
+@pytest.mark.parametrize("name", [*CHECKED_BOARDS, NUCLEO])
+def test_the_emulator_has_the_rules_that_were_held_to_published_times(name):
+    """If a change is meant: raise the core's revision, time the images again, and update both."""
+    board = load_board(name)
+    probes = probes_for(board)
+    with (
+        loader_for(board, toolchain="zig") as loader,
+        loader(probe_module(probes, board.target)) as connection,
+    ):
+        times = time_probes(connection, probes)
+    rows = _rows("published_rules.csv", name)
+    assert {int(row["revision"]) for row in rows} == {board.cpu.core.revision}
+    found = {probe.name: cycles for probe, cycles in zip(probes, times, strict=True)}
+    assert found == pytest.approx({row["probe"]: float(row["cycles"]) for row in rows}, rel=0.01)
 
 
 def _recorded_evidence(board):
     errors = defaultdict(list)
-    with (CHECKOUT / "benchmarks" / "published_times.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["board"] == board:
-                ratio = int(row["modelled_cycles"]) / int(row["published_cycles"])
-                errors[row["dtype"]].append(abs(ratio - 1))
+    for row in _rows("published_times.csv", board):
+        ratio = int(row["modelled_cycles"]) / int(row["published_cycles"])
+        errors[row["dtype"]].append(abs(ratio - 1))
     return {Evidence(dtype, len(each), round(max(each), 3)) for dtype, each in errors.items()}
 
 

@@ -17,6 +17,12 @@ COSTS = {
         "cmp r2, r2; bne 1f; 1:": 2,
         "cmp r2, r2; beq 1f; nop; 1:": 3,
     },
+    "cortex-m7": {
+        "add.w r2, r2, #1; add.w r3, r3, #1": 1,  # They issue together.
+        "mul r2, r2, r3": 2,  # Each waits for the product before it.
+        "mla r2, r3, r3, r2": 1,  # An accumulator is needed a cycle late.
+        "mla r2, r3, r3, r2; str r3, [%0]": 2,  # A pair has one multiply or one store.
+    },
     "cortex-m55": {
         f"{_VMLADAVA}; {_VMLADAVA}": 4,
         f"{_VMLADAVA}; {_VLDRB}": 2,  # Their pipes differ, so they overlap.
@@ -44,7 +50,8 @@ def test_each_piece_costs_what_its_rules_say(core):
     with loader_for(core) as loader, loader(programs(cpu, *bodies)) as device:
         ticks = [device.session.run(number).ticks for number in range(len(bodies))]
     costs = [(twice - once) / REPEATS for once, twice in zip(ticks[::2], ticks[1::2], strict=True)]
-    assert costs == pytest.approx(list(COSTS[core].values()), abs=0.05)
+    noise = 0.4 if core == "cortex-m7" else 0.05  # It mispredicts some of the harness's branches.
+    assert costs == pytest.approx(list(COSTS[core].values()), abs=noise)
 
 
 @pytest.mark.parametrize(
