@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microtune.device.samples import FLOAT_TOLERANCE
+from microtune.frontend.pivots import MOVES_PIVOT
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.verify.noise import after_jumps, allowances, largest
 from microtune.verify.reference import Reference
@@ -56,7 +57,8 @@ def differing_operators(
         replace(node, operands=tuple(t and given.get(t, t) for t in node.operands))
         for node in graph.nodes
     )
-    writers = {tensor: node for tensor, node in graph.producers().items() if tensor in given}
+    producers = graph.producers()
+    writers = {tensor: node for tensor, node in producers.items() if tensor in given}
     apart = Graph(tuple(given.values()), tuple(writers), nodes)
     samples = [list(values.values()) for values in theirs]
     with Reference(apart, apart.outputs) as reference:
@@ -67,11 +69,23 @@ def differing_operators(
         pairs = [(mine[tensor], other[tensor]) for mine, other in zip(ours, theirs, strict=True)]
         most_steps = steps(node) if tensor.quantization else 0
         least = APPROXIMATION_ERROR * (node.kind in _APPROXIMATED)
+        drift = _drift(node, producers)
         if not all(
-            agree(*pair, most_steps, max(limits.get(tensor, 0), least))
+            agree(
+                *pair,
+                most_steps,
+                max(limits.get(tensor, 0), least, drift and drift * largest(pair[1])),
+            )
             for pair, limits in zip(pairs, allowed, strict=True)
         ):
             wrong.append(node)
         elif any(mine.tobytes() != other.tobytes() for mine, other in pairs):
             rounded.append(node)
     return rounded, wrong
+
+
+def _drift(node: Node, producers: Mapping[Tensor, Node]) -> float:
+    """How far off, as a share, a runtime's plain mean can be where ours has a pivot."""
+    if node.kind != "ADD" or not node.options.get(MOVES_PIVOT):
+        return 0
+    return 2**-24 * producers[node.inputs[0]].inputs[0].size / node.output.size

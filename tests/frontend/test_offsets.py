@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from tvm import relax
 
+from microtune import Device, profile
 from microtune.frontend.load import load_model
 from microtune.frontend.pivots import without_pivots
+from microtune.frontend.tflite.writer import to_tflite
+from microtune.model.graph import Graph, Node, Tensor, constant
 from microtune.verify.cases import References
 from microtune.verify.reference import reference_outputs
 from tests.support import needs
@@ -73,6 +76,28 @@ def test_so_is_a_relax_one():
         builder.emit_func_output(builder.emit(relax.op.nn.layer_norm(x, ones, ones, -1)))
     ((result,),) = reference_outputs(load_model(builder.get()), [[PRESSURE]])
     np.testing.assert_allclose(result, standardized(-1) + 1, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_so_is_one_that_keras_spells_out(tmp_path):
+    """The mean is one of the file's tensors, so it is rounded to the data's step of 0.008."""
+    data = np.tile(PRESSURE.reshape(1, -1), 4)  # So long that TFLite Micro's mean is far off.
+    x, centred, squares, y = (Tensor(name, data.shape, "float32") for name in "xcsy")
+    mean, variance, factor = (Tensor(name, (1, 1), "float32") for name in "mvf")
+    axes, kept = constant("axes", np.int32([-1])), {"keep_dims": True}
+    nodes = (
+        Node("MEAN", (x, axes), (mean,), kept),
+        Node("SQUARED_DIFFERENCE", (x, mean), (squares,)),
+        Node("MEAN", (squares, axes), (variance,), kept),
+        Node("RSQRT", (variance,), (factor,)),
+        Node("SUB", (x, mean), (centred,)),
+        Node("MUL", (centred, factor), (y,)),
+    )
+    model = to_tflite(Graph((x,), (y,), nodes))
+    np.save(tmp_path / "in.npy", data)
+    profile(model, Device("host"), inputs=tmp_path / "in.npy", outputs=tmp_path / "out.npy")
+    expected = np.tile(standardized(None).ravel(), 4)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy").ravel(), expected, atol=0.005)
 
 
 def test_pivots_change_only_the_rounding():

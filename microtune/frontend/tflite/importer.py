@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 from microtune.frontend.folding import Folder
+from microtune.frontend.pivots import with_pivoted_means
 from microtune.frontend.tflite import control_flow, cutting, flaws, variables
 from microtune.frontend.tflite.contract import Contract, Shape
 from microtune.frontend.tflite.hybrid import HYBRID_NOTE, FloatWeights
@@ -35,7 +36,7 @@ def from_tflite(data: bytes, signature: str | None = None, ends: Sequence[str] =
     if signature is None and len(keys) > 1:
         others = ", ".join(repr(key) for key in keys if key not in kept)
         importer.note(f"The signature {kept[0]!r} is compiled. --signature can choose {others}.")
-    return importer.graph()
+    return with_pivoted_means(importer.graph())
 
 
 class Importer:
