@@ -5,12 +5,20 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from microtune.accuracy.answers import Answers, Classifier
 
 SAME_DB = 200.0  # It stands for no difference at all, since JSON has no infinity.
 _MOST_CLASSES_IN_MATRIX = 1024
 _FEWEST_FOR_A_SHIFT = 5  # Fewer answers match shifted labels by chance.
+
+
+def decibels(signal: ArrayLike, noise: ArrayLike) -> np.ndarray:
+    """The ratios of two arrays of powers."""
+    ratio = np.maximum(signal, 1e-200) / np.maximum(noise, 1e-200)
+    found = np.where(np.greater(noise, 0), 10 * np.log10(ratio), SAME_DB)
+    return found.clip(-SAME_DB, SAME_DB).round(1)
 
 
 class Difference:
@@ -41,9 +49,7 @@ class Difference:
     @property
     def snr_db(self) -> float:
         """The power of the expected values over that of the error, in decibels."""
-        if not self._squared or not self._signal:
-            return -SAME_DB if self._squared else SAME_DB
-        return round(min(10 * math.log10(self._signal / self._squared), SAME_DB), 1)
+        return float(decibels(self._signal, self._squared))
 
 
 class Confusion:

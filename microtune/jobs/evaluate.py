@@ -1,6 +1,5 @@
 """Run a compiled model over a data set, and score its answers."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,8 +10,11 @@ from typing import Unpack
 import numpy as np
 
 from microtune.accuracy.answers import Answers, Classifier
+from microtune.accuracy.diagnosis import Diagnosis, label_of, narrow_inputs
+from microtune.accuracy.fidelity import Fidelity
 from microtune.accuracy.scores import Confusion, Difference, Score
-from microtune.accuracy.signal import MOST_SAMPLES, Signal, compare_layers
+from microtune.accuracy.signal import Signal, compare_layers
+from microtune.accuracy.state import check_state_is_named
 from microtune.device.executor import Executor
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import InputError
@@ -28,13 +30,9 @@ from microtune.project.generated import AnyPath
 from microtune.project.template import MeasuredOn
 from microtune.report.accuracy import Against, Error, Evaluation, LayerSignal
 from microtune.samples.labels import open_labels
-from microtune.samples.reader import AnyPaths, Samples, as_paths, open_samples
+from microtune.samples.reader import AnyPaths, as_paths, open_samples
 from microtune.samples.source import InputOptions, long_axes
 from microtune.samples.values import dequantized
-
-_LOST_DB = 12.0  # The error is then a quarter of the signal, and answers start to change.
-_SOUND_DB = 20.0  # An output that is this good has lost nothing on the way.
-_FEW_LEVELS = 16
 
 
 def evaluate(
@@ -55,22 +53,27 @@ def evaluate(
 ) -> Evaluation:
     """Score one output against labels, and against another model, which runs on the host.
 
-    Without `labels`, they come from the samples' own files or folders, if those have any.
+    Without `labels`, they come from the samples' own files or folders, if those have any. With
+    `state`, the samples are a stream, and each model is fed its own state.
     """
     options, progress = input_options or InputOptions(), progress or Progress()
     host = Device("host", hardware=False)
     device, (graph, other) = device or host, _load_both(model, against, model_options)
     _check_fit(graph, other, output)
+    keep_state = keep_state or bool(model_options.get("state"))
     label_path = None if labels is None else Path(labels)
     is_apart = label_path is not None and label_path not in as_paths(inputs)
     samples = open_samples(
         inputs, graph.inputs, replace(options, label_column=None) if is_apart else options
     )
+    check_state_is_named(graph, samples)
     given = open_labels(label_path, samples, options)
     classifiers = [Classifier(each, each.outputs[output]) for each in (graph, other or graph)]
     answers = Answers(given, classifiers[0], classes) if given else None
     ours, theirs = (Score(classifier, answers) for classifier in classifiers)
     agreement, difference = Confusion(), Difference()
+    truth = other or graph
+    fidelity = Fidelity(truth, truth.outputs[output], graph.outputs[output].scale)
 
     progress.stage("Building, and starting the device")
     with ExitStack() as running:
@@ -91,6 +94,7 @@ def evaluate(
                 if answer is not None:
                     theirs.add(reference, answer)
                 difference.add(result, reference)
+                fidelity.add(result, reference)
                 agreement.add(ours.classifier.predict(result), theirs.classifier.predict(reference))
             progress.samples(done, len(samples))
 
@@ -98,24 +102,27 @@ def evaluate(
     notes += ours.shifts()
     if other:
         progress.stage("Comparing the layers")
-        signals = compare_layers(graph, other, samples)
-        layers = [_layer(graph, signal) for signal in signals]
-        # A tensor that is nearly 0, such as the mean of centred values, is noisy and harmless.
-        suspects = layers if difference.snr_db < _SOUND_DB else []
-        lost = next((layer for layer in suspects if layer.snr_db < _LOST_DB), None)
-        notes += [_diagnosis(lost, layers[len(graph.inputs) :])] if lost else []
+        carries_state = keep_state and bool(graph.state or other.state)
+        signals, verdict = compare_layers(graph, other, samples, carries_state), fidelity.verdict()
+        diagnosis = Diagnosis(graph, other, samples, signals, carries_state)
+        lost = None if verdict.is_sound else diagnosis.lost_layer(graph.outputs[output])
+        notes += diagnosis.notes(verdict, lost)
         compared = Against(
             name=_name(against),
             accuracy=theirs.accuracy,
             error=Error.of(theirs.error) if theirs.error else None,
             agreement=agreement.accuracy if ours.names_classes else None,
             difference=Error.of(difference),
-            inputs=layers[: len(graph.inputs)],
-            operators=layers[len(graph.inputs) :],
-            signal_lost_at=lost.name if lost else None,
+            weakest_channel=verdict.channel,
+            weakest_snr_db=verdict.snr_db,
+            is_sound=verdict.is_sound,
+            is_lost=verdict.is_lost,
+            inputs=[_layer(graph, signal) for signal in signals if not signal.pair.node],
+            operators=[_layer(graph, signal) for signal in signals if signal.pair.node],
+            signal_lost_at=label_of(graph, lost) if lost else None,
         )
     else:
-        notes += _narrow_inputs(graph, samples)
+        notes += narrow_inputs(graph, samples)
     return Evaluation(
         name=_name(model),
         board=device.profile.name,
@@ -139,18 +146,30 @@ def _load_both(
 ) -> tuple[Graph, Graph | None]:
     """One may lack the signature, if it has no others to choose from. `quantize` writes such."""
     if against is None:
-        return load_model(model, **options), None
+        return _load(model, options), None
     graphs, lacking = [], 0
     for source in (model, against):
         try:
-            graphs.append(load_model(source, **options))
+            graphs.append(_load(source, options))
         except NoSuchSignatureError as error:
             lacking += 1
             if error.has_choices or lacking == 2:
                 raise
-            unsigned: ModelOptions = {**options, "signature": None}
-            graphs.append(load_model(source, **unsigned))
+            graphs.append(_load(source, {**options, "signature": None}))
     return graphs[0], graphs[1]
+
+
+def _load(model: ModelSource, options: ModelOptions) -> Graph:
+    """A model that `quantize --state` wrote has its state inside, and no longer has those names."""
+    try:
+        return load_model(model, **options)
+    except InputError:
+        if not options.get("state"):
+            raise
+        without_state: ModelOptions = {**options, "state": None}
+        if not (graph := load_model(model, **without_state)).state:
+            raise
+        return graph
 
 
 def _check_fit(graph: Graph, other: Graph | None, output: int) -> None:
@@ -161,10 +180,13 @@ def _check_fit(graph: Graph, other: Graph | None, output: int) -> None:
         return [long_axes(t.shape) for t in (*each.inputs, *each.outputs[output : output + 1])]
 
     if other and shapes(other) != shapes(graph):
+        remedy = "Give --against another version of the same model."
+        if len(graph.inputs) != len(other.inputs) and (graph.state or other.state):
+            remedy = "One has its state inside. Name the other's with --state OUTPUT=INPUT."
         raise InputError(
             f"The two models' inputs and output have different shapes: {shapes(graph)} and"
             f" {shapes(other)}.",
-            "Give --against another version of the same model.",
+            remedy,
         )
 
 
@@ -192,49 +214,14 @@ def _runner(
 
 
 def _layer(graph: Graph, signal: Signal) -> LayerSignal:
-    indices = signal.node.indices if signal.node else ()
-    name = f"input {signal.tensor.signature_name or signal.tensor.name}"
     return LayerSignal(
-        name=f"{indices[0]} {graph.kinds[indices[0]]}" if indices else name,
-        indices=list(indices),
-        snr_db=signal.difference.snr_db,
+        name=label_of(graph, signal),
+        indices=list(signal.pair.node.indices if signal.pair.node else ()),
+        snr_db=signal.snr_db,
+        lost_channels=signal.lost_channels,
         levels=signal.levels,
         clipped=signal.clipped,
     )
-
-
-def _diagnosis(lost: LayerSignal, operators: list[LayerSignal]) -> str:
-    where = (
-        lost.name if lost.indices or not operators else f"{lost.name}, before {operators[0].name}"
-    )
-    if lost.levels and lost.levels < _FEW_LEVELS:
-        cause = (
-            f"These samples span only {lost.levels} of its stored values, so its range is far too"
-            " wide for them. Quantise again, on samples that are scaled as these are."
-        )
-    elif lost.clipped and lost.clipped > 0.01:
-        cause = (
-            f"Its range cuts off {lost.clipped:.0%} of its values. Quantise again, on samples that"
-            " cover the same range as these."
-        )
-    elif lost.levels:
-        cause = "It needs more precision: try `microtune quantize --activations int16`."
-    else:
-        cause = "The two models compute different things there."
-    return f"The signal is lost at {where}. {cause}"
-
-
-def _narrow_inputs(graph: Graph, samples: Samples) -> Iterator[str]:
-    """This much of a bad calibration shows without another model."""
-    some = list(itertools.islice(samples.for_inputs(graph.inputs), MOST_SAMPLES))
-    for tensor, values in zip(graph.inputs, zip(*some, strict=True), strict=True):
-        levels = int(np.max(values)) - int(np.min(values)) + 1 if tensor.quantization else None
-        if levels and levels < _FEW_LEVELS:
-            yield (
-                f"These samples span only {levels} stored values of input {tensor.label}, so the"
-                " model may have been calibrated on differently scaled ones. --against the float"
-                " model shows each layer's loss."
-            )
 
 
 def _notes(

@@ -30,7 +30,8 @@ class Error(BaseModel):
 class LayerSignal(BaseModel):
     name: str
     indices: list[int]
-    snr_db: float
+    snr_db: float  # Against its variation from sample to sample.
+    lost_channels: list[int]
     levels: int | None  # Of a quantised tensor: how many stored values its samples span.
     clipped: float | None  # Likewise: the share of values that its range cut off.
 
@@ -41,6 +42,10 @@ class Against(BaseModel):
     error: Error | None
     agreement: float | None  # The share of answers in which both name the same class.
     difference: Error
+    weakest_channel: int | None  # Of the output, unless it is judged as one.
+    weakest_snr_db: float  # Against that channel's own variation.
+    is_sound: bool
+    is_lost: bool
     inputs: list[LayerSignal]
     operators: list[LayerSignal]
     signal_lost_at: str | None
@@ -144,11 +149,12 @@ def _confusion(classes: list[str], matrix: list[list[int]]) -> RenderableType:
 
 
 def _signals(other: Against) -> RenderableType:
-    listing = table("Layer", "Signal to noise", "Levels used", "Clipped", "")
+    listing = table("Layer", "Signal to noise", "Lost channels", "Levels used", "Clipped", "")
     for layer in (*other.inputs, *other.operators):
         listing.add_row(
             layer.name,
             "same" if layer.snr_db >= SAME_DB else f"{layer.snr_db:.1f} dB",
+            str(len(layer.lost_channels) or ""),
             f"{layer.levels:,}" if layer.levels else "",
             "" if layer.clipped is None else f"{layer.clipped:.1%}",
             "<- lost here" * (layer.name == other.signal_lost_at),
