@@ -1,17 +1,25 @@
-"""How import and planning grow with the number of operators. Run it from the checkout."""
+"""How import, planning and refusal grow with a model's size. Run it from the checkout."""
 
 import sys
 import time
 import tracemalloc
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from common import print_table
 
 import microtune
+from microtune.errors import DoesNotFitError
+from microtune.planning.planner import prepare
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import layers
 from tests.support.models import Chain
+from tests.support.onnx_models import onnx_model
+
+BOARD = microtune.load_board("nucleo_l4r5zi")
 
 
 def residual_network(operators: int) -> bytes:
@@ -24,23 +32,55 @@ def residual_network(operators: int) -> bytes:
     return chain.tflite()
 
 
-def measure(operators: int) -> dict[str, str]:
-    model, start = residual_network(operators), time.perf_counter()
+def recurrent_layers(kind: str, count: int, steps: int) -> bytes:
+    """Side by side. The reader unrolls each, and every step's output is kept."""
+    rows = 8 * {"LSTM": 4, "GRU": 3}[kind]
+    names = [f"y{number}" for number in range(count)]
+    lines = "\n".join(f"{y} = {kind}<hidden_size=8>(x, w{y}, r{y})" for y in names)
+    weights = {f"{matrix}{y}": (1, rows, 8) for y in names for matrix in "wr"}
+    text = f"""(float[{steps},1,8] x) => (float[{steps},{count},1,8] y) {{
+        {lines}
+        joined = Concat<axis=1>({", ".join(names)})
+        y = Neg(joined)
+    }}"""
+    return onnx_model(text, **weights).SerializeToString()
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    with suppress(DoesNotFitError):
+        work()
+    return time.process_time() - start
+
+
+def measure(model: bytes, limits: microtune.Limits | None = None) -> str:
     graph = microtune.load_model(model)
-    imported = time.perf_counter()
-    microtune.build(graph, "nucleo_l4r5zi")
-    built = time.perf_counter()
+    importing = cpu_seconds(partial(microtune.load_model, model))
+    planning = cpu_seconds(partial(prepare, graph, BOARD, limits))
+    return f"{importing:.1f} + {planning:.1f}"
+
+
+def peak_megabytes(model: bytes) -> str:
     tracemalloc.start()
-    microtune.build(model, "nucleo_l4r5zi")
+    prepare(microtune.load_model(model), BOARD)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    return f"{peak / 1e6:.0f}"
+
+
+def column(times: int) -> dict[str, str]:
+    residual, too_little = residual_network(100 * times), microtune.Limits(max_ram=256)
     return {
-        "Import, seconds": f"{imported - start:.2f}",
-        "Rewrite, choose, lower and plan, seconds": f"{built - imported:.2f}",
-        "Python's peak memory, MB": f"{peak / 1e6:.0f}",
+        "100 residual operators": measure(residual),
+        "The same, refused for RAM": measure(residual, too_little),
+        "An LSTM of 32 steps": measure(recurrent_layers("LSTM", 1, 32 * times)),
+        "The same LSTM, refused": measure(recurrent_layers("LSTM", 1, 32 * times), too_little),
+        "3 GRUs of 8 steps": measure(recurrent_layers("GRU", 3 * times, 8)),
+        "Python's peak MB for the first": peak_megabytes(residual),
     }
 
 
 if __name__ == "__main__":
-    measure(4)  # Imports are not what is being timed.
-    print_table({f"{count:,} operators": measure(count) for count in (100, 1000)})
+    measure(residual_network(4))  # Python's own imports are not what is being timed.
+    print("CPU seconds to import, and to rewrite, plan and lower.")
+    print_table({"That size": column(1), "Ten times it": column(10)})

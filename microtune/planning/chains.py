@@ -35,7 +35,7 @@ class ChainFinder:
 
     def task_of(self, stage: Stage, bands: Bands) -> LayerTask:
         if not stage.one_row:
-            return self._tasks.of(stage.layer, bands)
+            return self._tasks.of_stage(stage.layer, bands)
         # Fast kernels count on their tensors starting at a word, which such rows do not.
         rows = (*stage.reads, stage.layer.output)
         return self._tasks.of(stage.one_row, is_plain=any(row_bytes(t) % 4 for t in rows))

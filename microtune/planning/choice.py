@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 
 from microtune.planning.menus import Menus
 from microtune.planning.problem import Build, Costs, Problem
@@ -23,6 +24,12 @@ def choose(problem: Problem, costs: Costs) -> Build:
     if build.library.flash_bytes > room.flash_bytes:
         build, _ = _within_ram(problem, menus, problem.arena_bytes, 0)
     return problem.with_resident_weights(build)
+
+
+def leanest_kernels(problem: Problem) -> Build:
+    """Every slot gets the kernel that takes the least RAM."""
+    menus = Menus(problem, problem.costs_by_rule())
+    return problem.build(menus.pick(dict.fromkeys(problem.slots, 0), math.inf)[0], 0)
 
 
 def _within_flash(problem: Problem, menus: Menus, arena_bytes: float) -> Build:

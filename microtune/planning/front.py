@@ -38,7 +38,7 @@ def _plans(planner: Planner, limits: Limits) -> Iterator[tuple[int, Plan]]:
         return planner.plan(replace(limits, max_ram=limit))
 
     limit = within(_PLENTY_OF_RAM).first_guess.library.ram_bytes
-    least = min(planner.smallest(limits)[0], limit)
+    least = min(planner.smallest(limits).first_guess.library.ram_bytes, limit)
     step = max((limit / least) ** (1 / _STEPS), _LEAST_STEP)
     while True:
         try:

@@ -1,14 +1,16 @@
-"""One rewritten graph, as the problems that it poses for any amount of memory."""
+"""Splits a rewritten graph into layers and chains, for each RAM limit."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby, takewhile
 
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.planning.chains import ChainFinder
+from microtune.planning.choice import leanest_kernels
 from microtune.planning.limits import Room
-from microtune.planning.problem import ChainSlots, Problem, Slot
+from microtune.planning.problem import Build, ChainSlots, Problem, Slot
 from microtune.planning.segments import Segment, Segments
 from microtune.planning.task import LayerTasks
 from microtune.program.memory import Footprint, Lifetimes
@@ -16,9 +18,10 @@ from microtune.targets.target import Target
 
 # With no limit given, speed may cost at most this much RAM beyond the tensors.
 _MODEST_SCRATCH_BYTES, _COMPUTER_SCRATCH_BYTES = 11 * 1024, 512 * 1024
-LEAST_STACK_BYTES, _TYPICAL_STACK_BYTES, _CHAINED_STACK_BYTES = 256, 400, 448
-# The cuts cannot foresee the packer's gaps. Where they do not fit, these shares are left spare.
-_MARGINS = (0, 0.015, 0.04, 0.1)
+_LEAST_STACK_BYTES, _TYPICAL_STACK_BYTES, _CHAINED_STACK_BYTES = 256, 400, 448
+# The cuts cannot foresee the packer's gaps, so they are made with each of these shares left spare.
+_MARGINS = (0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2)
+_MOST_KERNELS_BUILT = 200  # The search for the smallest build tries no more cuts after these.
 
 
 def _footprints(lifetimes: Lifetimes, outer_bytes: int = 0) -> Iterator[tuple[Node, Footprint]]:
@@ -45,12 +48,20 @@ class Layout:
     @cached_property
     def least_arena_bytes(self) -> int:
         """No choice of kernels needs less. Finding this builds and estimates nothing."""
-        alone = [footprint.bytes_with(0) for footprint in self._footprints.values()]
+        alone = self._least_alone
         return self._finder.least_bytes(alone) if self._may_chain else max(alone)
 
     def may_fit(self, room: Room) -> bool:
-        arena = room.arena_bytes(LEAST_STACK_BYTES)
+        arena = room.arena_bytes(_LEAST_STACK_BYTES)
         return self._whole_bytes <= arena or self.least_arena_bytes <= arena
+
+    def may_fit_whole(self, room: Room) -> bool:
+        """Whether there may be room to run every layer alone, with no chains."""
+        return max(self._least_alone) <= room.arena_bytes(_LEAST_STACK_BYTES)
+
+    @cached_property
+    def _least_alone(self) -> list[int]:
+        return [footprint.bytes_with(0) for footprint in self._footprints.values()]
 
     @property
     def _whole_bytes(self) -> int:
@@ -74,45 +85,49 @@ class Layout:
     def _least_unchained(self) -> int:
         return max(min(map(slot.bytes_with, slot.task.front)) for slot in self._slots)
 
-    def problems(self, room: Room) -> Iterator[list[Problem]]:
-        """Groups to try in turn. The problems of a group are rivals, of which the fastest wins."""
-        arena = room.arena_bytes(_TYPICAL_STACK_BYTES)
+    def modest_problem(self, room: Room) -> Problem | None:
+        """Whole layers with a modest allowance for scratch, if the room has more than that."""
         is_small = self._target.is_microcontroller
-        modest = self._whole_bytes + (
-            _MODEST_SCRATCH_BYTES if is_small else _COMPUTER_SCRATCH_BYTES
-        )
-        is_plentiful = not room.limits.max_ram and modest < arena
-        if is_plentiful and not room.limits.max_flash:
-            yield [Problem(self.name, self.graph, room, self._slots, modest, math.inf, False)]
-        # A kernel with an array on the stack takes that much from the arena of every other.
-        fronts = (estimate for slot in self._slots for estimate in slot.task.front)
-        stacks = sorted({0, *(estimate.stack_bytes for estimate in fronts)})
-        whole = [
-            Problem(
-                self.name,
-                self.graph,
-                room,
-                self._slots,
-                min(arena - stack, modest) if is_plentiful else arena - stack,
-                stack,
-                True,
-            )
-            for stack in stacks
-            if room.arena_bytes(LEAST_STACK_BYTES + stack) >= self._least_unchained
-        ]
-        if is_plentiful or not self._may_chain:
-            yield whole
-            return
-        for margin in _MARGINS:
-            chained = (self._chained(room, stack, margin) for stack in stacks)
-            yield [*whole, *filter(None, chained)]
-            whole = []
-
-    def _chained(self, room: Room, stack: int, margin: float) -> Problem | None:
-        arena = room.arena_bytes(_CHAINED_STACK_BYTES + stack)
-        segments = self._finder.cuts(self._slots, arena * (1 - margin), stack)
-        if not segments:
+        arena = self._whole_bytes + (_MODEST_SCRATCH_BYTES if is_small else _COMPUTER_SCRATCH_BYTES)
+        if room.limits.max_ram or arena >= room.arena_bytes(_TYPICAL_STACK_BYTES):
             return None
+        return Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
+
+    def problems(self, room: Room) -> Iterator[Iterator[Problem]]:
+        """Series of rivals. Each problem of a series is cut for less memory than the one before."""
+        if modest := self.modest_problem(room):
+            yield iter([replace(modest, is_tight=True)])
+        elif self.may_fit(room):
+            # A kernel with an array on the stack takes that much from the arena of every other.
+            fronts = (estimate for slot in self._slots for estimate in slot.task.front)
+            for stack in sorted({0, *(estimate.stack_bytes for estimate in fronts)}, reverse=True):
+                arena = room.arena_bytes(_CHAINED_STACK_BYTES + stack)
+                budgets = (arena * (1 - margin) for margin in _MARGINS if self._may_chain)
+                cuts = (self._finder.cuts(self._slots, budget, stack) for budget in budgets)
+                found = takewhile(lambda segments: segments is not None, cuts)
+                chained = (segments for segments, _ in groupby(found) if segments)
+                if room.arena_bytes(_LEAST_STACK_BYTES + stack) >= self._least_unchained:
+                    whole = room.arena_bytes(_TYPICAL_STACK_BYTES + stack)
+                    yield iter([self._problem([], room, whole, stack)])
+                yield (self._problem(segments, room, arena, stack) for segments in chained)
+
+    def smallest_build(self, room: Room) -> tuple[Problem, Build]:
+        """Tries the cuts for the least arena, and for larger ones that might pack better."""
+        found: dict[tuple[Segment, ...], tuple[Problem, Build]] = {}
+        arena, least_ram = self.least_arena_bytes, math.inf
+        while arena + room.state_bytes + _LEAST_STACK_BYTES < least_ram:
+            is_whole = arena >= self._least_unchained or not self._may_chain
+            segments = [] if is_whole else self._finder.cuts(self._slots, arena, 0)
+            if segments is not None and tuple(segments) not in found:
+                problem = self._problem(segments, room, arena, 0)
+                found[tuple(segments)] = problem, (build := leanest_kernels(problem))
+                least_ram = min(least_ram, build.library.ram_bytes)
+            if is_whole or len(found) * len(self._slots) > _MOST_KERNELS_BUILT:
+                break
+            arena += math.ceil(_MARGINS[1] * (arena + _LEAST_STACK_BYTES))
+        return min(found.values(), key=lambda pair: pair[1].library.ram_bytes)
+
+    def _problem(self, segments: list[Segment], room: Room, arena: float, stack: int) -> Problem:
         chains = list(map(self._chain_slots, segments))
         inside = {step for segment in segments for step in range(segment.first, segment.last + 1)}
         layers = [slot for step, slot in enumerate(self._slots) if step not in inside]
@@ -123,9 +138,8 @@ class Layout:
                 )
                 layers.append(self._slot(segment.finish, Footprint(after)))
         cycles = sum(segment.cycles for segment in segments)
-        return Problem(
-            self.name, self._cut(segments), room, layers, arena, stack, True, chains, cycles
-        )
+        graph = self._cut(segments) if segments else self.graph
+        return Problem(self.name, graph, room, layers, arena, stack, True, chains, cycles)
 
     def _chain_slots(self, segment: Segment) -> ChainSlots:
         chain, slots = segment.chain, []

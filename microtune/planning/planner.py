@@ -1,17 +1,16 @@
 """From a model and its limits to a problem with a first guess, or to a refusal that is true."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from microtune.boards.profile import Board
 from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
 from microtune.planning.chain_task import ChainTask
 from microtune.planning.choice import choose
-from microtune.planning.layout import LEAST_STACK_BYTES, Layout
+from microtune.planning.layout import Layout
 from microtune.planning.limits import Limits, Room, weight_bytes
 from microtune.planning.problem import Build, Problem, Slot
 from microtune.planning.task import LayerTask, Task
@@ -20,7 +19,7 @@ from microtune.program.library import Library
 from microtune.rewrites.pipeline import can_grow, rewrite
 from microtune.version import RELEASE
 
-_LIMIT_STEP = 0.01  # Between the limits that are tried, in the search for the smallest.
+_WORTH_BUILDING = 1.005  # A problem must promise to be this much faster than the best so far.
 
 
 @dataclass(frozen=True)
@@ -69,91 +68,119 @@ def untuned_build(graph: Graph, board: Board, limits: Limits, name: str) -> Buil
 
 
 class Planner:
-    """One model on one board. With an earlier `release`, it uses only the rewrites that one had."""
+    """Plans one model on one board, for any limits. Its plans share their estimates and kernels."""
 
     def __init__(
         self, graph: Graph, board: Board, name: str, release: int = RELEASE, may_chain: bool = True
     ) -> None:
         self._imported, self._board, self._name, self._release = graph, board, name, release
         self._may_chain = may_chain
-        self._layouts: dict[tuple[str, bool], Layout] = {}
+        self._layout, self.attempt = cache(self._new_layout), cache(self._attempt)
 
     def plan(self, limits: Limits) -> Plan:
         room = Room(self._board, limits, self._imported)
         room.check_least(0, 0)  # Before any work, in case even its buffers are too large.
-        weights = weight_bytes(self._layout("rewritten", limits).graph)
+        weights = weight_bytes(self._layout("rewritten", limits.io_in_arena).graph)
         room.check_least(0, weights)
-        if plan := self._fitting(room):
+        if plan := self.attempt(limits):
             return plan
-        room.check_least(self._least_arena_bytes(limits), weights)
-        ram, smallest = self.smallest(limits)
-        if room.holds(smallest.first_guess.library):
-            return replace(smallest, problem=replace(smallest.problem, room=room))
-        raise self._refusal(room, ram, smallest.first_guess.library)
+        room.check_least(min(each.least_arena_bytes for each in self._layouts(limits)), weights)
+        smallest = self.smallest(limits)
+        if room.holds(library := smallest.first_guess.library):
+            return self._given_more(smallest, room)
+        raise self._refusal(room, library)
 
-    def attempt(self, limits: Limits) -> Plan | None:
-        """Without the search for the smallest build, which a refusal takes."""
-        return self._fitting(Room(self._board, limits, self._imported))
+    def _attempt(self, limits: Limits) -> Plan | None:
+        """The fastest plan that fits. Unlike `plan`, it does not fall back on the smallest."""
+        room, best = Room(self._board, limits, self._imported), None
+        layouts = self._layouts(limits)
+        first = next(layouts)
+        if limits.max_ram or limits.max_flash:
+            best = self._default_within(room, first)
+        elif modest := first.modest_problem(room):
+            best = self._better(None, modest)
+        if not best or limits.max_ram:
+            best = self._search(first, room, best)
+        for layout in layouts:
+            if best and (layout.graph is self._imported or not best.problem.is_short_of_ram):
+                break
+            best = self._search(layout, room, best)
+        return best
 
-    def smallest(self, limits: Limits) -> tuple[int, Plan]:
-        """The lowest --max-ram that works, with flash to spare, and what it gives.
+    def _default_within(self, room: Room, layout: Layout) -> Plan | None:
+        """The plan for no limits, if it fits. No limit that holds it then gives a slower one."""
+        unlimited = Limits(io_in_arena=room.limits.io_in_arena)
+        runs_whole = layout.modest_problem(Room(self._board, unlimited, self._imported))
+        if not layout.may_fit(room) or (runs_whole and not layout.may_fit_whole(room)):
+            return None
+        default = self.attempt(unlimited)
+        if not default or not room.holds(default.first_guess.library):
+            return None
+        favouring = replace(default.problem, favourites=default.first_guess.configs)
+        return self._given_more(replace(default, problem=favouring), room)
 
-        No limit below the bound can work, and those above it are tried in small steps. `plan` falls
-        back on this one, so every limit that it fits works.
-        """
-        limit = self._least_arena_bytes(limits) + self._room(limits).state_bytes + LEAST_STACK_BYTES
-        while not (
-            plan := self._fitting(self._room(replace(limits, max_ram=limit, max_flash=None)))
-        ):
-            limit += math.ceil(_LIMIT_STEP * limit)
-        return plan.first_guess.library.ram_bytes, plan
+    def _given_more(self, plan: Plan, room: Room) -> Plan:
+        """The same cuts in a room that holds them, with faster kernels if any fit."""
+        problem = replace(plan.problem, room=room, is_tight=True)
+        if room.limits.max_ram or plan.problem.room.limits.max_ram:
+            arena_bytes = room.arena_bytes(plan.first_guess.library.stack_bytes)
+            problem = replace(problem, arena_bytes=arena_bytes)
+        return self._better(replace(plan, problem=problem), problem) or plan
 
-    def _room(self, limits: Limits) -> Room:
+    def _search(self, layout: Layout, room: Room, best: Plan | None) -> Plan | None:
+        """The packer's gaps can slow a build far below its promise, so other cuts are tried too."""
+
+        def could_win(cycles: float) -> bool:
+            return not best or cycles * _WORTH_BUILDING < best.first_guess.cost
+
+        for series in layout.problems(room):
+            for problem in series:
+                if could_win(problem.least_cycles):
+                    best = self._better(best, problem)
+                if not could_win(problem.least_cycles):
+                    break  # The rest of the series has less memory to plan with.
+        return best
+
+    def _better(self, best: Plan | None, problem: Problem) -> Plan | None:
+        build = choose(problem, problem.costs_by_rule())
+        if problem.room.holds(build.library) and (not best or build.cost < best.first_guess.cost):
+            return Plan(self._imported, problem, build, self._release)
+        return best
+
+    def smallest(self, limits: Limits) -> Plan:
+        """The plan with the least RAM. Any limit that holds it works, as `plan` falls back on it."""
+        room = self._unbounded(Limits(1, None, limits.io_in_arena))
+        first, *others = self._layouts(limits)
+        smaller = (each for each in others if each.least_arena_bytes < first.least_arena_bytes)
+        found = [layout.smallest_build(room) for layout in (first, *smaller)]
+        problem, build = min(found, key=lambda pair: pair[1].library.ram_bytes)
+        return Plan(self._imported, problem, build, self._release)
+
+    def _unbounded(self, limits: Limits) -> Room:
         """On a board that is large enough for anything."""
         large = self._board.model_copy(update={"ram_bytes": None, "flash_bytes": None})
         return Room(large, limits, self._imported)
 
-    def _refusal(self, room: Room, ram: int, smallest: Library) -> DoesNotFitError:
-        if ram > room.ram_bytes and smallest.flash_bytes <= room.flash_bytes:
-            return room.refusal(ram, smallest.flash_bytes, smallest)
-        max_ram = room.limits.max_ram if ram <= room.ram_bytes else None
-        starved = self._room(replace(room.limits, max_ram=max_ram, max_flash=1))
-        libraries = [plan.first_guess.library for group in self._plans(starved) for plan in group]
-        fitting = [each for each in libraries if each.ram_bytes <= starved.ram_bytes] or [smallest]
-        return room.refusal(ram, min(each.flash_bytes for each in fitting), smallest)
+    def _refusal(self, room: Room, smallest: Library) -> DoesNotFitError:
+        ram, flash = smallest.ram_bytes, smallest.flash_bytes
+        if ram <= room.ram_bytes or flash > room.flash_bytes:
+            max_ram = room.limits.max_ram if ram <= room.ram_bytes else None
+            starved = self._unbounded(replace(room.limits, max_ram=max_ram, max_flash=1))
+            series = (s for layout in self._layouts(room.limits) for s in layout.problems(starved))
+            problems = filter(None, (next(each, None) for each in series))
+            built = (choose(problem, problem.costs_by_rule()).library for problem in problems)
+            sizes = (each.flash_bytes for each in built if each.ram_bytes <= starved.ram_bytes)
+            flash = min([flash, *sizes])
+        return room.refusal(ram, flash, smallest)
 
-    def _fitting(self, room: Room) -> Plan | None:
-        for group in self._plans(room):
-            if fitting := [plan for plan in group if room.holds(plan.first_guess.library)]:
-                return min(fitting, key=lambda plan: plan.first_guess.cost)
-        return None
-
-    def _plans(self, room: Room) -> Iterator[list[Plan]]:
-        for layout in self._each_layout(room.limits):
-            if layout.may_fit(room):
-                for group in layout.problems(room):
-                    yield [
-                        Plan(self._imported, p, choose(p, p.costs_by_rule()), self._release)
-                        for p in group
-                    ]
-
-    def _least_arena_bytes(self, limits: Limits) -> int:
-        return min(layout.least_arena_bytes for layout in self._each_layout(limits))
-
-    def _each_layout(self, limits: Limits) -> Iterator[Layout]:
+    def _layouts(self, limits: Limits) -> Iterator[Layout]:
         """From the fastest. Some rewrites buy speed with memory, so the last has none."""
-        yield self._layout("rewritten", limits)
-        if can_grow(self._imported):
-            yield self._layout("frugal", limits)
-        yield self._layout("imported", limits)
+        for kind in ("rewritten", "frugal", "imported"):
+            if kind != "frugal" or can_grow(self._imported):
+                yield self._layout(kind, limits.io_in_arena)
 
-    def _layout(self, kind: str, limits: Limits) -> Layout:
-        if (key := (kind, limits.io_in_arena)) not in self._layouts:
-            graph = self._imported
-            if kind != "imported":
-                graph = rewrite(graph, may_grow=kind == "rewritten", release=self._release)
-            target = self._board.target
-            self._layouts[key] = Layout(
-                self._name, graph, target, limits.io_in_arena, self._may_chain
-            )
-        return self._layouts[key]
+    def _new_layout(self, kind: str, io_in_arena: bool) -> Layout:
+        graph = self._imported
+        if kind != "imported":
+            graph = rewrite(graph, may_grow=kind == "rewritten", release=self._release)
+        return Layout(self._name, graph, self._board.target, io_in_arena, self._may_chain)

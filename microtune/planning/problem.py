@@ -1,8 +1,8 @@
 """What is left to decide once the graph and the room are settled: a kernel for each slot."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Graph, Node
@@ -17,6 +17,9 @@ from microtune.program.library import Library, stack_bytes_of
 from microtune.program.memory import Footprint
 from microtune.program.packing import aligned
 from microtune.program.residence import with_resident_weights
+
+# How much faster one kernel's estimate must be than another's, for the gain to be believed.
+CLEAR_GAIN, _CLEAR_GAIN_WITHIN_A_FAMILY = 1.1, 1.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,19 +82,38 @@ class Problem:
     is_tight: bool  # Memory may be short, so slow kernels are worth weighing too.
     chains: Sequence[ChainSlots] = ()
     chain_cycles: float = 0  # What the chains cost beyond their kernels.
+    favourites: Mapping[Node, Config] = field(default_factory=dict)  # Only a clear gain beats them.
 
     @cached_property
     def slots(self) -> list[Slot]:
         return self.layers + [slot for chain in self.chains for slot in chain.slots]
 
-    def costs_by_rule(self) -> Costs:
-        def options(task: LayerTask, calls: int) -> list[Option]:
-            configs = task.shortlist + (task.fallbacks if self.is_tight else [])
-            estimates = map(task.estimate, configs)
-            return [Option(c, calls * e.cycles, e) for c, e in zip(configs, estimates, strict=True)]
+    @cached_property
+    def least_cycles(self) -> float:
+        """If the packer left no gaps, and flash were free."""
 
-        alike = {key: options(*key) for key in {(slot.task, slot.calls) for slot in self.slots}}
-        return {slot: alike[slot.task, slot.calls] for slot in self.slots}
+        def fastest(slot: Slot) -> float:
+            fitting = list(filter(self.admits([slot]), slot.task.front)) or slot.task.front
+            return slot.calls * fitting[0].cycles
+
+        return self.chain_cycles + sum(map(fastest, self.slots))
+
+    @property
+    def is_short_of_ram(self) -> bool:
+        """Whether it has chains, or a layer with no room for its fastest kernel."""
+        fastest = (self.admits([slot])(slot.task.front[0]) for slot in self.slots)
+        return self.is_tight and (bool(self.chains) or not all(fastest))
+
+    def costs_by_rule(self) -> Costs:
+        @cache
+        def options(task: LayerTask, calls: int, favourite: Config | None) -> list[Option]:
+            configs = task.shortlist + (task.fallbacks if self.is_tight else [])
+            return [
+                Option(config, calls * estimate.cycles * _doubt(config, favourite), estimate)
+                for config, estimate in zip(configs, map(task.estimate, configs), strict=True)
+            ]
+
+        return {s: options(s.task, s.calls, self.favourites.get(s.layer)) for s in self.slots}
 
     def admits(self, slots: Sequence[Slot]) -> Callable[[Estimate], bool]:
         """Whether a kernel would fit in any of these slots."""
@@ -122,3 +144,9 @@ class Problem:
             new = Library(self.name, self.graph, room.target, calls, arena_bytes, old.io_in_arena)
             return replace(build, library=new) if room.holds(new) else build
         return build
+
+
+def _doubt(config: Config, favourite: Config | None) -> float:
+    if favourite is None or config == favourite:
+        return 1
+    return _CLEAR_GAIN_WITHIN_A_FAMILY if config.schedule == favourite.schedule else CLEAR_GAIN

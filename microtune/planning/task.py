@@ -224,14 +224,21 @@ class LayerTasks:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._by_key: dict[Hashable, LayerTask] = {}
-        self._by_node: dict[tuple[Node, Bands | None], LayerTask] = {}
+        self._by_node: dict[Node, LayerTask] = {}
+        self._stages: dict[tuple[LayerTask, Bands], LayerTask] = {}
 
-    def of(self, node: Node, bands: Bands | None = None, is_plain: bool = False) -> LayerTask:
-        if (node, bands) not in self._by_node:
-            new = LayerTask(node, self._target, bands, is_plain)
-            task = self._by_node[node, bands] = self._by_key.setdefault(new.key, new)
+    def of(self, node: Node, is_plain: bool = False) -> LayerTask:
+        if node not in self._by_node:
+            new = LayerTask(node, self._target, None, is_plain)
+            task = self._by_node[node] = self._by_key.setdefault(new.key, new)
             task.nodes += [node] * (task is not new)
-        return self._by_node[node, bands]
+        return self._by_node[node]
+
+    def of_stage(self, node: Node, bands: Bands) -> LayerTask:
+        """For the layer's kernels that make a band of rows at a time."""
+        if (key := (self.of(node), bands)) not in self._stages:
+            self._stages[key] = LayerTask(node, self._target, bands)
+        return self._stages[key]
 
 
 def tasks_of(graph: Graph, target: Target) -> list[LayerTask]:

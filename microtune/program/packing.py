@@ -1,8 +1,9 @@
 """Packing blocks of memory into one arena, given when each is in use."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from microtune.tir.kernel import SAME_ADDRESS
 
@@ -43,8 +44,11 @@ def pack(blocks: list[Block], steps: int, goal: float) -> int:
         lambda block: (block.first == block.last, -block.first, -block.size),
         lambda block: (block.first == block.last, block.first, -block.size),
     ]
-    best = order = min((sorted(blocks, key=key) for key in keys), key=lambda o: _place(o, steps))
-    least = size = _place(best, steps)
+    place = partial(_place, neighbours=_neighbours(blocks))
+    best = order = min((sorted(blocks, key=key) for key in keys), key=place)
+    least = size = place(best)
+    if least <= goal:
+        return least
     goal = max(goal, *map(_least_size, by_step(blocks, steps)))
     generator = random.Random(0)
     for _ in range(min(_MOST_TRIES, _MOST_PLACEMENTS // (len(blocks) + 1))):
@@ -53,12 +57,12 @@ def pack(blocks: list[Block], steps: int, goal: float) -> int:
         highest = generator.choice([b for b in order if b.offset + b.size == size])
         beside = [b for b in order if b.first <= highest.last and highest.first <= b.last]
         moved = highest if generator.random() < 0.7 else generator.choice(beside)
-        place = generator.randrange(order.index(moved) + 1 if moved is highest else len(order))
+        position = generator.randrange(order.index(moved) + 1 if moved is highest else len(order))
         order = [block for block in order if block is not moved]
-        order.insert(place, moved)
-        if (size := _place(order, steps)) <= least:
+        order.insert(position, moved)
+        if (size := place(order)) <= least:
             best, least = order, size
-    return _place(best, steps)
+    return place(best)
 
 
 def _least_size(live: list[Block]) -> int:
@@ -75,21 +79,29 @@ def _least_size(live: list[Block]) -> int:
     return sum(block.size - saved(block) for block in live)
 
 
-def _place(blocks: Sequence[Block], steps: int) -> int:
+def _neighbours(blocks: Sequence[Block]) -> dict[Block, list[Block]]:
+    """For each block, those that are in use at some time that it is."""
+    neighbours: dict[Block, list[Block]] = {}
+    live: list[Block] = []
+    for block in sorted(blocks, key=lambda block: block.first):
+        neighbours[block] = [other for other in live if other.last >= block.first]
+        for other in neighbours[block]:
+            neighbours[other].append(block)
+        live = [*neighbours[block], block]
+    return neighbours
+
+
+def _place(blocks: Sequence[Block], neighbours: Mapping[Block, list[Block]]) -> int:
     """Put each block in turn as low as it can go, and return the arena's size."""
-    placed: list[list[Block]] = [[] for _ in range(steps)]
+    placed: set[Block] = set()
     for block in blocks:
-        lifetime = placed[max(block.first, 0) : block.last + 1]
-        neighbours = {other for live in lifetime for other in live}
         block.offset = 0
-        for above, below in sorted(
-            span for other in neighbours for span in _forbidden(block, other)
-        ):
+        others = placed.intersection(neighbours[block])
+        for above, below in sorted(span for other in others for span in _forbidden(block, other)):
             if block.offset <= above:
                 break
             block.offset = max(block.offset, below)
-        for live in lifetime:
-            live.append(block)
+        placed.add(block)
     return max((block.offset + block.size for block in blocks), default=0)
 
 

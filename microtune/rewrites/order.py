@@ -84,7 +84,9 @@ class _Search:
             grown = [
                 self.after(partial, number)
                 for partial in beam
-                for number in sorted(_lowest_bits(partial.ready), key=self._own_positions.__getitem__)
+                for number in sorted(
+                    _lowest_bits(partial.ready), key=self._own_positions.__getitem__
+                )
             ]
             kept: dict[int, int] = {}
             for place in sorted(range(len(grown)), key=lambda place: grown[place][:3]):
@@ -101,7 +103,9 @@ class _Search:
                 ready |= 1 << follower
         in_use = partial.live + made - (min(made, freed) if self._works_in_place[number] else 0)
         peak, live = max(partial.peak, in_use), partial.live + made - freed
-        return _Partial(peak, partial.area + in_use, live, done, ready ^ 1 << number, number, partial)
+        return _Partial(
+            peak, partial.area + in_use, live, done, ready ^ 1 << number, number, partial
+        )
 
 
 def _lowest_bits(mask: int) -> Iterator[int]:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import tvm
@@ -65,6 +66,13 @@ def c_code_bytes(text: str) -> int:
 
 
 def lower(function: tirx.PrimFunc) -> LoweredFunction:
+    """Many kernels have the very same TIR, such as the steps of an unrolled layer."""
+    return _lower_saved(tvm.ir.save_json(function))
+
+
+@lru_cache(maxsize=512)
+def _lower_saved(saved: str) -> LoweredFunction:
+    function = tvm.ir.load_json(saved)
     has_blocks = isinstance(function.body, s_tir.SBlockRealize)
     function = function.with_attr("global_symbol", _FUNCTION_NAME).with_attr("target", _TARGET)
     module = tvm.IRModule({_FUNCTION_NAME: function})

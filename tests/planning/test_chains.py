@@ -101,7 +101,7 @@ def random_network(rng, dtype):
     return net.graph()
 
 
-def random_cuts(rng, finder, slots, *_):
+def random_cuts(rng, finder, slots):
     """Mostly the longest chain that there is, whatever it costs."""
     segments, step = [], 0
     while step < len(slots):
@@ -147,13 +147,13 @@ def guarded_outputs(device, library, samples):
     return results
 
 
-def check_chains(board, dtype, seed, count, monkeypatch):
+def check_chains(board, dtype, seed, count):
     rng, device = np.random.default_rng(seed), microtune.Device(board, hardware=False)
     cases = layers.side_by_side(random_network(rng, dtype) for _ in range(count))
     graph, limits = microtune.load_model(cases), Limits(2**19, io_in_arena=bool(seed % 2))
     layout = Layout("cases", rewrite(graph), device.profile.target, limits.io_in_arena, True)
-    monkeypatch.setattr(chains.ChainFinder, "cuts", lambda *given: random_cuts(rng, *given))
-    problem = layout._chained(Room(device.profile, limits, graph), 1024, 0)
+    segments = random_cuts(rng, layout._finder, layout._slots)
+    problem = layout._problem(segments, Room(device.profile, limits, graph), 2**19, 1024)
     assert len(problem.slots) > 2 * len(problem.layers)
     chosen = {}
     for slot in problem.slots:
@@ -185,10 +185,10 @@ SLOW = pytest.mark.slow
         pytest.param("cortex-m7", "int8", 12, marks=SLOW),
     ],
 )
-def test_any_chain_equals_the_oracle(board, dtype, seed, monkeypatch):
+def test_any_chain_equals_the_oracle(board, dtype, seed):
     if board == "cortex-m55":
         needs.tool("qemu-system-arm")
-    check_chains(board, dtype, seed, 4, monkeypatch)
+    check_chains(board, dtype, seed, 4)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=SLOW) for seed in range(1, 6))])
@@ -199,7 +199,7 @@ def test_no_measured_ram_exceeds_its_limit(seed):
     )
     graph = microtune.load_model(random_network(rng, pick(rng, "int8", "int8", "float32")))
     limits = Limits(io_in_arena=bool(seed % 3))
-    least, _ = Planner(graph, device.profile, "model").smallest(limits)
+    least = Planner(graph, device.profile, "model").smallest(limits).first_guess.library.ram_bytes
     limit = round(least * pick(rng, 1, 1.1, 1.5))
     found = microtune.profile(graph, device, limits=dataclasses.replace(limits, max_ram=limit))
     assert found.verified and found.ram_bytes <= limit
