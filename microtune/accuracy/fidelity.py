@@ -34,6 +34,7 @@ class Verdict:
     changed: float | None  # The share of its answers, if it names classes.
     is_sound: bool
     is_lost: bool
+    quiet_db: float = SAME_DB  # Of the weakest channel, with those that hardly vary counted too.
 
 
 class Fidelity:
@@ -83,7 +84,8 @@ class Fidelity:
         )
         channels = self._channels[-1]
         if not answers or not (self._is_softmax or answers.are_likely(channels.variation)):
-            return Verdict(snr_db, channel, None, snr_db >= SOUND_DB, snr_db < LOST_DB)
+            quiet_db = min(each.weakest(may_be_quiet=False)[0] for each in self._channels)
+            return Verdict(snr_db, channel, None, snr_db >= SOUND_DB, snr_db < LOST_DB, quiet_db)
         together = channels.together(self._may_be_quiet)
         if self._is_softmax:
             snr_db, channel = together, None
@@ -216,7 +218,7 @@ class _Winners(_Answers):
         super().__init__()
         self._axis, self._near_tie = axis, near_tie
         self._wins = np.zeros((), int)
-        self._usual_lead = 0.0
+        self._usual_lead, self._close = 0.0, 0
 
     def add(self, values: np.ndarray, expected: np.ndarray) -> None:
         if self._axis is None:
@@ -224,9 +226,10 @@ class _Winners(_Answers):
         else:
             values, expected = (np.moveaxis(x, 1 + self._axis, -1) for x in (values, expected))
             values, expected = (x.reshape(-1, x.shape[-1]) for x in (values, expected))
+        best = np.sort(expected, axis=1)[:, -2:]
         if not self._count:
-            best = np.sort(expected, axis=1)[:, -2:]
             self._usual_lead = float(np.median(best[:, -1] - best[:, 0]))
+        self._close += int(np.count_nonzero(best[:, -1] - best[:, 0] < self._usual_lead / 4))
         lead = expected.max(1) - expected[np.arange(len(values)), values.argmax(1)]
         self._count += len(values)
         self._changed += int(np.count_nonzero(lead > self._near_tie * self._usual_lead))
@@ -234,4 +237,6 @@ class _Winners(_Answers):
 
     def are_likely(self, variation: np.ndarray) -> bool:
         is_alike = variation.max() <= _UNLIKE_SPREADS**2 * variation.min()
-        return bool(is_alike and self._wins.max() <= 0.9 * self._count)
+        # Of quantities that are normally distributed, at least 13% are this close.
+        is_decisive = self._close <= 0.1 * self._count and self._usual_lead**2 >= variation.mean()
+        return bool(is_alike and is_decisive and self._wins.max() <= 0.9 * self._count)

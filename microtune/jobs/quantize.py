@@ -1,13 +1,12 @@
-"""Quantise a float model on samples, check the result, and write it as a .tflite file."""
+"""Quantise a float model, mend it until it keeps its answers, and write a .tflite file."""
 
-import itertools
+import math
 from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
-import numpy as np
-
-from microtune.accuracy.scores import Difference
+from microtune.accuracy.state import check_state_is_named
 from microtune.errors import InputError, ModelError, VerificationError
 from microtune.files import write_atomically
 from microtune.frontend.checking import checked
@@ -15,25 +14,39 @@ from microtune.frontend.load import ModelSource, load_model, read_model
 from microtune.frontend.options import ModelOptions
 from microtune.frontend.tflite.writer import to_tflite
 from microtune.jobs.progress import Progress
-from microtune.model.graph import Graph, Tensor
+from microtune.model.graph import Graph
 from microtune.project.generated import AnyPath
-from microtune.quantizer.conversion import in_integers
+from microtune.quantizer import costs
+from microtune.quantizer.batches import Batches
+from microtune.quantizer.checking import Check, check
+from microtune.quantizer.conversion import converted
+from microtune.quantizer.explaining import APPROXIMATED, culprit, layer_name, wide_layers
+from microtune.quantizer.judging import worst
+from microtune.quantizer.outliers import screened
+from microtune.quantizer.pins import Keep, operator_types
 from microtune.quantizer.portable.restating import portable
 from microtune.quantizer.portable.unsigned import BYTE_RANGE, is_byte
-from microtune.quantizer.ranges import measure_ranges
-from microtune.report.accuracy import Error, Quantized
-from microtune.samples.reader import AnyPaths, Samples, open_samples
+from microtune.quantizer.search import GOAL_DB, Outcome, Search
+from microtune.quantizer.simulation import Simulator
+from microtune.report.accuracy import Error
+from microtune.report.quantization import Judgement, KeptLayer, Output, Quantized
+from microtune.samples.reader import AnyPaths, open_samples
 from microtune.samples.source import InputOptions
-from microtune.samples.values import dequantized, quantized
 from microtune.verify.interpreter import MICRO
-from microtune.verify.reference import reference_outputs
-from microtune.verify.runtimes import hold_to_runtimes
 
 _DESCRIPTION = "Quantised by microtune."  # It marks the files that may be replaced.
-_CHECKED_SAMPLES = 32
 _FEW_SAMPLES = 20
-_POOR_DB = 20.0
-_APPROXIMATED = ("GELU", "ERF")
+# For an answer that the exact check finds weak, though the simulation did not.
+_RISING_GOALS_DB = (GOAL_DB + 4, GOAL_DB + 16, math.inf)
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    search: Search
+    outcome: Outcome
+    data: bytes
+    result: Graph
+    check: Check
 
 
 def quantize(
@@ -42,11 +55,17 @@ def quantize(
     out: AnyPath,
     *,
     activations: str = "int8",
+    keep: Keep | None = None,
+    allow_loss: bool = False,
     input_options: InputOptions | None = None,
     progress: Progress | None = None,
     **model_options: Unpack[ModelOptions],
 ) -> Quantized:
-    """Weights become int8. Float inputs and outputs get the type of the activations."""
+    """Weights become int8, and activations that type, but for the layers that need a wider one.
+
+    `keep` gives layers a type, as in {"3": "float"}. If an answer is lost, this raises
+    VerificationError and writes nothing, unless `allow_loss`.
+    """
     path, progress = Path(out), progress or Progress()
     if activations not in ("int8", "int16"):
         raise InputError(f"--activations takes int8 or int16, not {activations!r}.")
@@ -60,27 +79,131 @@ def quantize(
             "The model has no float operators, so it is quantised already.",
             "Give the float model that it came from.",
         )
+    types = operator_types(graph, keep or {}, activations)
     samples = open_samples(inputs, graph.inputs, input_options)
-    restated = portable(graph, imported, activations)
-    progress.stage(f"Measuring the tensors on {len(samples):,} samples")
-    ranges = measure_ranges(restated, samples, lambda done: progress.samples(done, len(samples)))
-    ends = zip((*graph.inputs, *graph.outputs), (*restated.inputs, *restated.outputs), strict=True)
-    ranges |= {new: BYTE_RANGE for old, new in ends if is_byte(old)}
-    data = to_tflite(in_integers(restated, ranges, activations), _DESCRIPTION)
+    check_state_is_named(graph, samples)
+    with Simulator() as simulator:
+        batches = Batches(samples, portable(graph, imported, activations), progress.samples)
+        progress.stage(f"Looking for outliers in {len(samples):,} samples")
+        batches = screened(batches.graph, batches, simulator)
+        attempt = _mended(graph, imported, activations, types, batches, simulator, progress)
+        if not allow_loss and any(verdict.is_lost for verdict in attempt.check.verdicts):
+            raise _loss(graph, attempt)
+    write_atomically(path, attempt.data)
+    return _report(path, graph, batches, attempt)
 
-    progress.stage("Checking the result")
-    result = load_model(data)
-    differences, remarks = _compare(result, graph, samples)
-    write_atomically(path, data)
+
+def _mended(
+    graph: Graph,
+    imported: Graph,
+    base: str,
+    types: dict[int, str],
+    batches: Batches,
+    simulator: Simulator,
+    progress: Progress,
+) -> _Attempt:
+    """Searches in simulation, checks the result exactly, and aims higher while that finds fault."""
+
+    def searched(restated: Graph) -> Search:
+        ends = zip(
+            (*graph.inputs, *graph.outputs), (*restated.inputs, *restated.outputs), strict=True
+        )
+        known = {new: BYTE_RANGE for old, new in ends if is_byte(old)}
+        return Search(
+            restated,
+            base,
+            known,
+            types,
+            batches,
+            simulator,
+            progress.stage,
+            lambda done, total: progress.trials(done, total, None),
+        )
+
+    def attempted(search: Search, outcome: Outcome) -> _Attempt:
+        data = to_tflite(converted(outcome.recipe).graph, _DESCRIPTION)
+        progress.stage("Checking the result")
+        result = load_model(data)
+        return _Attempt(search, outcome, data, result, check(result, graph, batches))
+
+    search = searched(batches.graph)
+    goals = search.goals_db()
+    attempt = attempted(search, search.outcome(goals))
+    for number, goal_db in enumerate(_RISING_GOALS_DB):
+        verdicts = attempt.check.verdicts
+        if all(verdict.is_sound for verdict in verdicts):
+            break
+        if not number and base == "int8" and any(n.kind in APPROXIMATED for n in graph.nodes):
+            search = searched(portable(graph, imported, "int16"))  # With finer approximations.
+        goals = [old if v.is_sound else goal_db for old, v in zip(goals, verdicts, strict=True)]
+        outcome = search.outcome(goals)
+        if outcome.recipe.types != attempt.outcome.recipe.types:
+            attempt = attempted(search, outcome)
+    return attempt
+
+
+def _loss(graph: Graph, attempt: _Attempt) -> VerificationError:
+    verdict = worst(attempt.check.verdicts)
+    output = graph.named_output(attempt.check.verdicts.index(verdict))
+    indices, is_pinned = culprit(attempt.outcome.recipe, graph, attempt.search.trials)
+    remedy = (
+        "Give that layer a wider type with --keep, or leave it out of --keep."
+        if is_pinned
+        else "It is lost even in TFLite Micro's float operators, so compile the model as it is."
+    )
+    return VerificationError(
+        f"The quantised model loses the answer at layer {layer_name(graph, indices)}. Output"
+        f" {output.label} has {Judgement.of(verdict)}. Nothing was written.",
+        f"{remedy} --allow-loss writes it anyway.",
+    )
+
+
+def _report(path: Path, graph: Graph, batches: Batches, attempt: _Attempt) -> Quantized:
+    outcome, result, found = attempt.outcome, attempt.result, attempt.check
+    recipe = outcome.recipe
+    outputs = [
+        Output(
+            name=tensor.signature_name or tensor.name,
+            dtype=result.outputs[i].dtype,
+            written=Judgement.of(found.verdicts[i]),
+            held_out=Judgement.of(outcome.held_out[i]) if outcome.held_out else None,
+            plain=Judgement.of(outcome.plain_verdicts[i]),
+        )
+        for i, tensor in enumerate(graph.named_outputs)
+    ]
+    kept = [
+        KeptLayer(
+            name=layer_name(graph, layer.indices),
+            indices=list(layer.indices),
+            operators=layer.kinds,
+            dtype=layer.dtype,
+            reason=layer.reason,
+            narrower=Judgement.of(layer.narrower) if layer.narrower else None,
+            products=layer.products,
+            weight_bytes=layer.weight_bytes,
+        )
+        for layer in wide_layers(outcome)
+    ]
+    work, plain = (
+        costs.work(converted(x).graph) for x in (recipe, replace(outcome.plain, pins={}))
+    )
     return Quantized(
         path=str(path),
-        activations=activations,
-        samples=len(samples),
-        file_bytes=len(data),
+        activations=recipe.base,
+        samples=len(batches.samples),
+        held_out_samples=outcome.held_out_samples,
+        left_out=sorted(batches.left_out),
+        rare=sorted(batches.rare),
+        file_bytes=len(attempt.data),
+        input_types=[tensor.dtype for tensor in result.inputs],
+        outputs=outputs,
+        mends=outcome.mends,
+        kept=kept,
+        relative_work=round(work / plain, 2) if plain else 1,
         float_operators=_float_kinds(result),
-        differences=list(map(Error.of, differences)),
+        differences=list(map(Error.of, found.differences)),
         checked_in_tflite_micro=MICRO.is_installed(),
-        notes=_notes(graph, len(samples), min(each.snr_db for each in differences)) + remarks,
+        notes=_notes(graph, result, len(batches), outputs) + found.notes,
     )
 
 
@@ -106,55 +229,28 @@ def _float_kinds(graph: Graph) -> dict[str, int]:
     return dict(Counter(graph.kinds[index] for index in sorted(indices)))
 
 
-def _compare(
-    result: Graph, original: Graph, samples: Samples
-) -> tuple[list[Difference], list[str]]:
-    """How far each output is from the float model's, and notes on how TFLite Micro agrees."""
-    step = 1 if original.state else max(len(samples) // _CHECKED_SAMPLES, 1)
-    real = list(
-        itertools.islice(samples.for_inputs(original.inputs), 0, step * _CHECKED_SAMPLES, step)
-    )
-    stored = [list(map(_stored, sample, original.inputs, result.inputs)) for sample in real]
-    ours, expected = reference_outputs(result, stored), reference_outputs(original, real)
-    differences = [Difference() for _ in result.outputs]
-    for position, difference in enumerate(differences):
-        for first, second in zip(ours, expected, strict=True):
-            difference.add(
-                dequantized(first[position], result.outputs[position]),
-                dequantized(second[position], original.outputs[position]),
-            )
-    if not MICRO.is_installed():
-        return differences, []
-    values = [dict(zip(result.outputs, run, strict=True)) for run in ours]
-    verdict = hold_to_runtimes(result, stored, values)
-    if verdict.runtime is not MICRO:
-        raise VerificationError(
-            f"The quantised model is not fit for TFLite Micro. {verdict.notes[0]}",
-            "Nothing was written. Please report it, with the model.",
-        )
-    return differences, verdict.notes
-
-
-def _stored(values: np.ndarray, old: Tensor, new: Tensor) -> np.ndarray:
-    if new.quantization:
-        return quantized(dequantized(values, old), new)[0]
-    return values.astype(new.dtype)
-
-
-def _notes(graph: Graph, count: int, snr_db: float) -> list[str]:
-    approximated = sorted({node.kind for node in graph.nodes}.intersection(_APPROXIMATED))
-    notes = {
+def _notes(graph: Graph, result: Graph, count: int, outputs: list[Output]) -> list[str]:
+    approximated = sorted({node.kind for node in graph.nodes}.intersection(APPROXIMATED))
+    edges = (*graph.inputs, *graph.outputs)
+    notes: dict[str, Any] = {
         f"TFLite Micro has no {' or '.join(approximated)}, so that is approximated.": approximated,
         "TFLite Micro takes no int64, so inputs and outputs of that type are now int32.": any(
-            tensor.dtype == "int64" for tensor in (*graph.inputs, *graph.outputs)
+            tensor.dtype == "int64" for tensor in edges
         ),
         "TFLite Micro takes no plain uint8, so inputs and outputs of that type are now quantised,"
-        " with the same real values.": any(map(is_byte, (*graph.inputs, *graph.outputs))),
+        " with the same real values.": any(map(is_byte, edges)),
         "So few samples may miss the range of real data. A hundred or more is usual.": (
             count < _FEW_SAMPLES
         ),
-        "That is a large error. `microtune evaluate --against` shows the layer that causes it.": (
-            snr_db < _POOR_DB
+        "New data goes beyond the ranges of these samples. Give more of them.": any(
+            each.written.is_sound and each.held_out and not each.held_out.is_sound
+            for each in outputs
         ),
+        "No operator keeps the answer in integers, so this file gains nothing over the float"
+        " model.": not any(t.quantization for node in result.nodes for t in node.outputs),
     }
+    for each in outputs:
+        notes[
+            f"Output {each.name} is {'lost' if each.written.is_lost else 'weak'}."
+        ] = not each.written.is_sound
     return [note for note, applies in notes.items() if applies]

@@ -1,6 +1,11 @@
-"""From a float graph and samples to a graph in TFLite's standard int8 or 16x8 quantisation.
+"""From a float graph and samples to a standard quantised one that keeps its answers.
 
-`portable` restates the graph in operators that TFLite Micro has, with the help of `loops`,
-`substitutes`, `windows`, `ranks` and `indices`. `ranges` measures its tensors, and `conversion`
-rebuilds it in integers, by the tables in `rules` and the arithmetic in `scales`, but for `floats`.
+portable/       restates the graph in operators that TFLite Micro has
+outliers        finds the samples that may set no range
+extents         measures each float tensor on the rest
+search          tries recipes: plain; `equalising` and `biases`; `widening`; `standardising`
+  recipe          what has been chosen. `precision` gives each node its type, `ranges` each
+                  tensor its scale, and `conversion` rebuilds the graph by `rules` and `scales`
+  trials          runs a recipe in `simulation`, for `judging`
+checking        judges the written file, bit for bit, on all the samples
 """

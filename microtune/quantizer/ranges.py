@@ -1,74 +1,64 @@
-"""Calibration: the range of each float tensor over the samples, and the scale that it gets."""
+"""The scale that each float tensor gets in each integer type, from its extent."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
-from microtune.errors import InputError
-from microtune.frontend.checking import checked
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 from microtune.quantizer import rules
-from microtune.quantizer.scales import Range, for_range, range_of
-from microtune.verify.reference import Reference, Sample
+from microtune.quantizer.precision import Types
+from microtune.quantizer.scales import Extent, Range, for_range
 
-_BATCH_BYTES = 2**26
-_BATCH_SAMPLES = 256
-
-
-def _variables(nodes: Iterable[Node]) -> list[Tensor]:
-    used = (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
-    return [t for t in dict.fromkeys(used) if t.dtype == "float32" and not t.is_constant]
+_ENOUGH_VALUES = 4000
 
 
-def measure_ranges(
-    graph: Graph, samples: Iterable[Sample], count_done: Callable[[int], None]
-) -> dict[Tensor, Range]:
-    """State carries from sample to sample, and starts afresh with each batch of them."""
-    inputs = (tensor for tensor in graph.inputs if tensor.dtype == "float32")
-    tensors = list(dict.fromkeys([*inputs, *_variables(graph.nodes)]))
-    ranges: dict[Tensor, Range] = {
-        tensor: (0, 0) if tensor.data is None else range_of(tensor.data) for tensor in tensors
+def choose_scales(
+    graph: Graph,
+    types: Types,
+    dtype: str,
+    extents: Mapping[Tensor, Extent],
+    given: Mapping[Tensor, Range],
+    headroom: float,
+) -> dict[Tensor, Quantization]:
+    """Tensors that an operator needs alike get one scale, which covers them all.
+
+    A range that is `given` is known to hold. Those that were measured grow by `headroom`.
+    """
+    nodes = [node for node in graph.nodes if types[node] == dtype]
+    sums = {
+        node.output
+        for node in nodes
+        if node.kind in rules.LAYERS and node.options["fused_activation_function"] != "RELU6"
     }
-    size = max(min(_BATCH_BYTES // sum(tensor.nbytes for tensor in tensors), _BATCH_SAMPLES), 1)
-    remaining, done = iter(samples), 0
-    with Reference(checked(graph), tensors) as reference:
-        while batch := list(itertools.islice(remaining, size)):
-            runs = reference.values(batch)
-            for tensor in tensors:
-                values = np.stack([run[tensor] for run in runs])
-                if tensor in (*graph.inputs, *graph.outputs) and not np.isfinite(values).all():
-                    raise InputError(
-                        f"With these samples, {tensor.label} has NaN or infinite values.",
-                        "Give samples that are prepared as in training.",
-                    )
-                ranges[tensor] = _joined([ranges[tensor], range_of(values)])
-            count_done(done := done + len(batch))
-    return ranges
+    groups, ranges = _groups(nodes, extents), dict[Tensor, Range]()
+    for group in groups:
+        room = max([headroom, *(_room(extents[t].count * t.size) for t in group if t in sums)])
+        ranges |= {t: (extents[t].range[0] * room, extents[t].range[1] * room) for t in group}
+    fixed = {
+        node.output: rules.FIXED_OUTPUTS[dtype][node.kind]
+        for node in nodes
+        if node.kind in rules.FIXED_OUTPUTS[dtype]
+    }
+    needed, scales = _needed_ranges(graph, {**ranges, **given}), dict[Tensor, Quantization]()
+    for group in groups:
+        # An operator's fixed scale serves the whole group if it can, which saves a QUANTIZE.
+        reached = _joined([extents[tensor].range for tensor in group])
+        offered = (fixed[t] for t in group if t in fixed and extents[t].range == reached)
+        span = _joined([needed[tensor] for tensor in group])
+        scales |= dict.fromkeys(group, next(offered, None) or for_range(span, dtype))
+    return scales
+
+
+def _room(values: int) -> float:
+    """New data often passes the extremes of a few values, and clipping costs more than rounding.
+
+    The extremes of 100 normal values lie at 2.5 deviations, and this takes them to 4.
+    """
+    return 1 if values >= _ENOUGH_VALUES else min(1 + 6 / math.sqrt(values), 2)
 
 
 def _joined(ranges: Sequence[Range]) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
-
-
-def choose_scales(
-    graph: Graph, ranges: Mapping[Tensor, Range], dtype: str
-) -> dict[Tensor, Quantization]:
-    """Tensors that an operator needs alike get one scale, which covers them all."""
-    needed, scales = _needed_ranges(graph, ranges), dict[Tensor, Quantization]()
-    fixed = {
-        node.output: rules.FIXED_OUTPUTS[dtype][node.kind]
-        for node in graph.nodes
-        if node.kind in rules.FIXED_OUTPUTS[dtype] and node.kind in rules.IN_INTEGERS[dtype]
-    }
-    for group in _groups(graph, ranges, dtype):
-        span = _joined([needed[tensor] for tensor in group])
-        # An operator's fixed scale serves the whole group if it can, which saves a QUANTIZE.
-        offered = (
-            fixed[t] for t in group if t in fixed and _joined([span, needed[t]]) == needed[t]
-        )
-        scales |= dict.fromkeys(group, next(offered, None) or for_range(span, dtype))
-    return scales
 
 
 def _needed_ranges(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor, Range]:
@@ -87,12 +77,12 @@ def _needed_ranges(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor,
     return needed
 
 
-def _groups(graph: Graph, tensors: Iterable[Tensor], dtype: str) -> list[list[Tensor]]:
+def _groups(nodes: Iterable[Node], tensors: Iterable[Tensor]) -> list[list[Tensor]]:
     group_of = {tensor: [tensor] for tensor in tensors}
-    for node in graph.nodes:
+    for node in nodes:
         alike = []
-        if node.kind in rules.KEEP_SCALE & rules.IN_INTEGERS[dtype]:
-            alike = _variables([node])
+        if node.kind in rules.KEEP_SCALE:
+            alike = [tensor for tensor in (*node.inputs, *node.outputs) if tensor in group_of]
         elif node.kind == rules.LSTM:
             alike = [node.output, node.inputs[-2]]  # Its output is its hidden state.
         for one, other in itertools.pairwise(alike):

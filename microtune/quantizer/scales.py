@@ -1,6 +1,7 @@
 """Choosing scales and zero points, as TFLite's quantisation specification lays down."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,30 @@ from microtune.model.graph import Quantization, Tensor, constant
 Range = tuple[float, float]
 
 HUGE = 1e8  # A mask, or the padding of a pool, has such a value in place of infinity.
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least, the greatest and the sum of each element of a tensor, over `count` samples."""
+
+    low: np.ndarray
+    high: np.ndarray
+    total: np.ndarray
+    count: int
+
+    @cached_property
+    def range(self) -> Range:
+        return range_of(np.array([self.low.min(), self.high.max()]))
+
+    def by_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest of each, where channels are innermost."""
+        return self.low.reshape(-1, channels).min(0), self.high.reshape(-1, channels).max(0)
+
+    def joined(self, other: "Extent | None") -> "Extent":
+        if other is None:
+            return self
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Extent(low, high, self.total + other.total, self.count + other.count)
 
 
 def range_of(values: np.ndarray) -> Range:
@@ -46,24 +71,29 @@ def symmetric(tensor: Tensor, dtype: str = "int8") -> Tensor:
     return stored(tensor, dtype, Quantization((largest / np.iinfo(dtype).max,), (0,)))
 
 
+def rounded_weights(weights: Tensor, axis: int | None, least: np.ndarray | float = 0.0) -> Tensor:
+    """int8, with a scale for each channel along `axis` or else one. No scale is under `least`."""
+    values = np.abs(np.asarray(weights.data))
+    if axis is None:
+        largest = values.max(keepdims=True).ravel()
+    else:
+        largest = np.moveaxis(values, axis, 0).reshape(weights.shape[axis], -1).max(1)
+    floor = np.maximum(least, 1e-6 * (largest.max() or 1) / 127)
+    scales = tuple(np.maximum(largest / 127, floor).astype(np.float32))
+    return stored(weights, "int8", Quantization(scales, (0,) * len(scales), axis or 0))
+
+
 def weights_and_bias(
     weights: Tensor, bias: Tensor, data: Tensor, axis: int | None
 ) -> tuple[Tensor, Tensor]:
-    """int8 weights, with a scale for each channel along `axis` or else one, and their bias."""
-    values, offsets = np.abs(np.asarray(weights.data)), np.abs(np.asarray(bias.data)).ravel()
-    if axis is None:
-        largest, offsets = values.max(keepdims=True).ravel(), offsets.max(keepdims=True)
-    else:
-        largest = np.moveaxis(values, axis, 0).reshape(weights.shape[axis], -1).max(1)
+    offsets = np.asarray(bias.data).ravel()
+    reach = np.abs(offsets).max(keepdims=True) if axis is None else np.abs(offsets)
     # Where the weights are tiny beside the bias, their scale grows until the bias fits in 30 bits.
-    floor = np.maximum(offsets / data.scale / 2**30, 1e-6 * (largest.max() or 1) / 127)
-    scales = np.maximum(largest / 127, floor).astype(np.float32)
-    zeros = (0,) * len(scales)
-    return (
-        stored(weights, "int8", Quantization(tuple(scales), zeros, axis or 0)),
-        stored(
-            constant(bias.name, np.asarray(bias.data).ravel()),
-            "int32" if data.dtype == "int8" else "int64",
-            Quantization(tuple(scales * np.float32(data.scale)), zeros),
-        ),
+    rounded = rounded_weights(weights, axis, reach / data.scale / 2**30)
+    assert rounded.quantization
+    scales = np.array(rounded.quantization.scales, np.float32) * np.float32(data.scale)
+    return rounded, stored(
+        constant(bias.name, offsets),
+        "int32" if data.dtype == "int8" else "int64",
+        Quantization(tuple(scales), rounded.quantization.zero_points),
     )

@@ -21,7 +21,6 @@ from microtune.quantizer.portable.writing import NodeWriter, ints, strided_slice
 from microtune.rewrites import fusion
 
 _MOST_CONCATENATED = 10  # TFLite Micro's limit.
-_COMPOSITE = (rules.LSTM, "SVDF")
 _WITHOUT_SUBSTITUTE = {"BUCKETIZE", "CONV_3D_TRANSPOSE", "TOPK_V2"}  # Only LiteRT has them.
 
 
@@ -71,7 +70,7 @@ def _restate(writer: NodeWriter, node: Node) -> None:
 
 def _recomposed(graph: Graph, imported: Graph) -> list[Node]:
     """Checking takes LSTM and SVDF apart, and the file needs them whole."""
-    whole = {node.output: node for node in imported.nodes if node.kind in _COMPOSITE}
+    whole = {node.output: node for node in imported.nodes if node.kind in rules.RECURRENT}
     parts = {node.indices for node in whole.values()}
     nodes = (whole.get(node.output) if node.indices in parts else node for node in graph.nodes)
     return list(dict.fromkeys(filter(None, nodes)))
