@@ -8,6 +8,7 @@ import typer
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, flag, input_options_from, value
 from microtune.cli.output import show, show_json
+from microtune.errors import InputError
 
 Inputs = Annotated[list[Path], value("FILE", shared.INPUTS_HELP)]
 
@@ -20,6 +21,13 @@ def quantize(
     activations: Annotated[
         str, value("WORD", "int8 (the default), or int16, which is finer and slower.")
     ] = "int8",
+    keep: Annotated[
+        list[str] | None,
+        value("LAYER=TYPE", "Give a layer the type int8, int16 or float, as in 3=float."),
+    ] = None,
+    allow_loss: Annotated[
+        bool, flag("--allow-loss", "Write the file even if it has lost the model's answer.")
+    ] = False,
     input_values: shared.InputValues = None,
     input_range: shared.InputRange = None,
     resize: shared.Resize = False,
@@ -35,11 +43,11 @@ def quantize(
     state: shared.State = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Turn a float model into an int8 one, on samples of its input."""
+    """Turn a float model into an int8 one that keeps its answers."""
     options = input_options_from(context.params)
     from microtune.cli.progress import TerminalProgress
     from microtune.jobs.quantize import quantize as job
-    from microtune.report.accuracy import quantization_summary
+    from microtune.report.quantization import quantization_summary
 
     with TerminalProgress() as progress:
         found = job(
@@ -47,11 +55,19 @@ def quantize(
             inputs,
             out,
             activations=activations,
+            keep=_layer_types(keep or []),
+            allow_loss=allow_loss,
             input_options=options,
             **shared.model_options_from(context.params),
             progress=progress,
         )
     show_json(found) if as_json else show(quantization_summary(found))
+
+
+def _layer_types(given: list[str]) -> dict[str | int, str]:
+    if wrong := [text for text in given if "=" not in text]:
+        raise InputError(f"--keep takes LAYER=TYPE, such as 3=float, not {wrong[0]!r}.")
+    return {layer: word for layer, _, word in (text.rpartition("=") for text in given)}
 
 
 def evaluate(

@@ -1,4 +1,4 @@
-"""What `evaluate` and `quantize` find, as JSON and text. docs/accuracy.md describes the keys."""
+"""What `evaluate` finds, as JSON and text. docs/accuracy.md describes the keys."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -63,39 +63,6 @@ class Evaluation(BaseModel):
     error: Error | None
     against: Against | None
     notes: list[str]
-
-
-class Quantized(BaseModel):
-    format: Literal[1] = 1
-    path: str
-    activations: str
-    samples: int
-    file_bytes: int
-    float_operators: dict[str, int]  # By kind, those that have no integer form.
-    differences: list[Error]  # From the float model, for each output.
-    checked_in_tflite_micro: bool
-    notes: list[str]
-
-
-def quantization_summary(found: Quantized) -> Iterator[str]:
-    yield (
-        f"Wrote {found.path}: {found.file_bytes:,} bytes, with int8 weights and {found.activations}"
-        f" activations, from {found.samples:,} samples."
-    )
-    if found.float_operators:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in found.float_operators.items())
-        yield f"These stay in float, as no {found.activations} form serves in their place: {kinds}."
-    for number, error in enumerate(found.differences):
-        yield (
-            f"Output {number} differs from the float model's by {_error(error)}:"
-            f" {error.snr_db:.0f} dB of signal to noise."
-        )
-    yield from found.notes
-    if found.checked_in_tflite_micro:
-        yield "TFLite Micro runs it, and agrees on each operator."
-    else:
-        yield "It was not tried in TFLite Micro, since the package tflite-micro is not installed."
-    yield "Next: check its accuracy on other samples, with `microtune evaluate`."
 
 
 def evaluation_summary(found: Evaluation) -> Iterator[RenderableType]:
