@@ -14,7 +14,8 @@ class Opcode:
     outputs: int = 1  # So many of the first operands are written, and the rest are read.
     accumulates: bool = False  # The outputs are read too.
     reads_flags: bool = False
-    writes_flags: Literal["none", "some", "all"] = "none"
+    # Some or all of N, Z, C and V, or only other flags: those of SIMD lanes, or the FPU's.
+    writes_flags: Literal["none", "some", "all", "other"] = "none"
     holds: int = 1  # Cycles for which it keeps its unit from other instructions.
 
 

@@ -44,9 +44,12 @@ def dependences(code: list[Instruction]) -> list[set[int]]:
 def _flag_uses(code: list[Instruction]) -> list[str]:
     """`live` where an instruction reads flags or sets ones that are read, else `clobber` or ""."""
     uses, are_wanted = [], True  # What follows the stretch may read them.
+    has_reader = False  # Setting all of N, Z, C and V does not hide the other flags from it.
     for each in reversed(code):
         writes = each.opcode.writes_flags
-        is_live = each.reads_flags or (writes != "none" and are_wanted)
+        has_reader |= each.reads_flags
+        is_read = are_wanted or (writes == "other" and has_reader)
+        is_live = each.reads_flags or (writes != "none" and is_read)
         uses.append("live" if is_live else "clobber" if writes != "none" else "")
         are_wanted = each.reads_flags or (are_wanted and writes != "all")
     return uses[::-1]

@@ -56,6 +56,22 @@ def test_an_order_for_a_core_keeps_the_data_flow(seed):
     assert reordered != block and _effects(reordered) == _effects(block)
 
 
+def test_an_addition_does_not_hide_which_lane_flags_a_selection_reads():
+    asm = Thumb2Assembler("small", "int32_t *words", "int32_t a", "int32_t b", "int32_t c")
+    (words, a, b, c), first = asm.arguments, asm.register("first")
+    asm.ldr(first, at(words))
+    asm.ssub8(first, first, a)
+    asm.ssub8(b, b, a)
+    asm.adds(words, words, 4)
+    asm.sel(c, c, a)
+    block = asm.allocated()
+
+    def subtractions(items):
+        return [each for each in items if getattr(each, "mnemonic", "") == "ssub8"]
+
+    assert subtractions(reorder(block, DUAL)) == subtractions(block)
+
+
 def _load_and_use():
     asm = Thumb2Assembler("small", "int32_t *words", "int32_t count")
     (words, count), value = asm.arguments, asm.register("value")

@@ -81,7 +81,7 @@ class Thumb1Assembler(ThumbAssembler):
             self.rsbs(target, target, 0)
         elif value % 256 and value // (value & -value) >= 256:
             self.constant(target, value & ~255)
-            self.adds(target, value & 255)
+            self.adds(target, target, value & 255)
         else:
             zeros = (value & -value).bit_length() - 1
             self.constant(target, value >> zeros)
@@ -103,7 +103,7 @@ class Thumb1Assembler(ThumbAssembler):
         else:
             self.move(target, source)
             for part in filter(None, (min(size, 255), max(size - 255, 0))):
-                self.emit(mnemonic, target, part)
+                self.emit(mnemonic, target, target, part)
 
     def compute(self, name: Operation, target: Register, left: Register, right: Register) -> None:
         if name == "sub" or (name == "add" and not any(map(_is_high, (target, left, right)))):

@@ -26,14 +26,14 @@ OPCODES = {
     **alike("qadd qadd8 qadd16 qsub qsub8 qsub16 shadd16 shsub16 ssat16 usat16", unit="simd"),
     **alike("uqadd8 uqsub8 usad8 usada8", unit="simd"),
     # These set the flags by which SEL chooses.
-    **alike("sadd8 sadd16 ssub8 ssub16", unit="simd", writes_flags="some"),
-    **alike("uadd8 uadd16 usub8 usub16", unit="simd", writes_flags="some"),
+    **alike("sadd8 sadd16 ssub8 ssub16", unit="simd", writes_flags="other"),
+    **alike("uadd8 uadd16 usub8 usub16", unit="simd", writes_flags="other"),
     **alike("sel", unit="simd", reads_flags=True),
     # The FPU's. A comparison reaches the flags through VMRS.
     **alike("vmov vmov.f32"),
     **alike("vadd.f32 vmul.f32 vsub.f32", unit="float"),
     **alike("vldmia vldr", unit="load"),
     **alike("vstmia vstr", unit="store", outputs=0),
-    **alike("vcmp.f32", outputs=0, writes_flags="all"),
+    **alike("vcmp.f32", outputs=0, writes_flags="other"),
     **alike("vmrs", outputs=0, reads_flags=True, writes_flags="all"),
 }
