@@ -1,0 +1,380 @@
+"""Each proof that some arithmetic cannot overflow, driven to its limit, against TFLite Micro.
+
+A ladder is a list of layers. The first is just inside a bound, and its family has to take it. The
+others are just beyond, and then far enough beyond that the shortcut would give wrong outputs. They
+run in the same family where that still takes them, and otherwise in the next one.
+"""
+
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from microtune.frontend.load import load_model
+from microtune.kernels.registry import schedules_for
+from microtune.model.graph import Graph
+from microtune.model.quantization import quantize_multiplier, rescale
+from microtune.program.call import Call
+from microtune.program.library import Library
+from microtune.rewrites.intervals import Intervals
+from microtune.verify.reference import reference_outputs
+from tests.support import layers, needs
+from tests.support.compare import assert_same
+from tests.support.devices import device_outputs, loader_for
+from tests.support.extremes import filters, layer, samples, tensor
+from tests.support.operator_cases.stateful import lstm
+from tests.support.oracle import oracle_outputs
+
+depthwise = partial(layer, kind="DEPTHWISE_CONV_2D", window=(3, 3))
+wide = partial(layer, dtype="int16", bias_dtype="int64")
+# Enough that sums near 2**31 still give more than two outputs.
+DEEP = filters(127 * 1280, 1280)
+FULL_WINDOW = filters(127 * 9, 9)
+
+
+def shifting(right):
+    """Factors with these right shifts, and nearly the largest multiplier."""
+    return 0.99 * 2.0 ** -np.array(right)
+
+
+# Requantising
+
+
+def signed_sums():
+    return [layer(DEEP, largest=n, pixels=(1, 3)) for n in (2**30 - 1, 2**30, 2**31 - 1)]
+
+
+def rectified_sums():
+    rectified = partial(layer, DEEP, pixels=(1, 3), activation="RELU", zero_point=-128)
+    return [rectified(largest=n) for n in (2**30 - 1, 2**31 - 1)]
+
+
+def zero_points():
+    """The short forms add the zero point before they shift."""
+    shifted = partial(layer, DEEP, pixels=(1, 3), input_zero_point=-128, zero_point=127)
+    return [shifted(shifting(right)) for right in (23, 24)]
+
+
+def large_factors():
+    """Up to one whose left shift wraps, so that the lowest and the highest sums give one output."""
+    ones = filters(1, 1)
+    return [
+        *(layer(ones, factor, pixels=(1, 12)) for factor in (0.499, 0.99, 1.5)),
+        layer(ones, 1.5 * 2**23, bias=-64, pixels=(1, 12)),
+    ]
+
+
+def few_outputs():
+    """A channel with two outputs is a comparison. One with three, or whose sum wraps, is not."""
+    weights = filters(127 * 4, 4)
+    return [
+        layer(weights, largest=2**31 - 1, factors=127.5 / (2**31 - 2**15)),
+        layer(weights, factors=2**-16),
+        layer(weights, largest=2**31 + 2**15, factors=2**-25),
+    ]
+
+
+def far_steps():
+    """Channels with one step, at one end of sums that span nearly 2**30 or 2**31."""
+
+    def stepped(depth):
+        highest = 127 * depth * 2**15 + 2**20
+        weights = filters(127 * depth, depth)
+        return layer(weights, 0.5 / (highest - 2**19), largest=highest, dtype="int16")
+
+    return [stepped(129), stepped(257)]
+
+
+def wide_sums():
+    """The reference sums int16 in 64 bits, and the fast kernels in 32."""
+    return [wide(FULL_WINDOW, largest=n) for n in (2**31 - 1, 2**31)]
+
+
+def wide_factors():
+    """A multiplier that rounds up to 2**15, then too long a shift, and too short a one."""
+    rectified = partial(wide, FULL_WINDOW, largest=2**31 - 1, activation="RELU")
+    return [
+        rectified((1 - 2**-20) * 2**-16),
+        rectified(shifting(18)),
+        wide(filters(1, 1), 0.499),
+    ]
+
+
+def gains():
+    """Sums are scaled to share one shift, by gains from 4 to the 256 that int16 weights hold."""
+    weights = np.vstack([np.full((2, 9), [[127], [-128]]), filters(200, 9)])
+    sliding = partial(depthwise, weights, pixels=(20, 20))
+    return [sliding(shifting([1, 1, *[right] * 6])) for right in (7, 8)]
+
+
+def gained_sums():
+    """With a gain of 2**8."""
+    rectified = partial(layer, filters(127 * 264, 264), shifting(8), activation="RELU")
+    return [rectified(largest=n) for n in (2**23 - 1, 2**23)]
+
+
+def gained_zero_points():
+    rectified = partial(layer, filters(126 * 1024, 1024), activation="RELU", input_zero_point=-128)
+    return [rectified(shifting(right)) for right in (20, 23)]
+
+
+def stair_sums():
+    """Up to sums that wrap."""
+    weights, halves = filters(127 * 4, 4), np.arange(60, 66) + 0.5
+    return [layer(weights, halves / (n - 2**15), largest=n) for n in (2**30 - 1, 2**30, 2**31 + 99)]
+
+
+def stairs():
+    """A channel for each step of the output, whose sums lie on both sides of that step."""
+
+    def every_step(factor):
+        scaling, levels = quantize_multiplier(float(np.float32(factor))), np.arange(-126, 128)
+        step, above = np.full(len(levels), -(2**30)), np.full(len(levels), 2**30)
+        for _ in range(31):
+            middle = (step + above) // 2
+            reached = rescale(middle, *scaling) >= levels
+            step, above = np.where(reached, step, middle + 1), np.where(reached, middle, above)
+        weights = np.ones((len(levels), 1))
+        return layer(weights, factor, bias=step - 1, input_zero_point=-128, pixels=(1, 8))
+
+    return [every_step(2.0**-bits) for bits in (8.01, 12.01, 15.01, 22.01)]
+
+
+# Products
+
+
+def packed_sums():
+    """The odd channel's sum, times 256, has to fit in 32 bits."""
+    return [layer(filters(total, 520)) for total in (2**16 - 1, 2**16)]
+
+
+def packed_weights():
+    """256 times the odd channel's weight, plus the even one's, has to fit in 16 bits."""
+    return [layer(np.full((6, 8), weight)) for weight in (-127, -128)]
+
+
+def long_fields():
+    """Each sum has to fit in 21 bits."""
+    return [layer(filters(total, 66)) for total in (2**13 - 1, 2**13)]
+
+
+def long_segments():
+    """Or each of at most 16 segments of it."""
+    segments = (np.tile(filters(total, 68), 16) for total in (2**13 - 1, 2**13))
+    return [layer(weights) for weights in segments]
+
+
+def winograd_sums():
+    """The most channels, with weights that make the largest factors, and then a huge bias too."""
+    taps = np.repeat([[-128] * 9, [127] * 9, [127, -128] * 4 + [127], [-128] * 9], 292, axis=1)
+    square = partial(layer, taps, window=(3, 3), pixels=(2, 4))
+    return [square(), square(largest=2**31 - 1)]
+
+
+def heavy_pairs():
+    """Two products share the upper half of a word."""
+    sizes = (127, 1), (127, 2), (64, 127), (65, 126), (127, 127)
+    pairs = [(s * a, t * b) for a, b in sizes for s in (1, -1) for t in (1, -1)]
+    pairs += [(-128, -128), (-128, -127), (-128, 127), (-128, 0), (-64, -128), (63, -128)]
+    return [layer([*pairs, *(pair[::-1] for pair in pairs)], pixels=(1, 24))]
+
+
+def largest_products():
+    """Two products of -128 and -128 do not fit in a 16-bit lane."""
+    return [layer(np.tile([[-128], [127]], (8, 16)), input_zero_point=127)]
+
+
+def largest_windows():
+    weights = np.tile([[-128], [127]], (8, 9))
+    return [depthwise(weights, input_zero_point=127), depthwise(weights, largest=2**31 - 1)]
+
+
+def deep_matmuls():
+    """A matrix times its transpose, where each product can be 255**2."""
+
+    def squared(depth, scale):
+        matrix, output = tensor((1, 2, depth), 1, 127), tensor((1, 2, 2), scale, -100)
+        return layers.single("BATCH_MATMUL", (matrix, matrix), output, adj_x=False, adj_y=True)
+
+    return [squared(16512, 2**22.5), squared(16513, 2**22.5)]
+
+
+def matmul_zero_points():
+    """`mt_rescale_right` adds the zero point before it shifts."""
+    matrix = tensor((1, 2, 256), 1, 127)
+    outputs = (tensor((1, 2, 2), 1 / shifting(right), 127) for right in (23, 24))
+    flags = {"adj_x": False, "adj_y": True}
+    return [layers.single("BATCH_MATMUL", (matrix, matrix), each, **flags) for each in outputs]
+
+
+# Between the convolutions
+
+
+def _binary(kind, output_scale, scales=(1, 1), zero_points=(-128, -128, 0)):
+    *operands, output = map(partial(tensor, (1, 64)), (*scales, output_scale), zero_points)
+    options = {} if kind == "SQUARED_DIFFERENCE" else {"fused_activation_function": "NONE"}
+    options |= {"pot_scale_int16": False} if kind in ("ADD", "SUB") else {}
+    return layers.single(kind, operands, output, **options)
+
+
+def additions():
+    """The largest results are just under and just over 128, which decides the fraction's bits."""
+    return [_binary("ADD", scale, (1, 0.7)) for scale in (3.47, 3.3, 2**-12)]
+
+
+def products():
+    """The largest product with the largest multiplier, and then too short a shift."""
+    factors = (1 - 2**-20) * 2**-9, 0.99
+    return [_binary("MUL", 1 / factor, zero_points=(-128, 127, 0)) for factor in factors]
+
+
+def squares():
+    ends = partial(_binary, "SQUARED_DIFFERENCE", zero_points=(-128, 127, -128))
+    return [ends(1030, (1, 0.999)), ends(1030, (1, 2**-24))]
+
+
+def _average(shape, window):
+    return layers.pool(np.random.default_rng(0), "AVERAGE_POOL_2D", shape, window)
+
+
+def pools():
+    """Sums are in 16 bits, and are divided by multiplying."""
+    return [_average((1, *window, 32), window) for window in ((4, 16), (2, 31), (4, 65))]
+
+
+def global_averages():
+    return [_average((1, 1, pixels, 4), (1, pixels)) for pixels in (256, 257)]
+
+
+def softmaxes():
+    """Each exponential takes 20 bits of the sum."""
+    output = tensor((1, 4095), 2**-8, -128)
+    return [layers.single("SOFTMAX", (tensor(output.shape, 0.1),), output, beta=1.0)]
+
+
+def blends():
+    """Bilinear weights have 20 fraction bits."""
+    operands = tensor((1, 3, 3, 4)), layers.constant([7, 5])
+    options = {"align_corners": False, "half_pixel_centers": True}
+    return [layers.single("RESIZE_BILINEAR", operands, tensor((1, 7, 5, 4)), **options)]
+
+
+EPILOGUES = signed_sums, rectified_sums, zero_points, large_factors, few_outputs
+INT16 = far_steps, wide_sums, wide_factors
+SMALL_CORE = stair_sums, large_factors, stairs, heavy_pairs
+VECTORS = {
+    "vector_matrix": (signed_sums, large_factors, largest_products),
+    "vector_depthwise": (largest_windows,),
+    "vector_addition": (additions,),
+    "vector_linear_addition": (additions,),
+}
+LADDERS = {
+    "cortex-m4f": {
+        "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights),
+        "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
+        "dsp_winograd": (winograd_sums,),
+        "dsp_sliding": (gains, largest_windows),
+        "dsp_depthwise": (largest_windows,),
+        "dsp_direct_depthwise": (largest_windows,),
+        "dsp_addition": (additions,),
+        "dsp_product": (products,),
+        "dsp_pool": (pools,),
+        "dsp_global_average": (global_averages,),
+        "linear_addition": (additions,),
+        "narrow_product": (products,),
+        "squared_difference": (squares,),
+        "widened_matmul": (deep_matmuls, matmul_zero_points),
+        "row_softmax": (softmaxes,),
+        "bilinear_pixels": (blends,),
+    },
+    "cortex-m0plus": {"thumb1_matrix": SMALL_CORE, "small_depthwise": (largest_windows,)},
+    "rv32imc": {"riscv_matrix": (heavy_pairs, stairs), "small_depthwise": (largest_windows,)},
+    "cortex-m55": {
+        "helium_matrix": (*EPILOGUES, *INT16, largest_products),
+        "helium_depthwise": (largest_windows,),
+    },
+    "host": VECTORS,
+    "rpi4": VECTORS,
+    "rpi5": VECTORS,
+}
+
+
+@cache
+def _rungs(ladder):
+    """Each layer, with its samples and the oracle's outputs for them."""
+    graphs = ladder()
+    inputs = list(map(samples, graphs))
+    # TFLite Micro crashes where more than 512 classes are likely.
+    outputs = map(reference_outputs if ladder is softmaxes else oracle_outputs, graphs, inputs)
+    return list(zip(graphs, inputs, outputs, strict=True))
+
+
+def _call(node, target, name):
+    """With the family of that name, or else with the most specialised one that is left."""
+    families = {family.name: family for tier in schedules_for(node, target) for family in tier}
+    family = families.get(name) or next(iter(families.values()), None)
+    kernel = family and family.build(next(iter(family.space())))
+    return Call.of(node, kernel), name in families
+
+
+@pytest.mark.parametrize(
+    "board",
+    [pytest.param(board, marks=[pytest.mark.slow] * ("rpi" in board)) for board in LADDERS],
+)
+def test_kernels_are_exact_on_both_sides_of_their_bounds(board):
+    needs.tool("qemu-aarch64") if "rpi" in board else needs.emulator_for(board)
+    with loader_for(board) as loader:
+        target, calls, inputs, expected = loader.board.target, [], {}, {}
+        for family, ladders in LADDERS[board].items():
+            for ladder in ladders:
+                for number, (graph, given, outputs) in enumerate(_rungs(ladder)):
+                    (node,), label = graph.nodes, f"{family}: {ladder.__name__}[{number}]"
+                    node = node.substitute({node.output: replace(node.output)})
+                    call, is_taken = _call(node, target, family)
+                    assert is_taken or number > 0, f"{label} should be inside the bound"
+                    calls.append(call)
+                    inputs |= zip(graph.inputs, zip(*given, strict=True), strict=True)
+                    expected[label] = np.ravel(outputs)
+        nodes = tuple(call.node for call in calls)
+        graph = Graph(tuple(inputs), tuple(node.output for node in nodes), nodes)
+        library = Library("bounds", graph, target, calls)
+        actual = device_outputs(loader, library, zip(*inputs.values(), strict=True))
+    results = zip(expected.items(), zip(*actual, strict=True), strict=True)
+    assert [label for (label, wanted), got in results if any(np.ravel(got) != wanted)] == []
+
+
+@pytest.mark.parametrize("ladder", [signed_sums, large_factors, few_outputs])
+def test_the_intervals_by_which_channels_are_dropped_hold_every_output(ladder):
+    for graph, _, outputs in _rungs(ladder):
+        lowest, highest = Intervals(graph)[graph.outputs[0]]
+        assert np.all((lowest <= np.array(outputs)) & (np.array(outputs) <= highest))
+
+
+def _full_cell(exponent):
+    """An LSTM whose gates stay open, and whose cell starts at each end of its range."""
+    (node,) = lstm(np.random.default_rng(0), "int8", 1, 1, 1, 4).nodes
+    cell, biases, ends = (
+        node.inputs[-1],
+        node.inputs[9:13],
+        np.array([[32767, -32768] * 2], "int16"),
+    )
+    changes = {bias: replace(bias, data=np.full(4, 2**20, "int32")) for bias in biases}
+    changes[biases[2]] = replace(biases[2], data=np.array([1, -1, -1, 1], "int32") << 20)
+    changes[cell] = replace(cell, data=ends, quantization=layers.quantization(2.0**exponent))
+    node = node.substitute(changes)
+    return layers.single(node.kind, node.operands, node.output, **node.options | {"cell_clip": 0.0})
+
+
+def test_a_full_lstm_cell_is_exact_at_each_end_of_its_scales():
+    """Against plain loops, since TFLite Micro's cells start empty."""
+    graph = load_model(layers.side_by_side(map(_full_cell, (-15, -4))))
+    assert [tensor.data.max() for tensor in graph.state if tensor.dtype == "int16"] == [32767] * 2
+    with loader_for("cortex-m4f") as loader:
+        target, inputs = loader.board.target, samples(graph)
+        calls, taken = zip(
+            *(_call(n, target, "integer_lstm_cell") for n in graph.nodes), strict=True
+        )
+        assert sum(taken) == 2
+        actual = device_outputs(loader, Library("cells", graph, target, calls), inputs)
+    assert_same(actual, reference_outputs(graph, inputs))
