@@ -84,5 +84,7 @@ def _moved(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
         reach = np.maximum(_MOVE * np.minimum(sizes, spread), np.spacing(sizes))
         # Rounded away from zero first, the step is one that can also be taken towards zero.
         step = (sizes + reach * rng.random(values.shape)).astype(values.dtype) - sizes
-        step = np.where(np.isfinite(step), step, 0) * rng.choice(np.int8([-1, 1]), values.shape)
+        step = np.where(np.isfinite(step), step, 0) * rng.choice(
+            np.array([-1, 1], np.int8), values.shape
+        )
     return np.asarray(values + step), np.asarray(values - step)

@@ -80,10 +80,8 @@ class Centring:
             if not (settings.get("keepdims", 1) or are_first):  # It broadcasts along other axes.
                 return values[self.name]
         else:
-            data, axes = (
-                data.reshape(shape[0], settings.get("num_groups", shape[1]), -1),
-                range(2, 3),
-            )
+            groups: Any = settings.get("num_groups", shape[1])
+            data, axes = data.reshape(shape[0], groups, -1), [2]
         return (data - data.mean(tuple(axes), keepdims=True)).astype(np.float32).reshape(shape)
 
     @property

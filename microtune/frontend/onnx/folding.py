@@ -98,7 +98,7 @@ def _convolved(
         before = (np.maximum(spans + 1 - data.shape[2:], 0) + (mode == "SAME_LOWER")) // 2
     data = data.reshape(shape[0], groups, -1, *data.shape[2:])
     filters = filters.reshape(groups, -1, *filters.shape[1:])
-    total = np.zeros((shape[0], groups, filters.shape[1], *shape[2:]), data.dtype)
+    total: Any = np.zeros((shape[0], groups, filters.shape[1], *shape[2:]), data.dtype)
     for tap in np.ndindex(filters.shape[3:]):
         read, written = [], []
         for axis, stride in enumerate(strides):
