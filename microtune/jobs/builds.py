@@ -1,6 +1,5 @@
 """Choosing one of a model's three builds."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,25 +17,15 @@ from microtune.frontend.options import ModelOptions
 from microtune.jobs.loading import load_for
 from microtune.long_steps import long_step
 from microtune.planning.limits import Limits
-from microtune.planning.planner import prepare, untuned_build
+from microtune.planning.planner import Planner, prepare, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
 from microtune.program.harness import model_module
 from microtune.program.module import Module
 from microtune.project.generated import AnyPath, get_microtvm_template_projects
 from microtune.report.schema import LogMatch
-from microtune.tuning.applying import (
-    Match,
-    applied,
-    check_match,
-    warn_of_outgrown,
-    warn_of_unusable,
-)
-from microtune.tuning.costs import build_id, tuned_build
-from microtune.tuning.history import History
-from microtune.tuning.log import Log, read_log
+from microtune.tuning.applying import AppliedLog
 
-_log = logging.getLogger(__name__)
 _applied_log: ContextVar[AnyPath | None] = ContextVar("applied_log", default=None)
 
 BoardSource = str | os.PathLike[str] | Board
@@ -76,33 +65,21 @@ def choose_build(
         raise InputError("--log and --untuned ask for different builds.", "Give only one of them.")
     if require_tuned and not log:
         raise InputError("--require-tuned needs a log.", "Give one with --log.")
-    profile, name, stored = (
-        load_board(board),
-        library_name(model, name),
-        read_log(log) if log else None,
-    )
+    profile, name, limits = load_board(board), library_name(model, name), limits or Limits()
+    applied = AppliedLog(log, profile.name) if log else None
     graph = load_for(model, profile, **model_options)
     if untuned:
-        return Chosen(untuned_build(graph, profile, limits or Limits(), name), "untuned")
-    if not stored:
-        return Chosen(prepare(graph, profile, limits, name).first_guess, "first_guess")
-    history = History(stored.records, profile.name)
-    match = applied(graph, profile, limits or Limits(), name, history, require_tuned)
-    check_match(match, stored, os.fspath(log or ""), require_tuned)
-    warn_of_unusable(stored, history, match.plan.tasks)
-    warn_of_outgrown(match.plan, history)
-    return chosen_by_log(match, history, stored)
-
-
-def chosen_by_log(match: Match, history: History, stored: Log) -> Chosen:
-    tuned = tuned_build(match.plan, history)
-    counts = LogMatch(matched=match.matched, tasks=len(match.tasks))
-    if stored.rejected and build_id(match.plan, tuned, history) in stored.rejected:
-        _log.info("Its winners were no faster as a whole, so this is the first guess.")
-        return Chosen(match.plan.first_guess, "first_guess", counts)
-    return Chosen(
-        tuned, "first_guess" if match.unmatched and not match.matched else "tuned", counts
-    )
+        return Chosen(untuned_build(graph, profile, limits, name), "untuned")
+    planner = Planner(graph, profile, name)
+    if not applied:
+        return Chosen(planner.plan(limits).first_guess, "first_guess")
+    plan = applied.covered_plan(planner, limits) if require_tuned else planner.plan(limits)
+    applied.check(plan, require_tuned)
+    total, tuned = len(plan.tasks), applied.build(plan)
+    match = LogMatch(matched=total - len(applied.unmatched(plan)), tasks=total)
+    if tuned and (match.matched or not total):
+        return Chosen(tuned, "tuned", match)
+    return Chosen(plan.first_guess, "first_guess", match)
 
 
 def get_target(platform: str, board: BoardSource | None = None) -> Board:

@@ -10,7 +10,6 @@ from typing import Unpack
 
 import filelock
 
-from microtune.boards.profile import Board
 from microtune.boards.section import suggestion
 from microtune.device.session import DEFAULT_TIMEOUT
 from microtune.errors import DoesNotFitError, InputError, MicrotuneError
@@ -25,9 +24,8 @@ from microtune.jobs.loading import load_for
 from microtune.jobs.progress import Progress
 from microtune.jobs.summary import BestTimes, common_fields, emulator_error
 from microtune.jobs.tradeoffs import estimated_tradeoffs
-from microtune.model.graph import Graph
 from microtune.planning.limits import Limits
-from microtune.planning.planner import Plan, prepare, untuned_build
+from microtune.planning.planner import Plan, Planner, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
 from microtune.program.library import Placement
@@ -35,14 +33,13 @@ from microtune.project.generated import AnyPath
 from microtune.project.loader import AutoTvmModuleLoader
 from microtune.report.html import report_page
 from microtune.report.schema import Budget, Report, Trials
-from microtune.tuning.applying import best_match, warn_of_unusable
+from microtune.tuning.applying import warn_of_other_lines
 from microtune.tuning.costs import build_id, tuned_build
 from microtune.tuning.history import History, trust
 from microtune.tuning.log import (
     Record,
     append_records,
     prepare_for_appending,
-    read_log,
     set_rejected,
 )
 from microtune.tuning.measure import LocalBuilder, LocalRunner, MeasureOption
@@ -90,7 +87,8 @@ def run(
         if device.uses_hardware:
             loader.check()
         progress.stage("Choosing a first guess")
-        plan = _plan(graph, board, limits or Limits(), name, folder / _LOG, search)
+        planner = Planner(graph, board, name)
+        plan = planner.plan(limits or Limits())
         loader.check()
         with _exclusively(folder):
             reports, library = (
@@ -100,7 +98,7 @@ def run(
             reports.check(dict.fromkeys(("report.json", "report.html")))
             generated = FORMATS["c"](plan.first_guess.library, graph, Placement())
             library.check(dict.fromkeys(generated))
-            job = _Run(plan, loader, search, progress)
+            job = _Run(planner, plan, loader, search, progress)
             report, tuned = job.carry_out(folder / _LOG)
             library.write(FORMATS["c"](tuned.library, graph, Placement()))
             reports.write(
@@ -110,13 +108,6 @@ def run(
                 }
             )
     return report
-
-
-def _plan(graph: Graph, board: Board, limits: Limits, name: str, log: Path, search: Search) -> Plan:
-    """With no trials to make, only the tasks that an existing log names can be tuned."""
-    if search.trials == 0 and log.is_file():
-        return best_match(graph, board, limits, name, History(read_log(log).records)).plan
-    return prepare(graph, board, limits, name)
 
 
 @contextmanager
@@ -141,10 +132,15 @@ def _exclusively(folder: Path) -> Iterator[None]:
 
 class _Run:
     def __init__(
-        self, plan: Plan, loader: AutoTvmModuleLoader, search: Search, progress: Progress
+        self,
+        planner: Planner,
+        plan: Plan,
+        loader: AutoTvmModuleLoader,
+        search: Search,
+        progress: Progress,
     ) -> None:
         self._plan, self._loader, self._search, self._progress = plan, loader, search, progress
-        self._board, self._name = plan.problem.room.board, plan.problem.name
+        self._planner, self._board, self._name = planner, plan.problem.room.board, plan.problem.name
         self._option = MeasureOption(
             LocalBuilder(), LocalRunner(loader, timeout=search.timeout, batch=search.batch)
         )
@@ -157,7 +153,7 @@ class _Run:
         self._progress.stage("Building the runtime, and starting the device")
         conditions = self._option.runner.conditions
         history = History(stored.records, self._board.name, conditions)
-        warn_of_unusable(stored, history, plan.tasks)
+        warn_of_other_lines(stored)
         trials = self._tune(history, log_path, stored.records)
 
         self._progress.stage("Verifying and timing the three builds")
@@ -180,7 +176,7 @@ class _Run:
             trials=trials.model_copy(update={"images": self._loader.flashes}),
             emulator_error=emulator_error([*stored.records, *self._emulated_twins(tuned)]),
             budget=Budget(**asdict(plan.problem.room.limits)),
-            estimated_tradeoffs=estimated_tradeoffs(plan, first.report.time_us),
+            estimated_tradeoffs=estimated_tradeoffs(self._planner, plan, first.report.time_us),
             **common_fields(self._name, self._board, best, references, self._notes),
         )
         return report, tuned

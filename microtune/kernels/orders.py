@@ -26,10 +26,6 @@ def choices(family: Schedule, knobs: Knobs) -> list[Knobs]:
     return [{**knobs, _KNOB: order} for order in _orders(family)] or [knobs]
 
 
-def defaults(family: Schedule) -> Knobs:
-    return {**family.defaults, _KNOB: AS_WRITTEN} if _orders(family) else family.defaults
-
-
 def accepts(family: Schedule, knobs: Knobs) -> bool:
     return knobs.get(_KNOB) in (_orders(family) or [None]) and family.accepts(_own(knobs))
 

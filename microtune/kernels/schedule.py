@@ -15,7 +15,6 @@ from microtune.targets.work import CALL, Work
 from microtune.tir.counting import work_of
 from microtune.tir.kernel import Kernel
 
-# Knobs are written to tuning logs, so their names and meanings are a format.
 Knobs = Mapping[str, Any]
 Facts = Mapping[str, int | bool | str]
 Domains = Mapping[str, Sequence[int] | Sequence[bool] | Sequence[str]]
@@ -78,10 +77,8 @@ class Schedule(ABC):
     """
 
     name: ClassVar[str]
-    release: ClassVar[int] = 2  # The first that had it. Older logs need have no records of it.
     makes_bands: ClassVar[bool] = False
     can_reorder: ClassVar[bool] = False  # Whether it takes the knob that orders.py adds.
-    defaults: ClassVar[Knobs] = {}  # For a knob that a record lacks. Each gives the older code.
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         self.node, self.target, self.bands = node, target, bands
@@ -92,7 +89,10 @@ class Schedule(ABC):
         """Whether this family can run the node."""
 
     def facts(self) -> Facts:
-        """The preconditions proved from the node's values, on which the space or code depend."""
+        """What the space or the code depends on, beyond the layer's geometry.
+
+        Layers share a task, and so their estimates and trials, only if their facts are equal.
+        """
         return {}
 
     @abstractmethod

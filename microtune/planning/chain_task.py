@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from microtune.kernels.schedule import Config, Estimate, Knobs
+from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Node
 from microtune.planning.identity import workload_of
 from microtune.planning.problem import ChainSlots, Problem, Slot
@@ -23,10 +23,8 @@ _FAMILY = "chain"
 class ChainTask(Task):
     """Each candidate is the first guess with one stage changed. A build combines their gains."""
 
-    release = 1  # A log that is too old to have any chain does not cover one.
-
     def __init__(self, chain: ChainSlots, problem: Problem, guesses: Sequence[Config]) -> None:
-        workload = workload_of(chain.node, [])
+        workload = workload_of(chain.node)
         workload["options"] = {
             "layers": " ".join(slot.task.id for slot in chain.slots),
             "pace": list(chain.pace),
@@ -64,7 +62,8 @@ class ChainTask(Task):
             )
         return stages
 
-    def _candidates(self) -> list[Config]:
+    @cached_property
+    def candidates(self) -> list[Config]:
         """The stages take turns, each from its best estimate."""
         turns = itertools.zip_longest(*(trials.values() for trials in self._trials))
         return list(dict.fromkeys(config for turn in turns for config in turn if config))
@@ -79,22 +78,22 @@ class ChainTask(Task):
             sum(estimate.flash_bytes for _, estimate in estimates),
         )
 
-    def config_for(self, schedule: str, knobs: Knobs) -> Config | None:
-        stages = stage_configs(Config(schedule, knobs))
-        if schedule != _FAMILY or len(stages) != len(self._slots):
+    def config_for(self, recorded: Config) -> Config | None:
+        stages = stage_configs(recorded)
+        if recorded.schedule != _FAMILY or len(stages) != len(self._slots):
             return None
         pairs = zip(self._slots, stages, strict=True)
-        configs = [
-            c for slot, stage in pairs if (c := slot.task.config_for(stage.schedule, stage.knobs))
-        ]
+        configs = list(filter(None, (slot.task.config_for(stage) for slot, stage in pairs)))
         return chain_config(configs) if len(configs) == len(stages) else None
 
     def config_in(self, configs: Mapping[Node, Config], node: Node) -> Config:
         return chain_config([configs[layer] for layer in layers_of(node)])
 
+    def chain_of(self, node: Node) -> ChainSlots:
+        return next(chain for chain in self.chains if chain.node is node)
+
     def call(self, config: Config, node: Node) -> Call:
-        (chain,) = (chain for chain in self.chains if chain.node is node)
-        return chain.call(stage_configs(config), self._problem.arena_bytes)
+        return self.chain_of(node).call(stage_configs(config), self._problem.arena_bytes)
 
 
 def chain_config(stages: Sequence[Config]) -> Config:

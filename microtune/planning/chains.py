@@ -2,10 +2,11 @@
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cache
 
 from microtune.kernels.schedule import Bands
+from microtune.planning.identity import ChainOutline
 from microtune.planning.problem import Slot
 from microtune.planning.segments import Segment, Segments
 from microtune.planning.sweeps import Pace
@@ -25,8 +26,10 @@ _CostWithin = Callable[[float], float]  # From bytes to the cycles of the best k
 
 
 class ChainFinder:
-    def __init__(self, segments: Segments, tasks: LayerTasks) -> None:
-        self._segments, self._tasks = segments, tasks
+    def __init__(
+        self, segments: Segments, tasks: LayerTasks, only: Set[ChainOutline] | None
+    ) -> None:
+        self._segments, self._tasks, self._only = segments, tasks, only
         chainable = sum(stage is not None for stage in segments.stages)
         self._longest = max(min(_LONGEST, _MOST_STAGES // max(chainable, 1)), _SHORTEST_LIMIT)
         self._paces = _PACES if self._longest > _SHORTEST_LIMIT else _PACES[::4]
@@ -64,7 +67,12 @@ class ChainFinder:
             reach = cramped[bisect.bisect_left(cramped, step) :][:1]
             for pace in self._paces if reach and reach[0] < step + self._longest else ():
                 for segment in self._starting_at(step, pace):
-                    if segment.last >= reach[0] and segment.least_bytes <= arena_bytes:
+                    is_allowed = self._only is None or segment.outline in self._only
+                    if (
+                        is_allowed
+                        and segment.last >= reach[0]
+                        and segment.least_bytes <= arena_bytes
+                    ):
                         total = best[step] + self._cost(segment, arena_bytes, stack_bytes)
                         if total < best[segment.last + 1]:
                             best[segment.last + 1], ways[segment.last + 1] = total, segment

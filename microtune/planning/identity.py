@@ -1,28 +1,33 @@
-"""What a task is called in a log. Changing the name of any existing task voids users' logs."""
+"""A task's geometry, by which its records are found in a log."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from microtune.files import digest
-from microtune.kernels.schedule import Schedule
 from microtune.model.graph import Node
 
+# Users' logs hold these options, so a change to them hides those logs' records.
 _GEOMETRY = ("padding", "stride_", "dilation_", "filter_", "fused_activation")
 
 Workload = dict[str, Any]
 
 
-def naming_families(tiers: Sequence[Sequence[Schedule]]) -> list[Schedule]:
-    """The families whose facts are part of the name: those that the first release would use.
+class ChainOutline(NamedTuple):
+    """As much of a chain as a record tells: enough to cut the model in that way again."""
 
-    Any other family's facts go in its own records, so adding one renames nothing.
-    """
-    released = ([family for family in tier if family.release == 1] for tier in tiers)
-    return next(filter(None, released), [])
+    output_shape: tuple[int, ...]
+    stages: int
+    pace: tuple[int, ...]
+    parks: bool
+
+    @classmethod
+    def of(cls, workload: Workload) -> "ChainOutline":
+        options = {"layers": "", "pace": [], "parks": False} | workload["options"]
+        stages, pace = len(str(options["layers"]).split()), options["pace"]
+        paces = tuple(pace) if isinstance(pace, list) else ()
+        return cls(tuple(workload["output"][1]), stages, paces, bool(options["parks"]))
 
 
-def workload_of(node: Node, families: Sequence[Schedule]) -> Workload:
+def workload_of(node: Node) -> Workload:
     workload = {
         "kind": node.kind,
         "inputs": [[tensor.dtype, tensor.shape] for tensor in node.inputs[:2]],
@@ -32,13 +37,15 @@ def workload_of(node: Node, families: Sequence[Schedule]) -> Workload:
             for name, value in sorted(node.options.items())
             if name.startswith(_GEOMETRY)
         },
-        "facts": {name: value for family in families for name, value in family.facts().items()},
     }
     return json.loads(json.dumps(workload))  # As it will be when read back from a log.
 
 
-def task_id(workload: Workload) -> str:
-    return digest(json.dumps(workload, sort_keys=True))
+def geometry_of(workload: Workload) -> str:
+    """A chain's `layers` are the ids of tasks, which change between versions, so are left out."""
+    options = ChainOutline.of(workload) if workload["kind"] == "CHAIN" else workload["options"]
+    parts = [workload["kind"], workload["inputs"], workload["output"], options]
+    return json.dumps(parts, sort_keys=True)
 
 
 def workload_name(workload: Workload) -> str:

@@ -1,7 +1,7 @@
 """Splits a rewritten graph into layers and chains, for each RAM limit."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, takewhile
@@ -9,6 +9,7 @@ from itertools import groupby, takewhile
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.planning.chains import ChainFinder
 from microtune.planning.choice import leanest_kernels
+from microtune.planning.identity import ChainOutline
 from microtune.planning.limits import Room
 from microtune.planning.problem import Build, ChainSlots, Problem, Slot
 from microtune.planning.segments import Segment, Segments
@@ -37,10 +38,16 @@ def _footprints(lifetimes: Lifetimes, outer_bytes: int = 0) -> Iterator[tuple[No
 
 class Layout:
     def __init__(
-        self, name: str, graph: Graph, target: Target, io_in_arena: bool, may_chain: bool
+        self,
+        name: str,
+        graph: Graph,
+        target: Target,
+        io_in_arena: bool,
+        chains: Set[ChainOutline] | None = None,
     ) -> None:
-        self.name, self.graph, self._target = name, graph, target
-        self._may_chain = may_chain and not any(node.bodies for node in graph.nodes)
+        """If `chains` are given, it makes no others."""
+        self.name, self.graph, self._target, self._chains = name, graph, target, chains
+        self._may_chain = not any(node.bodies for node in graph.nodes)
         self._lifetimes = Lifetimes(graph, io_in_arena)
         self._footprints = dict(_footprints(self._lifetimes))
         self._tasks = LayerTasks(target)
@@ -69,7 +76,7 @@ class Layout:
 
     @cached_property
     def _finder(self) -> ChainFinder:
-        return ChainFinder(Segments(self._lifetimes, self.graph.outputs), self._tasks)
+        return ChainFinder(Segments(self._lifetimes, self.graph.outputs), self._tasks, self._chains)
 
     @cached_property
     def _slots(self) -> list[Slot]:

@@ -1,7 +1,7 @@
 """From a model and its limits to a problem with a first guess, or to a refusal that is true."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -10,6 +10,7 @@ from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
 from microtune.planning.chain_task import ChainTask
 from microtune.planning.choice import choose
+from microtune.planning.identity import ChainOutline
 from microtune.planning.layout import Layout
 from microtune.planning.limits import Limits, Room, weight_bytes
 from microtune.planning.problem import Build, Problem, Slot
@@ -17,7 +18,6 @@ from microtune.planning.task import LayerTask, Task
 from microtune.program.control import untuned_calls
 from microtune.program.library import Library
 from microtune.rewrites.pipeline import can_grow, rewrite
-from microtune.version import RELEASE
 
 _WORTH_BUILDING = 1.005  # A problem must promise to be this much faster than the best so far.
 
@@ -27,7 +27,6 @@ class Plan:
     imported: Graph
     problem: Problem
     first_guess: Build
-    release: int
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -36,19 +35,19 @@ class Plan:
         for slot in self.problem.layers:
             if slot.task.is_tunable:
                 slots[slot.task].append(slot)
-        for task, its_slots in slots.items():
-            task.nodes = [slot.node for slot in its_slots]
-            task.restrict(self.first_guess.configs[task.nodes[0]], self.problem.admits(its_slots))
+        guesses = self.first_guess.configs
+        layers = [
+            task.for_search({s.node: guesses[s.node] for s in its}, self.problem.admits(its))
+            for task, its in slots.items()
+        ]
         chains: dict[str, ChainTask] = {}
         for chain in self.problem.chains:
-            new = ChainTask(
-                chain, self.problem, [self.first_guess.configs[s.layer] for s in chain.slots]
-            )
+            new = ChainTask(chain, self.problem, [guesses[slot.layer] for slot in chain.slots])
             if (same := chains.setdefault(new.id, new)) is not new:
                 same.chains.append(chain)
                 same.nodes.append(chain.node)
         order = {node: position for position, node in enumerate(self.problem.graph.all_nodes)}
-        return sorted([*slots, *chains.values()], key=lambda task: order[task.nodes[0]])
+        return sorted([*layers, *chains.values()], key=lambda task: order[task.nodes[0]])
 
 
 def prepare(graph: Graph, board: Board, limits: Limits | None = None, name: str = "model") -> Plan:
@@ -71,11 +70,13 @@ class Planner:
     """Plans one model on one board, for any limits. Its plans share their estimates and kernels."""
 
     def __init__(
-        self, graph: Graph, board: Board, name: str, release: int = RELEASE, may_chain: bool = True
+        self, graph: Graph, board: Board, name: str, chains: Set[ChainOutline] | None = None
     ) -> None:
-        self._imported, self._board, self._name, self._release = graph, board, name, release
-        self._may_chain = may_chain
+        self._imported, self._board, self._name, self._chains = graph, board, name, chains
         self._layout, self.attempt = cache(self._new_layout), cache(self._attempt)
+
+    def with_only(self, chains: Set[ChainOutline]) -> "Planner":
+        return Planner(self._imported, self._board, self._name, chains)
 
     def plan(self, limits: Limits) -> Plan:
         room = Room(self._board, limits, self._imported)
@@ -144,17 +145,17 @@ class Planner:
     def _better(self, best: Plan | None, problem: Problem) -> Plan | None:
         build = choose(problem, problem.costs_by_rule())
         if problem.room.holds(build.library) and (not best or build.cost < best.first_guess.cost):
-            return Plan(self._imported, problem, build, self._release)
+            return Plan(self._imported, problem, build)
         return best
 
     def smallest(self, limits: Limits) -> Plan:
-        """The plan with the least RAM. Any limit that holds it works, as `plan` falls back on it."""
+        """The plan with the least RAM. `plan` falls back on it, so its size is a working limit."""
         room = self._unbounded(Limits(1, None, limits.io_in_arena))
         first, *others = self._layouts(limits)
         smaller = (each for each in others if each.least_arena_bytes < first.least_arena_bytes)
         found = [layout.smallest_build(room) for layout in (first, *smaller)]
         problem, build = min(found, key=lambda pair: pair[1].library.ram_bytes)
-        return Plan(self._imported, problem, build, self._release)
+        return Plan(self._imported, problem, build)
 
     def _unbounded(self, limits: Limits) -> Room:
         """On a board that is large enough for anything."""
@@ -182,5 +183,5 @@ class Planner:
     def _new_layout(self, kind: str, io_in_arena: bool) -> Layout:
         graph = self._imported
         if kind != "imported":
-            graph = rewrite(graph, may_grow=kind == "rewritten", release=self._release)
-        return Layout(self._name, graph, self._board.target, io_in_arena, self._may_chain)
+            graph = rewrite(graph, may_grow=kind == "rewritten")
+        return Layout(self._name, graph, self._board.target, io_in_arena, self._chains)

@@ -89,6 +89,10 @@ class Problem:
         return self.layers + [slot for chain in self.chains for slot in chain.slots]
 
     @cached_property
+    def slot_of(self) -> dict[Node, Slot]:
+        return {slot.node: slot for slot in self.layers}
+
+    @cached_property
     def least_cycles(self) -> float:
         """If the packer left no gaps, and flash were free."""
 

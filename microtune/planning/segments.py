@@ -9,6 +9,7 @@ import numpy as np
 
 from microtune.model.graph import Node, Tensor
 from microtune.ops.running import in_two_parts
+from microtune.planning.identity import ChainOutline
 from microtune.planning.stages import is_image, running_stage, stage_of
 from microtune.planning.sweeps import Pace, Sweeps
 from microtune.program.chain import Chain, LineBuffer, Stage
@@ -34,6 +35,12 @@ class Segment:
     @cached_property
     def least_bytes(self) -> int:
         return self.outer_bytes + int(self.inner_bytes.max())
+
+    @property
+    def outline(self) -> ChainOutline:
+        count = self.last - self.first + 1
+        output = self.sweeps.stages[count - 1].layer.output
+        return ChainOutline(output.shape, count, self.sweeps.pace, self.parks)
 
     @cached_property
     def chain(self) -> Chain:

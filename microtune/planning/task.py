@@ -1,24 +1,20 @@
 """A task is what the search tunes. Most are a layer, as far as its code depends on it."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from microtune.files import digest
 from microtune.kernels import orders
 from microtune.kernels.c.plain import PlainLoops
 from microtune.kernels.registry import schedules_for
-from microtune.kernels.schedule import Bands, Config, Estimate, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Bands, Config, Estimate, Knobs, Schedule
 from microtune.model.graph import Graph, Node
 from microtune.ops.registry import OPERATORS
-from microtune.planning.identity import (
-    Workload,
-    naming_families,
-    task_id,
-    workload_name,
-    workload_of,
-)
+from microtune.planning.identity import Workload, workload_name, workload_of
 from microtune.program.call import Call
 from microtune.program.chain import layers_of
 from microtune.targets.target import Target
@@ -27,11 +23,10 @@ from microtune.targets.target import Target
 class Task(ABC):
     """Identical parts of a model, its `nodes`, share one."""
 
-    release: int  # The first that could tune it.
-
-    def __init__(self, node: Node, target: Target, workload: Workload) -> None:
-        self.nodes, self.workload, self.id = [node], workload, task_id(workload)
-        self.target = self.cpu = target
+    def __init__(self, node: Node, target: Target, workload: Workload, *facts: object) -> None:
+        """`facts` tell apart tasks that have the same geometry."""
+        self.nodes, self.target, self.workload = [node], target, workload
+        self.id = digest(repr([workload, *facts]))
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -48,10 +43,10 @@ class Task(ABC):
             or node.inputs[0].size
         )
 
-    @cached_property
+    @property
+    @abstractmethod
     def candidates(self) -> list[Config]:
         """What may be searched: the first guess, then the rest from the most promising."""
-        return self._candidates()
 
     @cached_property
     def estimates(self) -> dict[Config, Estimate]:
@@ -63,26 +58,21 @@ class Task(ABC):
         return self.nodes[0]
 
     @abstractmethod
-    def _candidates(self) -> list[Config]: ...
-
-    @abstractmethod
     def estimate(self, config: Config) -> Estimate: ...
 
     @abstractmethod
-    def config_for(self, schedule: str, knobs: Knobs) -> Config | None:
-        """What a record names, if that still gives a correct kernel."""
+    def config_for(self, recorded: Config) -> Config | None:
+        """What a record names today, if that gives a correct kernel."""
 
     def config_in(self, configs: Mapping[Node, Config], node: Node) -> Config:
         """What a build, whose `configs` are by layer, has for one of the task's nodes."""
         return configs[node]
 
-    def label(self, config: Config) -> str:
-        """Text for a config that stays the same when its family gains a knob."""
-        return f"{config.schedule} {sorted(config.knobs.items())}"
-
-    def facts_of(self, config: Config) -> Facts:
-        """The preconditions of its family that the task's name does not already hold."""
-        return {}
+    def code_digest(self, config: Config) -> str:
+        """Of the code that a trial runs, without its constants."""
+        parts = self.call(config, self.trial_node).parts
+        routines = (routine.source for part in parts for routine in part.kernel.routines)
+        return digest(*(part.function.body for part in parts), *routines)
 
     @abstractmethod
     def call(self, config: Config, node: Node) -> Call: ...
@@ -95,26 +85,16 @@ class LayerTask(Task):
         self, node: Node, target: Target, bands: Bands | None = None, is_plain: bool = False
     ) -> None:
         tiers = [] if is_plain else schedules_for(node, target, bands)
-        self._named = naming_families(tiers)
-        super().__init__(node, target, workload_of(node, self._named))
         self.bands, self.is_tunable = bands, bool(tiers)
         self._tiers: list[list[Schedule]] = [*tiers, [PlainLoops(node, target, bands)]]
         self._families = {family.name: family for tier in self._tiers for family in tier}
-        self.schedule_names = list(self._families)
         self.first_tier = {family.name for family in self._tiers[0]}
-        self.release = min(family.release for family in self._families.values())
+        facts = {name: family.facts() for name, family in self._families.items()}
+        super().__init__(node, target, workload_of(node), facts, node.options.get("shares_weights"))
         self._estimates: dict[Config, Estimate] = {}
         self._calls: dict[tuple[Config, Node], Call] = {}
         self._first: list[Config] = []
         self._fits: Callable[[Estimate], bool] = lambda estimate: True
-
-    @property
-    def key(self) -> Hashable:
-        """Nodes with the same key have the same space and the same estimates."""
-        if not self.is_tunable:
-            return self.nodes[0], self.bands
-        facts = ((name, *family.facts().items()) for name, family in self._families.items())
-        return self.id, self.bands, self.nodes[0].options.get("shares_weights"), *facts
 
     @cached_property
     def shortlist(self) -> list[Config]:
@@ -147,13 +127,16 @@ class LayerTask(Task):
                 kept.append(estimate)
         return kept
 
-    def restrict(self, guess: Config, fits: Callable[[Estimate], bool]) -> None:
-        """Leave the search only what fits, with the first guess first."""
-        self._first, self._fits = [guess], fits
-        for stale in ("candidates", "estimates"):
-            vars(self).pop(stale, None)
+    def for_search(
+        self, guesses: Mapping[Node, Config], fits: Callable[[Estimate], bool]
+    ) -> "LayerTask":
+        """For those nodes, with only the candidates that fit. Other plans share this task."""
+        task = copy.copy(self)
+        task.nodes, task._first, task._fits = list(guesses), list(guesses.values()), fits
+        return task
 
-    def _candidates(self) -> list[Config]:
+    @cached_property
+    def candidates(self) -> list[Config]:
         fitting = (c for c in self.whole_space if self._fits(self.estimate(c)))
         return list(dict.fromkeys([*self._first, *fitting]))
 
@@ -180,28 +163,22 @@ class LayerTask(Task):
             found = self._estimates[config] = orders.estimate(family, config.knobs)
         return found
 
-    def config_for(self, schedule: str, knobs: Knobs) -> Config | None:
-        if family := self._families.get(schedule):
-            knobs = {
-                **knobs,
-                **{k: v for k, v in orders.defaults(family).items() if k not in knobs},
-            }
-        return Config(schedule, knobs) if family and orders.accepts(family, knobs) else None
-
-    def label(self, config: Config) -> str:
-        defaults = orders.defaults(self._families[config.schedule]).items()
-        return super().label(Config(config.schedule, dict(config.knobs.items() - defaults)))
-
-    def facts_of(self, config: Config) -> Facts:
-        family = self._families[config.schedule]
-        return {} if family in self._named else family.facts()
+    def config_for(self, recorded: Config) -> Config | None:
+        """Knobs that the family has lost are dropped. Those that it has gained are guessed."""
+        if not (family := self._families.get(recorded.schedule)):
+            return None
+        configs = self.shortlist if family.name in self.first_tier else self.fallbacks
+        typical = next((c.knobs for c in configs if c.schedule == family.name), recorded.knobs)
+        knobs = {name: recorded.knobs.get(name, value) for name, value in typical.items()}
+        return Config(family.name, knobs) if orders.accepts(family, knobs) else None
 
     @cached_property
     def trial_node(self) -> Node:
         """The first of the layers, with its state as ordinary buffers."""
         node = self.nodes[0]
-        states = (tensor for tensor in (*node.inputs, *node.outputs) if tensor.is_state)
-        return node.substitute({t: replace(t, data=None, is_state=False) for t in states})
+        states = [tensor for tensor in (*node.inputs, *node.outputs) if tensor.is_state]
+        buffers = {tensor: replace(tensor, data=None, is_state=False) for tensor in states}
+        return node.substitute(buffers) if states else node
 
     def call(self, config: Config, node: Node) -> Call:
         if (config, node) not in self._calls:
@@ -230,7 +207,8 @@ class LayerTasks:
     def of(self, node: Node, is_plain: bool = False) -> LayerTask:
         if node not in self._by_node:
             new = LayerTask(node, self._target, None, is_plain)
-            task = self._by_node[node] = self._by_key.setdefault(new.key, new)
+            key = new.id if new.is_tunable else node  # Plain loops state no facts.
+            task = self._by_node[node] = self._by_key.setdefault(key, new)
             task.nodes += [node] * (task is not new)
         return self._by_node[node]
 

@@ -12,25 +12,19 @@ from microtune.rewrites.order import leanest_order
 from microtune.rewrites.sharing import share_weights
 from microtune.rewrites.streams import is_window, keep_windows
 from microtune.rewrites.transposed import as_convolution
-from microtune.version import RELEASE
 
 
-def rewrite(graph: Graph, may_grow: bool = True, release: int = RELEASE) -> Graph:
-    """`may_grow` allows the rewrites that buy speed with memory.
-
-    A log names the tasks that its own `release` made. So a new rewrite that changes any task runs
-    only from the release that added it, and an older log applies through the graph without it.
-    """
-    graph = _rewrite_any(graph, may_grow, release)
-    return keep_windows(graph) if may_grow and release >= 2 else graph
+def rewrite(graph: Graph, may_grow: bool = True) -> Graph:
+    """`may_grow` allows the rewrites that buy speed with memory."""
+    graph = _rewrite_any(graph, may_grow)
+    return keep_windows(graph) if may_grow else graph
 
 
-def _rewrite_any(graph: Graph, may_grow: bool, release: int) -> Graph:
+def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
     """A model, or a body of one of its nodes."""
-    if release >= 2:
-        graph = restore_dilation(graph)
+    graph = restore_dilation(graph)
     nodes = [
-        replace(node, bodies=tuple(_rewrite_any(body, may_grow, release) for body in node.bodies))
+        replace(node, bodies=tuple(_rewrite_any(body, may_grow) for body in node.bodies))
         if node.bodies
         else as_dense(node)
         for node in graph.nodes

@@ -1,111 +1,84 @@
-"""Applying a log to a model: finding the plan that its records are for, and saying how well."""
+"""Applying a log to a model, and saying how much of the model it covers."""
 
 import logging
-from contextlib import suppress
-from dataclasses import dataclass
+import os
 
-from microtune.boards.profile import Board
-from microtune.errors import DoesNotFitError, LogError
-from microtune.model.graph import Graph
-from microtune.planning.chain_task import ChainTask
+from microtune.errors import LogError
 from microtune.planning.limits import Limits
 from microtune.planning.planner import Plan, Planner
+from microtune.planning.problem import Build
 from microtune.planning.task import Task
-from microtune.tuning.costs import is_outgrown
+from microtune.tuning.costs import build_id, tuned_build
 from microtune.tuning.history import History
-from microtune.tuning.log import Log
-from microtune.version import RELEASE
+from microtune.tuning.log import Log, read_log
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Match:
-    plan: Plan
-    tasks: list[Task]  # Those that the log's release could have tuned.
-    unmatched: list[Task]
+class AppliedLog:
+    def __init__(self, path: str | os.PathLike[str], board: str) -> None:
+        self._path, self._stored = os.fspath(path), read_log(path)
+        self._history = History(self._stored.records, board)
 
-    @property
-    def matched(self) -> int:
-        return len(self.tasks) - len(self.unmatched)
+    def unmatched(self, plan: Plan) -> list[Task]:
+        return [task for task in plan.tasks if not self._history.covers(task)]
 
+    def covered_plan(self, planner: Planner, limits: Limits) -> Plan:
+        """Where the best plan has chains that the log lacks, it tries those that the log has."""
+        plan = planner.plan(limits)
+        if self.unmatched(plan) and (plan.problem.chains or self._history.chains):
+            other = planner.with_only(self._history.chains).attempt(limits)
+            return other if other and not self.unmatched(other) else plan
+        return plan
 
-def best_match(
-    graph: Graph, board: Board, limits: Limits, name: str, history: History, may_chain: bool = True
-) -> Match:
-    """A log names the tasks that its release made, so each release that wrote to it is tried."""
-    matches = []
-    for release in sorted({min(each, RELEASE) for each in history.releases} or {RELEASE})[::-1]:
-        plan = Planner(graph, board, name, release, may_chain).plan(limits)
-        tasks = [task for task in plan.tasks if task.release <= release]
-        matches.append(Match(plan, tasks, [task for task in tasks if not history.deciding(task)]))
-        if not matches[-1].unmatched:
-            return matches[-1]
-    return max(matches, key=lambda match: match.matched)
+    def check(self, plan: Plan, require_tuned: bool) -> None:
+        unmatched, total = self.unmatched(plan), len(plan.tasks)
+        matched = total - len(unmatched)
+        knows_a_layer = any(self._history.covers(slot.task) for slot in plan.problem.slots)
+        if unmatched and not matched and not knows_a_layer:
+            raise LogError(
+                f"{self._path} matches none of the model's {total} tasks.{self._why_not(plan)}",
+                "Tune this model for this board and these limits with `microtune run`, or leave"
+                " out --log.",
+            )
+        if unmatched and require_tuned:
+            listed = "".join(f"\n  {task.name}" for task in unmatched)
+            raise LogError(
+                f"{self._path} matches {matched} of {total} tasks. These have no record:{listed}",
+                "Run `microtune run` again, with --out set to the log's folder, to tune the rest.",
+            )
+        rest = " The rest use the first guess." * bool(unmatched)
+        _log.info("The log matches %d of %d tasks.%s", matched, total, rest)
+        if hinted := sum(self._has_only_hints(task) for task in plan.tasks):
+            _log.info(
+                "For %d of them it timed other code than this version's, so its records are hints."
+                " `microtune run` measures them again.",
+                hinted,
+            )
+        warn_of_other_lines(self._stored)
 
+    def _has_only_hints(self, task: Task) -> bool:
+        entries = self._history.deciding(task)
+        return self._history.covers(task) and not any(e.is_measurement() for e in entries)
 
-def applied(
-    graph: Graph, board: Board, limits: Limits, name: str, history: History, require_tuned: bool
-) -> Match:
-    """Chains depend on the limit, so a log tuned for another has no records of these ones.
+    def _why_not(self, plan: Plan) -> str:
+        room, records = plan.problem.room, self._stored.records
+        cpus = sorted({record.conditions.cpu for record in records})
+        if cpus and room.target.name not in cpus:
+            return f" It was tuned for {', '.join(cpus)}, not {room.target.name}."
+        limit = next((record.max_ram for record in records if record.max_ram), None)
+        return f" It was tuned with --max-ram {limit}." * (limit not in (None, room.limits.max_ram))
 
-    Their first guess is then used, unless whole layers are required to be tuned, and fit.
-    """
-    match = best_match(graph, board, limits, name, history)
-    if require_tuned and any(isinstance(task, ChainTask) for task in match.unmatched):
-        with suppress(DoesNotFitError):
-            unchained = best_match(graph, board, limits, name, history, may_chain=False)
-            return match if unchained.unmatched else unchained
-    return match
-
-
-def check_match(match: Match, stored: Log, path: str, require_tuned: bool) -> None:
-    matched, total = match.matched, len(match.tasks)
-    stages = {slot.task.id for chain in match.plan.problem.chains for slot in chain.slots}
-    cpu = match.plan.problem.room.target.name
-    knows_layers = any(r.task in stages and r.conditions.cpu == cpu for r in stored.records)
-    if match.unmatched and not matched and not knows_layers:
-        raise LogError(
-            f"{path} matches none of the model's {total} tasks.{_why_not(match, stored)}",
-            "Tune this model for this board and these limits with `microtune run`, or leave out"
-            " --log.",
-        )
-    if match.unmatched and require_tuned:
-        listed = "".join(f"\n  {task.name}" for task in match.unmatched)
-        raise LogError(
-            f"{path} matches {matched} of {total} tasks. These have no record:{listed}",
-            "Run `microtune run` with --out set to the log's folder, to tune the rest.",
-        )
-    rest = " The rest use the first guess." * bool(match.unmatched)
-    _log.info("The log matches %d of %d tasks.%s", matched, total, rest)
-    if match.plan.release < RELEASE:
-        _log.info("An earlier release wrote it. Tuning again may give a faster library.")
-
-
-def _why_not(match: Match, stored: Log) -> str:
-    room = match.plan.problem.room
-    cpus = sorted({record.conditions.cpu for record in stored.records})
-    if cpus and room.target.name not in cpus:
-        return f" It was tuned for {', '.join(cpus)}, not {room.target.name}."
-    limit = next((record.max_ram for record in stored.records if record.max_ram), None)
-    return f" It was tuned with --max-ram {limit}." * (limit not in (None, room.limits.max_ram))
+    def build(self, plan: Plan) -> Build | None:
+        """None if `run` found it slower than the first guess."""
+        tuned, rejected = tuned_build(plan, self._history), self._stored.rejected
+        if rejected and build_id(plan, tuned, self._history) in rejected:
+            _log.info("Its winners were no faster as a whole, so this is the first guess.")
+            return None
+        return tuned
 
 
-def warn_of_outgrown(plan: Plan, history: History) -> None:
-    if count := sum(is_outgrown(history, plan, task) for task in plan.tasks):
-        _log.warning(
-            "%d of the tasks were tuned under a tighter limit. They get the first guess, which"
-            " should now be faster than their records. Tune again with these limits.",
-            count,
-        )
-
-
-def warn_of_unusable(stored: Log, history: History, tasks: list[Task]) -> None:
-    if stale := history.stale_records(tasks):
-        _log.warning(
-            "%d records name schedules that this version cannot apply. They are kept in the log.",
-            stale,
-        )
+def warn_of_other_lines(stored: Log) -> None:
     if stored.other_lines:
         _log.warning(
             "%d lines of the log are damaged or from a later version. They are kept, and not used.",

@@ -1,109 +1,128 @@
 """From a log's records to the costs by which a build is chosen."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from microtune.files import digest
 from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask, stage_configs
 from microtune.planning.choice import choose
-from microtune.planning.limits import Limits
 from microtune.planning.planner import Plan
-from microtune.planning.problem import Build, Costs, Option
+from microtune.planning.problem import CLEAR_GAIN, Build, Option, Slot
 from microtune.planning.task import Task
-from microtune.tuning.history import History, trust
-from microtune.tuning.log import Record
+from microtune.tuning.history import Entry, History, is_real
 
-_LEAST_GAIN = 0.003  # Less than this can be lost to where the code happens to lie.
-_CLEAR_GAIN = 1.1  # By rule. Less than this is not worth giving up a measured kernel.
+_NOISE = 0.003  # A smaller gain than this can be lost to where the code happens to lie.
+_PENALTY = 100  # A kernel with no measurement is used only where no measured one fits.
+
+
+class _Timed(NamedTuple):
+    """A slot's kernel, and the trial that ran it: alone, or as a stage of a chain."""
+
+    kernel: Config
+    entry: Entry
+
+    @property
+    def cycles(self) -> float:
+        record = self.entry.record
+        return (record.seconds or 0) * (record.conditions.clock_hz or 1e9)
 
 
 def tuned_build(plan: Plan, history: History) -> Build:
-    build = choose(plan.problem, costs_from(history, plan))
+    by_rule, costs = plan.problem.costs_by_rule(), dict[Slot, Sequence[Option]]()
+    for task in plan.tasks:
+        failed, alike = history.failures(task), dict[Hashable, Sequence[Option]]()
+        for slot, is_measured, trials in _trials_by_slot(plan, task, history.deciding(task)):
+            guess = plan.first_guess.configs[slot.layer]
+            key = slot if isinstance(task, ChainTask) else (guess, slot.footprint)
+            if key not in alike:
+                passed = [t for t in trials if t.entry.record.seconds is not None]
+                sound = [trial for trial in passed if trial.entry.config not in failed]
+                others = [o for o in by_rule[slot] if o.config not in failed] or by_rule[slot]
+                logged = (_measured if is_measured else _hinted)(slot, guess, sound)
+                penalty = is_measured * _PENALTY * max((o.cost for o in logged), default=0)
+                alike[key] = logged + [replace(o, cost=o.cost + penalty) for o in others]
+            costs[slot] = alike[key]
+    if all(options == by_rule[slot] for slot, options in costs.items()):
+        return plan.first_guess
+    build = choose(plan.problem, {**by_rule, **costs})
     return build if plan.problem.room.holds(build.library) else plan.first_guess
 
 
-def costs_from(history: History, plan: Plan) -> Costs:
-    costs, guesses = dict(plan.problem.costs_by_rule()), plan.first_guess.configs
-    slots = {slot.node: slot for slot in plan.problem.layers}
-    for task in plan.tasks:
-        is_stale = is_outgrown(history, plan, task)
-        if isinstance(task, ChainTask):
-            costs |= {} if is_stale else _stage_costs(history, task, costs)
-        else:
-            guess, by_rule = guesses[task.nodes[0]], costs[slots[task.nodes[0]]]
-            cycles = {} if is_stale else _measured_cycles(history, task, guess)
-            options = _options(task, cycles, history.failures(task), by_rule)
-            costs |= {slots[node]: options for node in task.nodes}
-    return costs
+def _trials_by_slot(
+    plan: Plan, task: Task, entries: Sequence[Entry]
+) -> Iterator[tuple[Slot, bool, list[_Timed]]]:
+    """Each of the task's slots, whether its first guess was measured, and its kernels' trials."""
+    for node in task.nodes if entries else ():
+        guess = task.config_in(plan.first_guess.configs, node)
+        is_measured = any(entry.config == guess and entry.is_measurement() for entry in entries)
+        if not isinstance(task, ChainTask):
+            yield plan.problem.slot_of[node], is_measured, [_Timed(e.config, e) for e in entries]
+            continue
+        # Each trial changed one stage of the first, so a difference in time is that stage's.
+        first = stage_configs(guess if is_measured else entries[0].config)
+        changes = [(stage_configs(entry.config), entry) for entry in entries]
+        for number, slot in enumerate(task.chain_of(node).slots):
+            trials = [
+                _Timed(stages[number], entry)
+                for stages, entry in changes
+                if [*stages[:number], first[number], *stages[number + 1 :]] == first
+            ]
+            yield slot, is_measured, trials
 
 
-def is_outgrown(history: History, plan: Plan, task: Task) -> bool:
-    """Whether a tighter limit kept the search from a first guess that should beat its records."""
-    records, limits = history.deciding(task), plan.problem.room.limits
-    if not records or not all(_had_less_room(record, limits) for _, record in records):
-        return False
-    guess = task.config_in(plan.first_guess.configs, task.nodes[0])
-    least = min(task.estimate(config).cycles for config, _ in records)
-    return least > _CLEAR_GAIN * task.estimate(guess).cycles and guess not in history.failures(task)
+def _measured(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Option]:
+    """Adds a noise margin to every candidate except the first guess.
+
+    Checking a digest builds the kernel, so those that a faster one beats in size are left out.
+    """
+
+    def cost(trial: _Timed) -> float:
+        noise = max(_NOISE, trial.entry.record.spread or 0)
+        return trial.cycles * (1 if trial.kernel == guess else 1 + noise)
+
+    options: list[Option] = []
+    for trial in sorted(trials, key=cost):
+        option = Option(trial.kernel, cost(trial), slot.task.estimate(trial.kernel))
+        if (
+            not any(_is_no_larger(slot, o, option) for o in options)
+            and trial.entry.is_measurement()
+        ):
+            options.append(option)
+    return options
 
 
-def _had_less_room(record: Record, limits: Limits) -> bool:
-    pairs = (record.max_ram, limits.max_ram), (record.max_flash, limits.max_flash)
-    return any((then or math.inf) < (now or math.inf) for then, now in pairs)
+def _is_no_larger(slot: Slot, one: Option, other: Option) -> bool:
+    sizes = (
+        (slot.bytes_with(each), each.stack_bytes, each.flash_bytes)
+        for each in (one.estimate, other.estimate)
+    )
+    return all(ours <= theirs for ours, theirs in zip(*sizes, strict=True))
 
 
-def _stage_costs(history: History, task: ChainTask, by_rule: Costs) -> Costs:
-    """A trial changes one stage of the first, so the difference in time is that stage's."""
-    measured = _measured_cycles(history, task, next((c for c, _ in history.deciding(task)), None))
-    if not measured:
-        return {}
-    (first, total), *trials = ((stage_configs(c), cycles) for c, cycles in measured.items())
-    # Only differences matter within a slot, so each stage starts from the whole chain's time.
-    cycles = [{config: total} for config in first]
-    for configs, time in trials:
-        changed = [number for number, config in enumerate(configs) if config != first[number]]
-        if len(changed) == 1:
-            cycles[changed[0]][configs[changed[0]]] = time
-    return {
-        slot: _options(slot.task, cycles[number], set(), by_rule[slot])
-        for chain in task.chains
-        for number, slot in enumerate(chain.slots)
-    }
+def _hinted(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Option]:
+    """The hints that beat the first guess on today's estimates, in the order that they were timed.
 
-
-def _options(
-    task: Task, cycles: dict[Config, float], failed: set[Config], by_rule: Sequence[Option]
-) -> Sequence[Option]:
-    unmeasured = [
-        option for option in by_rule if option.config not in failed - cycles.keys()
-    ] or by_rule
-    # What was never measured is used only where no record fits.
-    penalty = 100 * max(cycles.values(), default=0)
-    return [Option(config, cost, task.estimate(config)) for config, cost in cycles.items()] + [
-        Option(option.config, penalty + option.cost, option.estimate) for option in unmeasured
-    ]
-
-
-def _measured_cycles(history: History, task: Task, guess: Config | None) -> dict[Config, float]:
-    """A rival to the first guess is given the benefit of no doubt."""
-    cycles: dict[Config, float] = {}
-    for config, record in history.deciding(task):
-        if trust(record.conditions):
-            doubt = 0 if config == guess else max(_LEAST_GAIN, record.spread or 0)
-            cost = (record.seconds or 0) * (record.conditions.clock_hz or 1e9) * (1 + doubt)
-            cycles[config] = min(cost, cycles.get(config, cost))
-    return cycles
+    Those from real hardware need only not be clearly behind. The others must be clearly ahead.
+    """
+    options, least = list[Option](), 0.0
+    for trial in sorted(trials, key=lambda trial: trial.cycles):
+        estimate = slot.task.estimate(trial.kernel)
+        margin = 1 / CLEAR_GAIN if is_real(trial.entry.record.conditions) else CLEAR_GAIN
+        cycles = max(margin * estimate.cycles, least)
+        if cycles < slot.task.estimate(guess).cycles:
+            options.append(Option(trial.kernel, slot.calls * cycles, estimate))
+            least = cycles * (1 + 2 * _NOISE)
+    return options
 
 
 def build_id(plan: Plan, build: Build, history: History) -> str:
     """Names the kernels, the first guess's, and the conditions that they were chosen under."""
+    configs = (config for each in (build, plan.first_guess) for config in each.configs.values())
+    deciding = (entry for task in plan.tasks for entry in history.deciding(task)[:1])
     return digest(
-        *(
-            f"{task.id} {task.label(task.config_in(each.configs, node))}"
-            for each in (build, plan.first_guess)
-            for task in plan.tasks
-            for node in task.nodes
-        ),
-        *(r.conditions.model_dump_json() for t in plan.tasks for _, r in history.deciding(t)[:1]),
+        *(task.id for task in plan.tasks),
+        *(f"{config.schedule} {sorted(config.knobs.items())}" for config in configs),
+        *(entry.record.conditions.model_dump_json() for entry in deciding),
     )

@@ -1,16 +1,31 @@
-"""What the records in a log say about a task."""
+"""What the records in a log say about a task. docs/formats.md has the rules."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from microtune.kernels.schedule import Config
+from microtune.planning.identity import ChainOutline, geometry_of
 from microtune.planning.task import Task
 from microtune.project.conditions import Conditions
 from microtune.tuning.log import Record
 
 _TRUST = {"cycles": 4, "wall": 3, "instructions": 1, "meaningless": 0}
 _TRUST |= dict.fromkeys(("modelled cycles", "documented cycles", "estimated cycles"), 2)
+
+
+class Entry(NamedTuple):
+    """A record, with the config that its family and knobs name today."""
+
+    task: Task
+    config: Config
+    record: Record
+
+    def is_measurement(self) -> bool:
+        """Whether that config still gives the code that was timed. If not, it is only a hint."""
+        code = self.record.code
+        return code is not None and code == self.task.code_digest(self.config)
 
 
 def config_of(record: Record) -> Config:
@@ -20,6 +35,10 @@ def config_of(record: Record) -> Config:
 def trust(conditions: Conditions) -> int:
     """Hardware records outrank emulated ones."""
     return _TRUST[conditions.timing]
+
+
+def is_real(conditions: Conditions) -> bool:
+    return trust(conditions) >= _TRUST["wall"]
 
 
 def _best_first(record: Record) -> tuple[int, int, float | None]:
@@ -33,61 +52,51 @@ class History:
         self, records: Iterable[Record], board: str = "", conditions: Conditions | None = None
     ) -> None:
         self._board, self._conditions = board, conditions
-        self._by_task: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        self._by_geometry: dict[tuple[str, str], list[Record]] = defaultdict(list)
         for record in records:
-            self._by_task[record.conditions.cpu, record.task].append(record)
+            geometry = geometry_of(record.workload.model_dump())
+            self._by_geometry[record.conditions.cpu, geometry].append(record)
 
     @property
-    def releases(self) -> set[int]:
-        return {record.release for records in self._by_task.values() for record in records}
+    def chains(self) -> frozenset[ChainOutline]:
+        workloads = (records[0].workload for records in self._by_geometry.values())
+        return frozenset(ChainOutline.of(w.model_dump()) for w in workloads if w.kind == "CHAIN")
 
-    def _named(self, task: Task) -> list[tuple[Config | None, Record]]:
-        found = self._by_task.get((task.target.name, task.id), [])
-        return [(task.config_for(record.schedule, record.knobs), record) for record in found]
+    def records(self, task: Task) -> list[Record]:
+        return self._by_geometry.get((task.target.name, geometry_of(task.workload)), [])
 
-    def records(self, task: Task) -> list[tuple[Config, Record]]:
-        """Those whose family accepts their knobs, and would make the code that was measured."""
-        return [
-            (config, record)
-            for config, record in self._named(task)
-            if config and record.facts == task.facts_of(config)
-        ]
+    def covers(self, task: Task) -> bool:
+        return any(record.error is None for record in self.records(task))
 
-    def deciding(self, task: Task) -> list[tuple[Config, Record]]:
-        """The passed trials of the most trusted conditions. No others are compared with them."""
-        passed = [(config, record) for config, record in self.records(task) if record.error is None]
+    def entries(self, task: Task) -> list[Entry]:
+        """Of the records whose family still exists, and accepts their knobs."""
+        named = ((task.config_for(config_of(record)), record) for record in self.records(task))
+        return [Entry(task, config, record) for config, record in named if config]
+
+    def deciding(self, task: Task) -> list[Entry]:
+        """The trials under the most trusted conditions. No others are compared with them."""
+        entries = self.entries(task)
 
         def preference(conditions: Conditions) -> tuple[int, ...]:
             is_ours = conditions == self._conditions, conditions.board == self._board
             return trust(conditions), *is_ours, conditions.timing_revision
 
-        newest_first = (record.conditions for _, record in reversed(passed))
-        chosen = max(newest_first, key=preference, default=None)
-        failed = self.failures(task, chosen)
-        return [
-            (c, record) for c, record in passed if record.conditions == chosen and c not in failed
-        ]
+        newest_first = (e.record.conditions for e in reversed(entries) if not e.record.error)
+        chosen = max(filter(trust, newest_first), key=preference, default=None)
+        return [entry for entry in entries if entry.record.conditions == chosen]
 
-    def failures(self, task: Task, conditions: Conditions | None = None) -> set[Config]:
-        return {
-            config
-            for config, record in self.records(task)
-            if record.error and conditions in (None, record.conditions)
-        }
+    def failures(self, task: Task) -> set[Config]:
+        return {e.config for e in self.entries(task) if e.record.error and e.is_measurement()}
 
-    def stale_records(self, tasks: list[Task]) -> int:
-        """How many records of these tasks have a schedule or knobs that no longer exist."""
-        return sum(config is None for task in tasks for config, _ in self._named(task))
-
-    def hints(self, task: Task, count: int) -> list[Config]:
-        """Where to start: what was fastest for this task, or else for the most similar one."""
+    def starting_points(self, task: Task, count: int) -> list[Config]:
+        """For a search: what was fastest for this geometry, or else for the most similar one."""
         similar = [
             records
-            for (cpu, _), records in self._by_task.items()
+            for (cpu, _), records in self._by_geometry.items()
             if cpu == task.target.name and records[0].workload.kind == task.workload["kind"]
         ]
         nearest = min(similar, key=lambda records: _distance(records[0], task), default=[])
-        passed = (record for record in nearest if record.error is None and trust(record.conditions))
+        passed = (r for r in self.records(task) or nearest if not r.error and trust(r.conditions))
         best = sorted(passed, key=_best_first)[:count]
         return [closest(config_of(record), task.candidates) for record in best]
 
@@ -109,4 +118,4 @@ def _distance(record: Record, task: Task) -> float:
         pair for shapes in zip(theirs, ours, strict=False) for pair in zip(*shapes, strict=False)
     )
     apart = sum(abs(math.log(max(first, 1) / max(second, 1))) for first, second in sizes)
-    return apart + (record.workload.options != task.workload["options"]) + (record.task != task.id)
+    return apart + (record.workload.options != task.workload["options"])

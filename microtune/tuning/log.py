@@ -36,7 +36,6 @@ class Workload(BaseModel):
     inputs: Annotated[list[TensorType], Field(min_length=1)]
     output: TensorType
     options: dict[str, Scalar | list[int]]
-    facts: dict[str, Scalar]
 
 
 class Record(BaseModel):
@@ -56,9 +55,7 @@ class Record(BaseModel):
     flash_bytes: int
     conditions: Conditions
     workload: Workload
-    # The first release wrote none of these.
-    release: int = 1  # Whose families and rewrites made the task.
-    facts: dict[str, Scalar] = {}  # The family's preconditions that the workload does not hold.
+    code: str | None = None  # A digest of the code that was timed.
     max_ram: int | None = None  # The limits that the search was held to, if any.
     max_flash: int | None = None
 
@@ -69,7 +66,7 @@ class Record(BaseModel):
         return self
 
     def line(self) -> str:
-        absent = {"release", "facts", "max_ram", "max_flash"} - self.model_fields_set
+        absent = {"code", "max_ram", "max_flash"} - self.model_fields_set
         return self.model_dump_json(exclude=absent) + "\n"
 
 

@@ -1,6 +1,7 @@
 """Summing up, merging and trimming logs."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -61,11 +62,21 @@ def merged(paths: Sequence[Path]) -> Log:
 
 
 def trimmed(path: Path) -> Log:
-    """For each task and conditions, the fastest record, and those that are slower but smaller."""
-    log = read_log(path)
-    return replace(
-        log, records=[record for group in _grouped(log.records) for record in _unbeaten(group)]
-    )
+    """For each task and conditions, the fastest record, and those that are slower but smaller.
+
+    The first guess stays too, as the others count only against it.
+    """
+    log, kept = read_log(path), list[Record]()
+    for group in _grouped(log.records):
+        is_chain = group[0].workload.kind == "CHAIN"
+        first_time = group[0].seconds or math.inf
+        # A build of a chain combines the gains of all its trials.
+        faster = (r for r in group if r.seconds is not None and r.seconds < first_time)
+        kept += [
+            group[0],
+            *(r for r in (faster if is_chain else _unbeaten(group)) if r != group[0]),
+        ]
+    return replace(log, records=kept)
 
 
 def _unbeaten(records: list[Record]) -> Iterator[Record]:

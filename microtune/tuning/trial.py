@@ -21,7 +21,6 @@ from microtune.project.conditions import Conditions
 from microtune.project.loader import Connection
 from microtune.tuning.log import Record, Workload
 from microtune.verify.reference import reference_outputs
-from microtune.version import RELEASE
 
 _SHORTEST_TIMING_SECONDS = 5e-4
 _SEED_SPACING = 0x0100_0193
@@ -62,8 +61,7 @@ class Trial:
                 "flash_bytes": self.call.flash_bytes,
                 "conditions": conditions,
                 "workload": Workload.model_validate(self.task.workload),
-                "release": RELEASE,
-                "facts": self.task.facts_of(self.config),
+                "code": self.task.code_digest(self.config),
                 **result,
             }
         )

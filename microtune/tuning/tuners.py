@@ -3,7 +3,7 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -47,12 +47,11 @@ class Tuner(ABC):
         tune({self: len(self.records) + n_trial}, measure_option, callbacks)
 
     def resume(self, history: History, measure_option: MeasureOption) -> None:
-        """Take over the trials made under the same conditions. Other records only suggest."""
+        """Take over the measurements made under the same conditions. Other records only suggest."""
         conditions = measure_option.runner.conditions
-        self.records |= {
-            config: r for config, r in history.records(self.task) if r.conditions == conditions
-        }
-        self._hints = history.hints(self.task, _HINTS)
+        ours = (e for e in history.entries(self.task) if e.record.conditions == conditions)
+        self.records |= {entry.config: entry.record for entry in ours if entry.is_measurement()}
+        self._hints = history.starting_points(self.task, _HINTS)
 
     def untried(self, configs: Iterable[Config] | None = None) -> list[Config]:
         return [
@@ -165,21 +164,20 @@ def tune(
 ) -> None:
     """Bring each tuner to that many records. A round takes from them all, to fill images."""
     callbacks = list(callbacks)
-    # Two tasks have one name if they differ only in a later family's facts.
-    asked = defaultdict[tuple[str, Config], list[Tuner]](list)
+    tuners = {tuner.task.id: tuner for tuner in budgets}
 
     def report(record: Record) -> None:
-        tuner = asked[record.task, config_of(record)].pop(0)
+        tuner = tuners[record.task]
         tuner.records[config_of(record)] = record
         for callback in callbacks:
             callback(tuner.task, record)
 
     while True:
-        trials = []
-        for tuner, budget in budgets.items():
-            for config in tuner.next_round(budget):
-                asked[tuner.task.id, config].append(tuner)
-                trials.append(measure_option.builder.build(tuner.task, config))
+        trials = [
+            measure_option.builder.build(tuner.task, config)
+            for tuner, budget in budgets.items()
+            for config in tuner.next_round(budget)
+        ]
         if trials:
             measure_option.runner.run(trials, report)
         records = [record for tuner in budgets for record in tuner.records.values()]

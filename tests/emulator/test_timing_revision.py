@@ -7,14 +7,6 @@ import pytest
 from microtune.tuning.log import read_log
 from tests.support.cli import microtune, microtune_json
 from tests.support.devices import NUCLEO
-from tests.support.needs import CHECKOUT
-
-RELEASED = CHECKOUT / "tests" / "tuning" / "format_1.jsonl"
-
-
-def test_released_conditions_keep_the_json_that_rejected_builds_hash():
-    line = RELEASED.read_text().splitlines()[0]
-    assert f'"conditions":{read_log(RELEASED).records[0].conditions.model_dump_json()}' in line
 
 
 @pytest.mark.slow

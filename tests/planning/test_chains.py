@@ -151,7 +151,7 @@ def check_chains(board, dtype, seed, count):
     rng, device = np.random.default_rng(seed), microtune.Device(board, hardware=False)
     cases = layers.side_by_side(random_network(rng, dtype) for _ in range(count))
     graph, limits = microtune.load_model(cases), Limits(2**19, io_in_arena=bool(seed % 2))
-    layout = Layout("cases", rewrite(graph), device.profile.target, limits.io_in_arena, True)
+    layout = Layout("cases", rewrite(graph), device.profile.target, limits.io_in_arena)
     segments = random_cuts(rng, layout._finder, layout._slots)
     problem = layout._problem(segments, Room(device.profile, limits, graph), 2**19, 1024)
     assert len(problem.slots) > 2 * len(problem.layers)

@@ -96,7 +96,7 @@ def test_a_large_file_is_refused_by_its_start(log, size, message):
     assert log.stat().st_size == size
 
 
-def test_best_keeps_exactly_the_records_that_no_faster_one_matches_in_size(log):
+def test_best_keeps_the_first_guess_and_the_records_that_no_faster_one_matches_in_size(log):
     draw, first = random.Random(0).randrange, json.loads(LINES[0])
     sizes = [(scratch := draw(30), 30 - scratch + draw(12)) for _ in range(400)]
     log.write_text(
@@ -105,7 +105,7 @@ def test_best_keeps_exactly_the_records_that_no_faster_one_matches_in_size(log):
             for rank, (scratch, flash) in reversed(list(enumerate(sizes)))
         )
     )
-    assert [record.seconds for record in trimmed(log).records] == [
+    assert [record.seconds for record in trimmed(log).records] == [len(sizes) - 1] + [
         rank
         for rank, (scratch, flash) in enumerate(sizes)
         if not any(other <= scratch and its <= flash for other, its in sizes[:rank])

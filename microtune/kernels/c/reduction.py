@@ -25,7 +25,6 @@ class TiledReduction(Schedule):
     for a larger CPU makes vectors of many."""
 
     name = "tiled_reduction"
-    release = 1
     makes_bands = True
 
     @classmethod

@@ -1,7 +1,6 @@
 """int8 ADD and SUB of equal shapes, a vector at a time."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from microtune.kernels.c.addition import Line, line_of
 from microtune.kernels.nests.runs import output_range
 from microtune.kernels.schedule import Description, Domains, Facts, Knobs, Schedule
 from microtune.kernels.simd.epilogue import scaling_rows
-from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine
+from microtune.kernels.simd.lanes import LANES, lane_counts, routine
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import addition_factors
@@ -27,8 +26,6 @@ class VectorAddition(Schedule):
     """Knobs: the `lanes` of a vector, and `unroll`, the vectors for each turn of the loop."""
 
     name = "vector_addition"
-    release = 1
-    defaults: ClassVar[Knobs] = NARROW
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -70,7 +67,6 @@ class VectorLinearAddition(VectorAddition):
     """As two products and a shift, where `line_of` finds them."""
 
     name = "vector_linear_addition"
-    release = 2
 
     @classmethod
     def applies(cls, node: Node) -> bool:

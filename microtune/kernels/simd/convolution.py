@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from microtune.kernels.schedule import (
     grid,
 )
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
+from microtune.kernels.simd.lanes import LANES, lane_counts, routine, vector_layer
 from microtune.kernels.weights.layout import channel_blocks
 from microtune.kernels.weights.storage import Storage
 from microtune.model.convolution import Convolution
@@ -118,8 +117,6 @@ class VectorConvolution(ConvolutionSchedule):
     """
 
     name = "vector_matrix"
-    release = 1
-    defaults: ClassVar[Knobs] = {**NARROW, "slides": False}
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:

@@ -1,7 +1,5 @@
 """Depthwise convolutions, a channel to each lane of a vector, straight from the input."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from microtune.c_text import c_type
@@ -10,7 +8,7 @@ from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import ConvolutionSchedule, Description, Domains, Knobs
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import LANES, NARROW, lane_counts, routine, vector_layer
+from microtune.kernels.simd.lanes import LANES, lane_counts, routine, vector_layer
 from microtune.kernels.weights.layout import channel_blocks
 from microtune.model.graph import Node
 from microtune.targets.work import ops
@@ -23,8 +21,6 @@ class VectorDepthwise(ConvolutionSchedule):
     keeps the weights in registers."""
 
     name = "vector_depthwise"
-    release = 1
-    defaults: ClassVar[Knobs] = NARROW
     makes_bands = True
 
     @classmethod

@@ -10,7 +10,6 @@ from microtune.targets.target import Target
 from microtune.tir.kernel import Routine
 
 LANES, WIDE_LANES = 8, 16
-NARROW = {"lanes": LANES}  # For records that lack the knob.
 
 
 def lane_counts(target: Target, channels: int) -> list[int]:

@@ -40,7 +40,6 @@ class TableAddition(Schedule):
 
     name = "dsp_addition"
     can_reorder = True
-    release = 1
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         super().__init__(node, target, bands)

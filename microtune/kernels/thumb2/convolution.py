@@ -1,7 +1,6 @@
 """Convolutions and dense layers with int8 weights, on the SMLAD and SMLAL tiles."""
 
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -28,8 +27,6 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
     """A step is a pair of inputs."""
 
     name = "dsp_matrix"
-    release = 1
-    defaults: ClassVar[Knobs] = {"shares_weights": False}
     shapes = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
     alignment = 2
     weight_format = Dense(Thumb2Assembler)
@@ -62,7 +59,6 @@ class DilatedConvolution(MatrixConvolution):
     """The same tile, where the window's columns are far apart."""
 
     name = "dsp_dilated_matrix"
-    release = 2
     patches_type = SpreadPatches
 
     @classmethod

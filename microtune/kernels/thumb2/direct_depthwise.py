@@ -25,7 +25,6 @@ class DirectDepthwise(QuantizedLayer):
     """Knob: how many `taps` are loaded at once."""
 
     name = "dsp_direct_depthwise"
-    release = 1
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:

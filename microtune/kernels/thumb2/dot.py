@@ -25,7 +25,6 @@ class DotProduct(QuantizedLayer):
     """Knob: `unroll` groups of sixteen inputs for each turn of the loop."""
 
     name = "dsp_dot_product"
-    release = 1
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         super().__init__(node, target, bands)

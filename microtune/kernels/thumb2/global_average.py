@@ -21,7 +21,6 @@ class GlobalAverage(Schedule):
 
     name = "dsp_global_average"
     can_reorder = True
-    release = 1
 
     @classmethod
     def applies(cls, node: Node) -> bool:

@@ -24,7 +24,6 @@ class PackedPool(Schedule):
 
     name = "dsp_pool"
     can_reorder = True
-    release = 1
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:

@@ -1,7 +1,6 @@
 """int8 3x3 convolutions by Winograd's method."""
 
 from functools import cached_property, partial
-from typing import ClassVar
 
 import numpy as np
 
@@ -33,8 +32,6 @@ class WinogradConvolution(QuantizedLayer, WinogradLayer):
     """Its own knob is `unroll`: the most pairs of input channels that are written out."""
 
     name = "dsp_winograd"
-    release = 1
-    defaults: ClassVar[Knobs] = {"unroll": 8}
     pixels, channels, alignment = 2 * TILES, CHANNELS, 2
 
     @classmethod
