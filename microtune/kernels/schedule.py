@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
-from microtune.targets.work import CALL, Work
+from microtune.targets.work import Work
 from microtune.tir.counting import work_of
 from microtune.tir.kernel import Kernel
 
@@ -122,7 +122,7 @@ class Schedule(ABC):
 
     def estimate(self, knobs: Knobs) -> Estimate:
         found = self.describe(knobs)
-        return Estimate(self.target.cycles(found.work + CALL), *found[1:])
+        return Estimate(self.target.cycles(found.work), *found[1:])
 
     def describe(self, knobs: Knobs) -> Description:
         """From the kernel itself. A family with a large space counts its work instead."""

@@ -10,7 +10,7 @@ from microtune.model.graph import Graph, Node, Tensor
 from microtune.planning.chains import ChainFinder
 from microtune.planning.choice import leanest_kernels
 from microtune.planning.identity import ChainOutline
-from microtune.planning.limits import Room
+from microtune.planning.limits import Room, state_bytes
 from microtune.planning.problem import Build, ChainSlots, Problem, Slot
 from microtune.planning.segments import Segment, Segments
 from microtune.planning.task import LayerTasks
@@ -50,7 +50,7 @@ class Layout:
         self._may_chain = not any(node.bodies for node in graph.nodes)
         self._lifetimes = Lifetimes(graph, io_in_arena)
         self._footprints = dict(_footprints(self._lifetimes))
-        self._tasks = LayerTasks(target)
+        self._tasks, self.state_bytes = LayerTasks(target), state_bytes(graph)
 
     @cached_property
     def least_arena_bytes(self) -> int:
@@ -59,12 +59,12 @@ class Layout:
         return self._finder.least_bytes(alone) if self._may_chain else max(alone)
 
     def may_fit(self, room: Room) -> bool:
-        arena = room.arena_bytes(_LEAST_STACK_BYTES)
+        arena = room.arena_bytes(self.graph, _LEAST_STACK_BYTES)
         return self._whole_bytes <= arena or self.least_arena_bytes <= arena
 
     def may_fit_whole(self, room: Room) -> bool:
         """Whether there may be room to run every layer alone, with no chains."""
-        return max(self._least_alone) <= room.arena_bytes(_LEAST_STACK_BYTES)
+        return max(self._least_alone) <= room.arena_bytes(self.graph, _LEAST_STACK_BYTES)
 
     @cached_property
     def _least_alone(self) -> list[int]:
@@ -96,7 +96,7 @@ class Layout:
         """Whole layers with a modest allowance for scratch, if the room has more than that."""
         is_small = self._target.is_microcontroller
         arena = self._whole_bytes + (_MODEST_SCRATCH_BYTES if is_small else _COMPUTER_SCRATCH_BYTES)
-        if room.limits.max_ram or arena >= room.arena_bytes(_TYPICAL_STACK_BYTES):
+        if room.limits.max_ram or arena >= room.arena_bytes(self.graph, _TYPICAL_STACK_BYTES):
             return None
         return Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
 
@@ -108,13 +108,16 @@ class Layout:
             # A kernel with an array on the stack takes that much from the arena of every other.
             fronts = (estimate for slot in self._slots for estimate in slot.task.front)
             for stack in sorted({0, *(estimate.stack_bytes for estimate in fronts)}, reverse=True):
-                arena = room.arena_bytes(_CHAINED_STACK_BYTES + stack)
+                arena = room.arena_bytes(self.graph, _CHAINED_STACK_BYTES + stack)
                 budgets = (arena * (1 - margin) for margin in _MARGINS if self._may_chain)
                 cuts = (self._finder.cuts(self._slots, budget, stack) for budget in budgets)
                 found = takewhile(lambda segments: segments is not None, cuts)
                 chained = (segments for segments, _ in groupby(found) if segments)
-                if room.arena_bytes(_LEAST_STACK_BYTES + stack) >= self._least_unchained:
-                    whole = room.arena_bytes(_TYPICAL_STACK_BYTES + stack)
+                if (
+                    room.arena_bytes(self.graph, _LEAST_STACK_BYTES + stack)
+                    >= self._least_unchained
+                ):
+                    whole = room.arena_bytes(self.graph, _TYPICAL_STACK_BYTES + stack)
                     yield iter([self._problem([], room, whole, stack)])
                 yield (self._problem(segments, room, arena, stack) for segments in chained)
 
@@ -122,7 +125,7 @@ class Layout:
         """Tries the cuts for the least arena, and for larger ones that might pack better."""
         found: dict[tuple[Segment, ...], tuple[Problem, Build]] = {}
         arena, least_ram = self.least_arena_bytes, math.inf
-        while arena + room.state_bytes + _LEAST_STACK_BYTES < least_ram:
+        while arena + self.state_bytes + _LEAST_STACK_BYTES < least_ram:
             is_whole = arena >= self._least_unchained or not self._may_chain
             segments = [] if is_whole else self._finder.cuts(self._slots, arena, 0)
             if segments is not None and tuple(segments) not in found:

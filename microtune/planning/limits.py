@@ -58,7 +58,7 @@ class Room:
 
     def __init__(self, board: Board, limits: Limits, graph: Graph) -> None:
         self.board, self.limits, self.target = board, limits, board.target
-        self.state_bytes = sum(aligned(tensor.nbytes) for tensor in graph.state)
+        self._state_bytes = state_bytes(graph)
         buffers = sum(aligned(tensor.nbytes) for tensor in (*graph.inputs, *graph.outputs))
         self._ram = _Memory(
             "RAM",
@@ -69,15 +69,16 @@ class Room:
         self._flash = _Memory("flash", limits.max_flash, board.flash_bytes, _FIRMWARE_BYTES)
         self.ram_bytes, self.flash_bytes = self._ram.available, self._flash.available
 
-    def arena_bytes(self, stack_bytes: int) -> float:
-        return self.ram_bytes - self.state_bytes - stack_bytes
+    def arena_bytes(self, graph: Graph, stack_bytes: int) -> float:
+        """For the graph as it will run, since rewrites can add state."""
+        return self.ram_bytes - state_bytes(graph) - stack_bytes
 
     def holds(self, library: Library) -> bool:
         return library.ram_bytes <= self.ram_bytes and library.flash_bytes <= self.flash_bytes
 
     def check_least(self, arena_bytes: int, weight_bytes: int) -> None:
         """Refuse at once a model that no choice of kernels could fit on the board."""
-        ram = arena_bytes + self.state_bytes
+        ram = arena_bytes + self._state_bytes
         if self._ram.exceeds_board(ram) or self._flash.exceeds_board(weight_bytes):
             raise self._refusal(ram, weight_bytes, "at least ")
 
@@ -108,6 +109,10 @@ def _described(call: Call) -> str:
     first, *_, last = call.node.indices * 2 or (0, 0)
     chain = f", in a chain of operators {first} to {last}" * (call.node.kind == "CHAIN")
     return f"operator {node.label}, {' -> '.join(shapes)}{chain}"
+
+
+def state_bytes(graph: Graph) -> int:
+    return sum(aligned(tensor.nbytes) for tensor in graph.state)
 
 
 def weight_bytes(graph: Graph) -> int:

@@ -124,7 +124,7 @@ class Planner:
         """The same cuts in a room that holds them, with faster kernels if any fit."""
         problem = replace(plan.problem, room=room, is_tight=True)
         if room.limits.max_ram or plan.problem.room.limits.max_ram:
-            arena_bytes = room.arena_bytes(plan.first_guess.library.stack_bytes)
+            arena_bytes = room.arena_bytes(problem.graph, plan.first_guess.library.stack_bytes)
             problem = replace(problem, arena_bytes=arena_bytes)
         return self._better(replace(plan, problem=problem), problem) or plan
 
@@ -152,7 +152,8 @@ class Planner:
         """The plan with the least RAM. `plan` falls back on it, so its size is a working limit."""
         room = self._unbounded(Limits(1, None, limits.io_in_arena))
         first, *others = self._layouts(limits)
-        smaller = (each for each in others if each.least_arena_bytes < first.least_arena_bytes)
+        least = first.least_arena_bytes + first.state_bytes
+        smaller = (each for each in others if each.least_arena_bytes + each.state_bytes < least)
         found = [layout.smallest_build(room) for layout in (first, *smaller)]
         problem, build = min(found, key=lambda pair: pair[1].library.ram_bytes)
         return Plan(self._imported, problem, build)

@@ -132,7 +132,9 @@ class Problem:
         for chain in self.chains:
             calls[chain.node] = chain.call([chosen[s].config for s in chain.slots], arena_bytes)
         ordered = calls_of(self.graph, calls)
-        goal = min(arena_bytes, self.room.arena_bytes(stack_bytes_of(self.graph, ordered)))
+        goal = min(
+            arena_bytes, self.room.arena_bytes(self.graph, stack_bytes_of(self.graph, ordered))
+        )
         io_in_arena = self.room.limits.io_in_arena
         return Build(
             Library(self.name, self.graph, self.room.target, ordered, goal, io_in_arena),
@@ -143,7 +145,7 @@ class Problem:
     def with_resident_weights(self, build: Build) -> Build:
         """They get only the RAM that the kernels have left over."""
         room, old = self.room, build.library
-        arena_bytes = min(self.arena_bytes, room.arena_bytes(old.stack_bytes))
+        arena_bytes = min(self.arena_bytes, room.arena_bytes(self.graph, old.stack_bytes))
         if calls := with_resident_weights(old.plan, room.target.memory, arena_bytes):
             new = Library(self.name, self.graph, room.target, calls, arena_bytes, old.io_in_arena)
             return replace(build, library=new) if room.holds(new) else build

@@ -20,7 +20,7 @@ EVERY_FAMILY, SECOND = "format_1_every_family.jsonl", "format_1_second_release.j
 def test_every_line_is_read_and_written_back_whole(name):
     stored, lines = read_log(FOLDER / name), (FOLDER / name).read_text().splitlines()
     assert not stored.other_lines
-    assert [json.loads(record.line()) for record in stored.records] == list(map(json.loads, lines))
+    assert list(map(json.loads, stored.lines())) == list(map(json.loads, lines))
 
 
 @pytest.mark.parametrize(
