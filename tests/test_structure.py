@@ -32,6 +32,7 @@ LAYERS = [
     "samples",
     "tir",
     "ops",
+    "streaming",
     "frontend",
     "machine",
     "kernels",

@@ -47,6 +47,9 @@ def run(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
+    hop_time: shared.HopTime = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -131,6 +134,9 @@ def profile(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
+    hop_time: shared.HopTime = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -191,6 +197,8 @@ def tradeoffs(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
     toolchain: shared.Toolchain = None,
 ) -> None:
     """Show what each amount of RAM buys in time, and the --max-ram that selects it."""
@@ -228,6 +236,8 @@ def export(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -279,6 +289,8 @@ def inspect(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""
     from microtune.jobs.inspection import inspect_model

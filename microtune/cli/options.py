@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from microtune.boards.units import parse_size
+from microtune.boards.units import parse_seconds, parse_size
 from microtune.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +40,13 @@ Cut = Annotated[
 State = Annotated[
     list[str] | None,
     value("OUTPUT=INPUT", "That output is that input's next value, kept inside; repeatable."),
+]
+Stream = Annotated[
+    int | None, value("HOP", "Take only the newest HOP elements of a window that slides.", min=1)
+]
+StreamAxis = Annotated[int | None, value("AXIS", "The input's time axis, counted from 0.", min=0)]
+HopTime = Annotated[
+    str | None, value("TIME", "How long a hop lasts, such as 20ms, to show the share of the CPU.")
 ]
 BoardName = Annotated[
     str, value("BOARD", "A built-in board, or a YAML profile.", envvar="TVM_MICRO_BOARD")
@@ -181,6 +188,9 @@ def model_options_from(given: dict[str, Any]) -> "ModelOptions":
         "signature": given["signature"],
         "cut": given["cut"],
         "state": _state_from(given["state"]),
+        "stream": given.get("stream"),
+        "stream_axis": given.get("stream_axis"),
+        "hop_seconds": parse_seconds(given["hop_time"]) if given.get("hop_time") else None,
     }
 
 

@@ -32,6 +32,8 @@ def create(
     signature: shared.Signature = None,
     cut: shared.Cut = None,
     state: shared.State = None,
+    stream: shared.Stream = None,
+    stream_axis: shared.StreamAxis = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,

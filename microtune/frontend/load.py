@@ -12,6 +12,7 @@ from microtune.frontend.checking import checked
 from microtune.frontend.input_shapes import InputShapes, fixed_shapes
 from microtune.frontend.options import ModelOptions
 from microtune.frontend.state import with_state
+from microtune.frontend.stream import with_window
 from microtune.frontend.tflite.importer import from_tflite
 from microtune.frontend.tflite.signature import NoSuchSignatureError, signature_keys
 from microtune.long_steps import long_step
@@ -44,6 +45,11 @@ def read_model(
     graph = _read_any(model, params, options)
     if pairs := options.get("state"):
         graph = with_state(graph, pairs)
+    axis, seconds = options.get("stream_axis"), options.get("hop_seconds")
+    if (hop := options.get("stream")) is not None:
+        return with_window(graph, hop, axis, seconds)
+    if axis is not None or seconds is not None:
+        raise InputError("--stream-axis and --hop-time need --stream.", "Give it the hop.")
     return graph
 
 

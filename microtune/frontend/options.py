@@ -12,3 +12,6 @@ class ModelOptions(TypedDict, total=False):
     signature: str | None  # Which of a TFLite file's signatures.
     cut: Sequence[str] | None  # The tensors at which the model ends.
     state: StatePairs | None  # The outputs that are fed back, each with the input that it becomes.
+    stream: int | None  # The hop: how many elements along the time axis each run takes.
+    stream_axis: int | None
+    hop_seconds: float | None  # How long a hop of the signal lasts.

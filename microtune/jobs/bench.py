@@ -30,6 +30,7 @@ from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
 from microtune.report.layers import arena_blocks, describe_layers, operator_label
 from microtune.report.schema import ArenaStep, BuildReport, Duration, OperatorTime
+from microtune.report.streaming import Streaming
 from microtune.toolchain.binaries import flash_bytes
 from microtune.toolchain.objects import compile_objects
 from microtune.tuning.trial import Measured, Repeats, repeated
@@ -48,6 +49,7 @@ class Result:
     outputs: list[list[np.ndarray]]  # For each case, if they were asked for.
     checked_logits: bool
     chip_setup: ChipSetup | None
+    streaming: Streaming | None
 
 
 @long_step("Compiling the library, and running it")
@@ -118,7 +120,8 @@ class _Bench:
         stack_bytes = max(timing.stack_bytes for timing in wholes) or self._library.stack_bytes
         report = self._report(whole, steps, stack_bytes)
         conditions, chip_setup = self._connection.conditions, self._connection.chip_setup
-        return Result(report, conditions, outputs, self._checked_logits, chip_setup)
+        streaming = Streaming.of(graph, report.time_us if conditions.has_timing else None)
+        return Result(report, conditions, outputs, self._checked_logits, chip_setup, streaming)
 
     def _load(self, case: Case) -> None:
         for number, (values, seed) in enumerate(zip(case.inputs, case.seeds, strict=True)):

@@ -23,6 +23,7 @@ def common_fields(
 ) -> dict[str, Any]:
     """What a run's report and a profile share. There is a result only once it has been verified."""
     conditions, chip = result.conditions, result.chip_setup
+    streamed = result.streaming.sentences() if result.streaming else ()
     return {
         "name": name,
         "board": board.name,
@@ -30,6 +31,7 @@ def common_fields(
         "verified": True,
         "conditions": conditions,
         "chip_setup": chip,
+        "streaming": result.streaming,
         "timing": conditions.summary,
         "limits": conditions.limits,
         "verification": Verification(
@@ -39,7 +41,7 @@ def common_fields(
             checked_logits=result.checked_logits,
         ),
         "board_memory": board_memory(board),
-        "notes": [*([chip.summary] if chip else []), *references.notes, *notes],
+        "notes": [*([chip.summary] if chip else []), *streamed, *references.notes, *notes],
     }
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from microtune.model.stream import Stream
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -34,6 +36,8 @@ class Tensor:
     data: np.ndarray | None = field(default=None, repr=False)  # For state: the initial value.
     is_state: bool = False  # Kept from one run to the next, and updated in place.
     signature_name: str | None = None  # What a TFLite signature calls this input or output.
+    # For state that is only a view of a ring: the ring, its cursor, and where that has its offset.
+    view: "tuple[Tensor, Tensor, int] | None" = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -146,6 +150,7 @@ class Graph:
     operator_names: tuple[str, ...] = ()  # By index, if the file names its operators.
     output_names: tuple[str | None, ...] = ()  # In the signature, by position.
     notes: tuple[str, ...] = ()  # What its user should know of how it was read.
+    stream: Stream | None = None
     provenance: Provenance = field(default=Provenance(), repr=False)
 
     def named_output(self, position: int) -> Tensor:
@@ -182,7 +187,9 @@ class Graph:
     @property
     def state(self) -> tuple[Tensor, ...]:
         used = (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
-        return tuple(dict.fromkeys(tensor for tensor in used if tensor.is_state))
+        return tuple(
+            dict.fromkeys(tensor for tensor in used if tensor.is_state and not tensor.view)
+        )
 
     def readers(self) -> Mapping[Tensor, list[Node]]:
         """The nodes that read each tensor."""

@@ -3,6 +3,7 @@
 With a stride, the operators after it run only when its gate opens. frontend/gates.py sees to that.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -44,10 +45,13 @@ def _expand(node: Node) -> list[Node]:
 
 def _push(node: Node, builder: ComputeBuilder) -> Kernel:
     code, (newest, history) = LoopBuilder(), node.inputs
-    row, rows, kept = code.tensor(newest), code.tensor(history), history.size - newest.size
-    if kept:
-        code.call("mt_move_down", rows.at(), rows.at(newest.size), kept * history.item_bytes)
-    code.call("mt_copy", rows.at(kept), row.at(), newest.nbytes)
+    row, rows = code.tensor(newest), code.tensor(history)
+    outer = math.prod(history.shape[: node.options.get("time_axis", 0)])
+    new, whole, item = newest.size // outer, history.size // outer, history.item_bytes
+    with code.loop(outer) as i:
+        if kept := whole - new:
+            code.call("mt_move_down", rows.at(i * whole), rows.at(i * whole + new), kept * item)
+        code.call("mt_copy", rows.at(i * whole + kept), row.at(i * new), new * item)
     return code.finish()
 
 

@@ -61,11 +61,12 @@ class Library:
         self._symbols = SymbolTable(name)
         places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
         self.addresses = {key: self._address(place) for key, place in places.items()}
+        self._views = {t: self._view_address(*t.view) for t in self.plan.places if t.view}
         self.statements = [self.statement(call) for call in self.plan.calls]
 
     def statement(self, call: Call, addresses: dict[Any, str] | None = None) -> str:
         """The C that runs a step. `addresses` replace some of its arguments."""
-        known = ChainMap(addresses or {}, self.addresses)
+        known = ChainMap(addresses or {}, self._views, self.addresses)
         return " ".join(self._symbols.invocation(each, known) for each in (*call.setup, call))
 
     @property
@@ -95,9 +96,8 @@ class Library:
         calls = [part for call in self.plan.calls for part in call.parts]
         code = {(call.function.body, call.kernel.routines): call.code_bytes for call in calls}
         calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
-        initial = sum(
-            2 * tensor.nbytes for tensor in self.graph.state if np.any(np.asarray(tensor.data))
-        )
+        states = (tensor for tensor in self.graph.state if np.any(np.asarray(tensor.data)))
+        initial = sum(tensor.nbytes + _pattern(tensor).nbytes + 32 for tensor in states)
         return 512 + self.constant_bytes + sum(code.values()) + calling + initial
 
     @property
@@ -130,7 +130,9 @@ class Library:
             "graph": self.graph,
             "placement": placement or Placement(),
             "overran": self.addresses.get(OVERRAN),
-            "states": [(tensor, _uniform_byte(tensor)) for tensor in self.graph.state],
+            "states": [
+                (tensor, _uniform_byte(tensor), _pattern(tensor)) for tensor in self.graph.state
+            ],
         }
         files = self._symbols.files(self.target, compact, **context)
         context |= {"name": self.name, "target": self.target, "version": __version__}
@@ -138,6 +140,9 @@ class Library:
             f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context)
             for kind in "hc"
         }
+
+    def _view_address(self, ring: Tensor, cursor: Tensor, field: int) -> str:
+        return f"((uint8_t *){self.addresses[ring]} + {self.addresses[cursor]}[{field}])"
 
     def _address(self, place: Place) -> str:
         if place.area == "arena":
@@ -153,6 +158,17 @@ def stack_bytes_of(graph: Graph, calls: Sequence[Call]) -> int:
     """An estimate that is meant to be a little over."""
     edges = len(graph.inputs) + len(graph.outputs)
     return 64 + 8 * edges + max(call.stack_bytes for call in calls)
+
+
+def _pattern(state: Tensor) -> np.ndarray:
+    """The initial state as blocks, each of which is repeated in turn. A ring's rows start alike."""
+    values = np.asarray(state.data).reshape(state.shape)
+    if (
+        values.ndim > 1
+        and values.tobytes() == values[..., :1, :].repeat(values.shape[-2], -2).tobytes()
+    ):
+        return values[..., 0, :].reshape(-1, values.shape[-1])
+    return values.reshape(1, -1)
 
 
 def _uniform_byte(state: Tensor) -> int | None:

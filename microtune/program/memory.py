@@ -68,6 +68,7 @@ class Lifetimes:
         self.fixed = {tensor: Place("input", i) for i, tensor in enumerate(graph.inputs)}
         self.fixed |= {tensor: Place("output", i) for i, tensor in enumerate(graph.outputs)}
         self.fixed |= {tensor: Place("state", i) for i, tensor in enumerate(graph.state)}
+        self.fixed |= {t: self.fixed[t.view[0]] for n in graph.nodes for t in n.outputs if t.view}
         nodes, self.owners = _merge_views(graph.nodes, self.fixed)
         self.steps = {node: step for step, node in enumerate(nodes)}
         self.blocks: dict[Tensor, Block] = {}

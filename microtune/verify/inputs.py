@@ -39,13 +39,19 @@ Runs = list[list[MadeUp]]  # For each run, one for each of the model's inputs.
 def made_up_inputs(graph: Graph, evaluate: Evaluate) -> Runs:
     widest = [
         [_spanning(run, number, tensor) for number, tensor in enumerate(graph.inputs)]
-        for run in range(_RUNS if _WARMING_UP.isdisjoint(graph.kinds) else 10 * _RUNS)
+        for run in range(_run_count(graph))
     ]
     for runs in _narrowing(graph, widest):
         if evaluate(samples_of(runs)):
             runs = next(_with_large_floats(graph, runs, evaluate), runs)
             return _with_offset_floats(graph, runs, evaluate)
     return widest
+
+
+def _run_count(graph: Graph) -> int:
+    """A stream runs until its window has filled, and then some more."""
+    count = _RUNS if _WARMING_UP.isdisjoint(graph.kinds) else 10 * _RUNS
+    return count + (graph.stream.hops_to_fill + _RUNS if graph.stream else 0)
 
 
 def samples_of(runs: Runs) -> list[Sample]:
