@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from microtune.kernels.c.addition import LinearAddition
-from microtune.kernels.c.convolution import TiledConvolution
 from microtune.kernels.c.floats import FloatArithmetic, FloatFunction
 from microtune.kernels.c.lookup import Lookup
 from microtune.kernels.c.lstm import FloatCell, IntegerCell
@@ -21,6 +20,7 @@ from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matrix import FloatMatrix
 from microtune.kernels.fpu.winograd import FloatWinograd
 from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
+from microtune.kernels.nests.tiled import TiledConvolution
 from microtune.kernels.schedule import Bands, Schedule
 from microtune.kernels.simd.addition import VectorAddition, VectorLinearAddition
 from microtune.kernels.simd.convolution import VectorConvolution
@@ -33,13 +33,12 @@ from microtune.kernels.thumb2.convolution import (
     LongConvolution,
     MatrixConvolution,
 )
-from microtune.kernels.thumb2.depthwise import PlanarDepthwise
 from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
 from microtune.kernels.thumb2.dot import DotProduct
 from microtune.kernels.thumb2.global_average import GlobalAverage
 from microtune.kernels.thumb2.pooling import PackedPool
 from microtune.kernels.thumb2.product import RequantizedProduct
-from microtune.kernels.thumb2.sliding import SlidingConvolution
+from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.winograd import WinogradConvolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
@@ -58,7 +57,7 @@ _TIERS = (
     _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise)),
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, WinogradConvolution, DotProduct,
-        PlanarDepthwise, SlidingConvolution, DirectDepthwise,
+        SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         TableAddition, RequantizedProduct, PackedPool, GlobalAverage,
     )),
     _Tier({"thumb"}, (Thumb1Convolution, BytePlaneDepthwise), unless="dsp"),

@@ -286,6 +286,7 @@ def test_dsp_kernels(make, seed):
         (deep, "dsp_long_matrix"),
         (small_window, "dsp_sliding"),
         (unpadded, "dsp_direct_depthwise"),
+        (unpadded, "dsp_depthwise"),
         (whole_image, "dsp_global_average"),
         (small_windows, "dsp_pool"),
         (dense, "dsp_dot_product"),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.nests.rows import each_row
+from microtune.kernels.nests.direct import each_row
 from microtune.kernels.nests.runs import FEWEST_ELEMENTS
 from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node

@@ -3,7 +3,7 @@
 import numpy as np
 
 from microtune.kernels.c.formula import c_routine
-from microtune.kernels.nests.rows import each_row
+from microtune.kernels.nests.direct import each_row
 from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.resize import nearest_sources, neighbours

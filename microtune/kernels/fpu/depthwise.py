@@ -64,7 +64,7 @@ class FloatPlane:
     @property
     def is_possible(self) -> bool:
         registers = self.plane.width + self._span + 1 + self._held
-        return self.plane.height == 1 and registers <= len(FREE)
+        return registers <= len(FREE)
 
     @property
     def _tile_bytes(self) -> int:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tvm import tirx
 
 from microtune.kernels.nests.image import Image
-from microtune.kernels.nests.rows import each_row
+from microtune.kernels.schedule import Bands
 from microtune.model.graph import Node
 from microtune.tir.kernel import Expr
 from microtune.tir.loops import LoopBuilder
@@ -26,6 +26,16 @@ class Strip(NamedTuple):
     # For a micro-kernel that looks after the padding itself:
     image: Expr  # The address of the input's first pixel.
     top: Expr  # The row at which the strip's windows start.
+
+
+@contextmanager
+def each_row(
+    code: LoopBuilder, batch: int, rows: int, bands: Bands | None
+) -> Iterator[tuple[Expr, Expr]]:
+    """Repeat the body for each image of the batch, and each row of it or of the band."""
+    first, count = code.band() if bands else (0, rows)
+    with code.loop(batch, "n") as n, code.loop(count, "y") as y:
+        yield n, first + y
 
 
 @contextmanager

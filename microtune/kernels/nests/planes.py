@@ -146,7 +146,7 @@ class PlanarLayer(ConvolutionSchedule):
 
     def domains(self) -> Domains:
         return {
-            "height": (1, 2, 3),
+            "height": (1,),
             "width": range(1, 9),
             "band": range(1, self.conv.output.size + 1),
             **self.own_domains(),
@@ -156,14 +156,11 @@ class PlanarLayer(ConvolutionSchedule):
     def is_possible(self, knobs: Knobs) -> bool:
         plane = self.plane(knobs)
         image = plane.image
-        if plane.width > image.columns.output or not self.can_tile(plane.band, plane.height):
+        if plane.width > image.columns.output or plane.height > plane.band:
             return False
-        if self.bands and self.bands.multiple % plane.height:
+        if self.bands and (self.bands.multiple % plane.height or plane.band % plane.height):
             return False
         return plane.band <= image.rows_per_call and self.filter(plane, knobs).is_possible
-
-    def can_tile(self, band: int, height: int) -> bool:
-        return band % height == 0
 
     def overlap_gap(self, plane: Plane) -> int | None:
         return SAME_ADDRESS if plane.is_in_place else None
@@ -171,10 +168,11 @@ class PlanarLayer(ConvolutionSchedule):
     def space(self) -> Iterator[Knobs]:
         for transposed in orientations(self.conv, self.bands):
             rows = Image.of(self.conv, transposed, self.bands).rows_per_call
-            for tile in grid(height=(1, 2, 3), width=range(1, 9)):
-                bands = piece_sizes(rows, tile["height"], (4, 8, 16, 32))
-                rests = grid(band=bands, **self.own_domains(), transposed=[transposed])
-                yield from filter(self.is_possible, ({**tile, **rest} for rest in rests))
+            bands = piece_sizes(rows, 1, (4, 8, 16, 32))
+            rests = {**self.own_domains(), "transposed": [transposed]}
+            yield from filter(
+                self.is_possible, grid(height=[1], width=range(1, 9), band=bands, **rests)
+            )
 
     def plane(self, knobs: Knobs) -> Plane:
         image = Image.of(self.conv, knobs["transposed"], self.bands)

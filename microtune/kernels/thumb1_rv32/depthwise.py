@@ -125,9 +125,7 @@ class BytePlane:
     def is_possible(self) -> bool:
         """The last of Thumb's high registers is needed for a long jump."""
         spare = len(self.core.banks["high"]) - self.plane.width
-        return self.plane.height == 1 and (
-            spare > 0 or (spare == 0 and self._loop_bytes < JUMP_REACH / 2)
-        )
+        return spare > 0 or (spare == 0 and self._loop_bytes < JUMP_REACH / 2)
 
     @property
     def flash_bytes(self) -> int:

@@ -69,17 +69,19 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
     def own_domains(self) -> Domains:
         return {"channels": (1, 2), "staged": (True, False)}
 
-    def can_tile(self, band: int, height: int) -> bool:
-        return height <= band and (not self.bands or band % height == 0)
-
     def is_possible(self, knobs: Knobs) -> bool:
-        outputs = knobs["height"] * knobs["width"] * knobs["channels"]
+        outputs = knobs["height"] * knobs["width"] * knobs.get("channels", 1)
         return outputs <= _LONGEST_SIDE and super().is_possible(knobs)
 
     def space(self) -> Iterator[Knobs]:
-        for knobs in grid(transposed=self.domains()["transposed"], channels=(1, 2)):
+        sides = {
+            name: each
+            for name, each in self.domains().items()
+            if name in ("transposed", "channels")
+        }
+        for knobs in grid(**sides):
             image = Image.of(self.conv, knobs["transposed"], self.bands)
-            for height, width in self._tiles(image, knobs["channels"]):
+            for height, width in self._tiles(image, knobs.get("channels", 1)):
                 is_narrow = image.columns.output < 8
                 targets = (16, 64, 256) if is_narrow else (4, 8, 16, 32)
                 bands = piece_sizes(image.rows_per_call, height, targets)
@@ -107,7 +109,7 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
 
     def filter(self, plane: Plane, knobs: Knobs) -> SlidingFilter:
         copy = (Spreading if plane.count > 1 else SideBySide)(plane, self.conv.input.item_bytes)
-        channels, is_staged = knobs["channels"], knobs["staged"]
+        channels, is_staged = knobs.get("channels", 1), knobs["staged"]
         return SlidingFilter(copy, self.conv.groups, channels, is_staged, self.requantizer)
 
     def overlap_gap(self, plane: Plane) -> int | None:
@@ -117,6 +119,27 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
         if conv.groups > 1 or self.bands:
             return None
         return plane.lead_over_input() * conv.input.item_bytes
+
+
+class SinglePlaneDepthwise(SlidingConvolution):
+    """A channel at a time, which takes a quarter of the scratch. Its own knob is `staged`."""
+
+    name = "dsp_depthwise"
+    release = 1
+    _planes = 1
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, "int8")
+        if not conv or not conv.is_depthwise or conv.output.dtype != "int8":
+            return False
+        return conv.weights[0].size <= _DEPTHWISE_WINDOW and cls.reaches_input(conv)
+
+    def facts(self) -> Facts:
+        return Requantizer(Epilogue.of(self.node)).facts
+
+    def own_domains(self) -> Domains:
+        return {"staged": (True, False)}
 
 
 def _best_side(extent: int, most: int, likes_even: bool = False) -> int:

@@ -4,22 +4,32 @@
     y0 y1 | y2 y3 | y4 y5      also starts outputs 2 and 3. So four sums are open at a time, and
     z0 z1 | z2 z3 | z4 z5      the other registers can keep the weights for the whole tile.
 
+Two taps that fall in one word of the plane take one SMLAD. A tap on its own takes SMLABB or one
+of its kin, with either half of any word of weights that holds it.
+
 A channel's record is [weights][what its sum starts from][scaling].
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from microtune.kernels.thumb2.filter_plan import Tap, Term, terms_of
 from microtune.kernels.thumb2.loads import Word
 from microtune.kernels.thumb2.timetable import Step, Timetable, plan
 from microtune.model.window import Axis
 
 ROW_BYTES = 1 << 20  # Stands for any plane's pitch, so that layers share plans.
 REQUANTIZE = "requantize"
+Tap = tuple[int, int]
+
+
+class Term(NamedTuple):
+    output: int  # Row by row through the tile.
+    mnemonic: str
+    inputs: Word
+    weights: Word
 
 
 class SlidingTile(NamedTuple):
@@ -45,9 +55,7 @@ class SlidingPlan:
 
 @cache
 def plan_tile(tile: SlidingTile) -> SlidingPlan:
-    terms, words = terms_of(
-        tile.rows, tile.columns, tile.height, tile.width, ROW_BYTES // 2, tile.depth
-    )
+    terms, words = _terms(tile)
     record_words = len(words) + 1 + tile.scaling_words
     terms = [
         Term(tile.channels * output + n, name, x, Word(w.pointer, w.offset + 4 * n * record_words))
@@ -64,6 +72,43 @@ def plan_tile(tile: SlidingTile) -> SlidingPlan:
     )
     best = min([*nearest, *filter(None, others)], key=lambda table: table.load_count + table.stalls)
     return SlidingPlan(best, words, record_words)
+
+
+def _terms(tile: SlidingTile) -> tuple[list[Term], list[tuple[Tap, Tap]]]:
+    """One channel's products, and the taps in the low and high half of each word of weights.
+
+    Where a pixel of the plane has a `depth` of channels, each is a tap of its own along the row.
+    """
+    rows, columns, depth, height, width, *_ = tile
+    halves: dict[tuple[int, int], dict[int, Tap]] = defaultdict(dict)  # By output and input word.
+    for output in range(height * width):
+        for tap in ((ky, kx) for ky in range(rows.taps) for kx in range(columns.taps * depth)):
+            y = output // width * rows.stride + tap[0] * rows.dilation
+            x = output % width * columns.stride + tap[1] // depth * columns.dilation
+            x = x * depth + tap[1] % depth
+            halves[output, y * ROW_BYTES // 4 + x // 2][x % 2] = tap
+
+    words = sorted({(taps[0], taps[1]) for taps in halves.values() if len(taps) == 2})
+    loose = sorted(
+        {tap for taps in halves.values() for tap in taps.values()}
+        - {tap for pair in words for tap in pair}
+    )
+    words += zip(loose[::2], [*loose[1::2], *loose[-1:]], strict=False)
+    numbers = {pair: number for number, pair in enumerate(words)}
+    homes = {
+        tap: (number, half) for pair, number in numbers.items() for half, tap in enumerate(pair)
+    }
+
+    terms = []
+    for (output, word), taps in halves.items():
+        if len(taps) == 2:
+            mnemonic, number = "smlad", numbers[taps[0], taps[1]]
+        else:
+            ((side, tap),) = taps.items()
+            number, half = homes[tap]
+            mnemonic = f"smla{'bt'[side]}{'bt'[half]}"
+        terms.append(Term(output, mnemonic, Word("inputs", 4 * word), Word("weights", 4 * number)))
+    return terms, words
 
 
 def _orders(tile: SlidingTile) -> Iterator[Callable[[Term], tuple[object, ...]]]:
