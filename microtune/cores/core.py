@@ -70,7 +70,7 @@ class Prices(NamedTuple):
     store: float = 1
     copy: float = 1  # One byte of a long copy in C,
     move: float = 1  # and of one whose ends may overlap, or be unaligned.
-    list: float = 0  # Added once for each load or store of several registers,
+    list: float = 0  # Added once for each load or store of several registers, or of a float,
     word: float = 1  # and this for each of the registers.
     branch: float = 1  # One that is taken.
     floating: float = 1  # A float addition, multiplication, comparison or conversion.

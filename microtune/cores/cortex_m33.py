@@ -31,7 +31,7 @@ def _prices(costs: Costs) -> Prices:
         return 1 + max(costs[name] - 2, 0) / 2
 
     return Prices(
-        chained=0.3,
+        chained=0.2,
         simd=late("rotated_extend_latency") + (costs["extend_latency"] - 1) / 2,
         saturate=late("saturate_latency"),
         multiply=late("multiply_latency"),
@@ -44,7 +44,7 @@ def _prices(costs: Costs) -> Prices:
         unaligned=costs["unaligned_cycles"],
         list=costs["list_cycles"],
         branch=1 + costs["branch_cycles"],
-        floating=late("float_latency") + 0.05,
+        floating=late("float_latency"),
         float_divide=costs["float_divide_cycles"],
     )
 

@@ -17,7 +17,7 @@ _COSTS = {
 def _prices(costs: Costs) -> Prices:
     multiply = 1 + max(costs["multiply_latency"] - 2, 0) / 2
     return Prices(
-        chained=0.2,
+        chained=0.3,
         simd=1.3,
         saturate=1.5,
         multiply=multiply,
@@ -28,6 +28,7 @@ def _prices(costs: Costs) -> Prices:
         branch=costs["branch_cycles"],  # The branch itself issues beside another.
         floating=0.9 * costs["float_latency"],
         vector=costs["vector_cycles"],
+        compiled=0.85,  # Compilers use its loop instructions, and short instructions that pair.
     )
 
 

@@ -57,6 +57,7 @@ def inspect_model(
         macs=sum(operator.macs for operator in operators),
         ram_bytes=own.ram_bytes if own else None,
         flash_bytes=own.flash_bytes if own else None,
+        time_us=own.time_us if own else None,
         board_memory=board_memory(profile) if profile else BoardMemory(),
         fits=own.fits if own else None,
         problem=problem,
@@ -109,13 +110,14 @@ def _fit(graph: Graph, ready: Callable[[], Graph], board: Board) -> tuple[BoardF
     except DoesNotFitError as error:
         sizes = {"ram_bytes": error.ram_bytes, "flash_bytes": error.flash_bytes}
         return BoardFit.model_validate({**names, **sizes, "fits": False}), str(error)
-    library, hertz = build.library, None if board.cpu.is_generic else board.clock_hz
+    library, hertz = build.library, board.clock_hz
+    is_timed = board.cpu.is_microcontroller and not board.cpu.is_generic
     fit = BoardFit(
         **names,
         fits=True,
         ram_bytes=library.ram_bytes,
         flash_bytes=library.flash_bytes,
-        time_us=round(1e6 * estimated_cycles(build) / hertz, 1) if hertz else None,
+        time_us=round(1e6 * estimated_cycles(build) / hertz, 1) if hertz and is_timed else None,
     )
     return fit, None
 

@@ -1,6 +1,5 @@
 """The `emulated` template: firmware for a board's core and memories alone, with no peripherals."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,29 +9,13 @@ from microtune.emulator import helium
 from microtune.emulator.chips import bare
 from microtune.emulator.cores.catalog import CHECKED_BOARDS, CORE_MODELS, CoreModel
 from microtune.emulator.transport import EmulatorTransport
-from microtune.errors import DeviceError, InputError
+from microtune.errors import InputError
 from microtune.project.image_layout import write_layout
 from microtune.project.options import Options
 from microtune.project.template import MeasuredOn, Template, TimingKind
 from microtune.toolchain.binaries import FlashImage
 
-_log = logging.getLogger(__name__)
 _MOST_REPORTED_WAITS = 254  # The greeting has a byte for them, and 255 means unknown.
-
-
-def warn_if_never_emulated(board: Board) -> None:
-    """For an export, where this computer could not have run or tuned the code."""
-    core = CORE_MODELS.get(board.cpu.name)
-    if core and core.unicorn_cpu is None:
-        try:
-            helium.find_qemu()
-        except DeviceError as error:
-            _log.warning(
-                "The library has not been run, so its code for %s is unchecked. %s Call its"
-                " self-test on your board.",
-                board.cpu.name,
-                error.problem,
-            )
 
 
 def reported_flash_settings(board: Board) -> tuple[int, int]:

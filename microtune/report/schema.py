@@ -221,6 +221,7 @@ class Inspection(BaseModel):
     macs: int
     ram_bytes: int | None  # Estimated, for the first guess.
     flash_bytes: int | None
+    time_us: float | None = None
     board_memory: BoardMemory
     fits: bool | None
     problem: str | None

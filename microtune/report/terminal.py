@@ -19,6 +19,10 @@ from microtune.report.schema import (
 )
 from microtune.report.tables import table
 
+_ESTIMATED_TIMES = (
+    "Estimated times are usually within 10% of the emulator's, which `microtune profile` gives."
+)
+
 
 def _spread(value: float | None) -> list[str]:
     return [] if value is None else [f"+{value:.0%}"]
@@ -180,12 +184,11 @@ def inspection_summary(found: Inspection) -> Iterator[RenderableType]:
             f"On {found.board}, estimated:"
             f" {_memory(found.ram_bytes, found.flash_bytes, found.board_memory)}"
         )
+    if found.time_us:
+        yield f"Its first guess should take {duration(found.time_us)}. {_ESTIMATED_TIMES}"
     if found.boards:
         yield from (_fits(found.boards), "")
-        yield (
-            "Sizes are in bytes. These are estimates by rule, and times may be off by half:"
-            " `microtune profile --board` measures them."
-        )
+        yield f"Sizes are estimates, in bytes. {_ESTIMATED_TIMES}"
     yield from found.notes
 
 

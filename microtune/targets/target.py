@@ -31,11 +31,11 @@ class Target:
         copy = own.of(load=4, load_run=1, store=4, alu=3, branch=1) / 16
         changes = {"copy": copy, "move": copy}
         if self.is_microcontroller and "thumb2" not in features:
-            move = own.of(load=1, store=1, alu=2, branch=1)
-            changes = {"copy": move / 4, "move": move, "saturate": own.of(alu=3, branch=1.5)}
-            changes["high_multiply"] = own.of(multiply=2, alu=1)
-            if "riscv" not in features:
-                changes["high_multiply"] = own.of(multiply=6, alu=32, word=14, branch=2)
+            move = own.of(load=1, store=1, alu=1.5, branch=1)
+            changes = {"copy": move / 3.5, "move": move, "saturate": own.of(alu=3, branch=1.5)}
+            changes["high_multiply"] = own.of(multiply=2, alu=3)
+            if self.is_thumb1:
+                changes["high_multiply"] = own.of(multiply=6, alu=28, word=14, branch=2)
                 changes["divide"] = own.of(alu=40, branch=8)
         if "fpu" not in features:
             each = own.of(alu=30, branch=2) if "thumb2" in features else own.of(alu=80, branch=4)
@@ -50,6 +50,11 @@ class Target:
     def is_microcontroller(self) -> bool:
         """Whether it runs from flash, with no operating system and little RAM."""
         return self.isa.system.os == "none"
+
+    @property
+    def is_thumb1(self) -> bool:
+        """Whether compiled code has only eight registers, and no long multiply."""
+        return "thumb" in self.features and "thumb2" not in self.features
 
     @property
     def is_host(self) -> bool:

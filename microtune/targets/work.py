@@ -43,6 +43,15 @@ class Work:
 
         return Work(cycles)
 
+    def unless_cached(self, size: int, sharers: int = 1) -> "Work":
+        """These waits for flash, or one reading of it if so many bytes stay in the data cache."""
+
+        def cycles(prices: Prices, memory: MemoryCosts) -> float:
+            fits = sharers * size <= memory.data_cache_bytes
+            return memory.read_cycles(size) if fits else self.cycles(prices, memory)
+
+        return Work(cycles)
+
     def compiled(self) -> "Work":
         """Written in C, so that a compiler chooses the instructions and their order."""
         return Work(lambda prices, memory: prices.compiled * self.cycles(prices, memory))

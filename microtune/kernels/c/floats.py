@@ -44,7 +44,7 @@ class FloatArithmetic(Formula):
         return activated(_ARITHMETIC[self.node.kind], self.node)
 
     def arithmetic(self, run: Run) -> Work:
-        return ops(floating=1, load_run=run.moving, alu=4 * (fused_activation(self.node) != "NONE"))
+        return ops(floating=1, list=run.moving, alu=4 * (fused_activation(self.node) != "NONE"))
 
 
 class FloatFunction(Formula):

@@ -51,7 +51,8 @@ class Formula(Elementwise):
         """Of the formula."""
 
     def element_work(self, run: Run) -> Work:
-        accesses = ops(load=run.moving - 1, load_run=1 / 3, store=1)
+        spilled = len(self.constants) * self.target.is_thumb1
+        accesses = ops(load=run.moving - 1 + spilled, load_run=1 / 3, store=1)
         return (accesses + self.arithmetic(run)).compiled()
 
     @property

@@ -79,7 +79,7 @@ class FloatMatmul(_Matmul):
         (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self._steps
         left, right, output = map(code.tensor, (*node.inputs, node.output))
         steps = {"left_steps": left_steps, "right_steps": right_steps}
-        step = ops(load=high + wide, load_run=high + wide, floating=2 * high * wide, alu=3) + TURN
+        step = ops(load=high + wide, list=high + wide, floating=2 * high * wide, alu=3) + TURN
         work = depth * step + high * wide * ops(store=1, alu=3)
         multiply = c_routine(
             "multiply_floats", work=work, depth=depth, columns=columns, **steps, **knobs

@@ -55,7 +55,7 @@ class DotTile(VectorTile):
     def work(self, from_flash: bool) -> Work:
         """Only the busiest pipe's instructions count, since the others overlap them."""
         step = max(self.pixels * self.channels, self.pixels + self.channels)
-        finishing = self._finishing * (1 + 0.5 / self.tiles)  # All but the last overlap products.
+        finishing = self._finishing * (0.75 + 0.25 / self.tiles)  # Some overlaps products.
         looping = 3 * self.rounds + 4 * bool(self.rounds)
         return ops(vector=self.steps * self.patches.runs * step, alu=looping + finishing)
 

@@ -31,7 +31,7 @@ from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import split_loop
 from microtune.model.graph import Node
 from microtune.targets.target import Target
-from microtune.targets.work import CALL, Work, flash_reads, ops, refetch
+from microtune.targets.work import CALL, NOTHING, Work, flash_reads, ops, refetch
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -39,6 +39,7 @@ _LONGEST_UNROLL = 24
 _UNROLLS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LARGEST_STAGE_BYTES = 48 * 1024
 _NEST_BYTES = 400  # Of the loops and copies that run between two products, roughly.
+_STAGES = 3  # Of a chain, that take turns in the data cache, roughly.
 _BLOCK = ops(load=5, load_run=2, store=3, alu=8, branch=1)  # Moving on to the next block.
 
 _Isa = TypeVar("_Isa", bound=Assembler)
@@ -289,15 +290,19 @@ class MatrixLayer(ConvolutionSchedule):
         turns = 1 if patches.fills_once and from_flash else nest.chunks
         strip = turns * refetch(sum(tile.loop_bytes for tile in tiles) + _NEST_BYTES)
         strip += (1 if patches.fills_once else nest.chunks) * patches.filling_work(self.gather)
+        waits = NOTHING
         for tile in tiles:
             block = tile.tiles * tile.work(from_flash).looped(tile.loop_bytes) + _BLOCK
-            block += flash_reads(tile.table_bytes + from_flash * tile.block_bytes, tile.tiles)
+            waits += flash_reads(tile.table_bytes + from_flash * tile.block_bytes, tile.tiles)
             strip += nest.blocks * block + nest.chunks * CALL
-        work = patches.passes * strip
+        work, waits = patches.passes * strip, patches.passes * nest.blocks * waits
         if not from_flash:
             size = nest.blocks * tiles[0].block_bytes // nest.chunks
-            staging = CALL + self.weight_format.work(size) + flash_reads(size)
-            work += patches.image.calls * nest.chunks * staging
+            copies = patches.image.calls * nest.chunks
+            work += copies * (CALL + self.weight_format.work(size))
+            waits += copies * flash_reads(size)
+        group_bytes = nest.blocks * (tiles[0].block_bytes + tiles[0].table_bytes)
+        work += waits.unless_cached(group_bytes, sharers=_STAGES if self.bands else 1)
         weight_bytes = groups * nest.blocks * tiles[0].block_bytes
         code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles)
         return Description(
