@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from microtune.boards.profile import is_same_family
 from microtune.errors import BoardError, DeviceError, FlashError, MicrotuneError
 from microtune.hardware.discovery import Attachment
 from microtune.hardware.lock import lock_board
+from microtune.long_steps import long_step
 from microtune.probe.backup import Backup, Sectors, backup_folder
 from microtune.probe.connection import ChipName, connect, disconnect, reporting
 from microtune.probe.discovery import DebugProbe, attached_probes, choose_probe
@@ -81,7 +82,7 @@ class ProbedBoard:
         self.clock_hz: int | None = None  # Once it has been measured.
         self._options = options
         self._session: Any = None
-        self._has_lost_probe = self._has_written = self._is_closed = False
+        self._has_connected = self._has_lost_probe = self._has_written = self._is_closed = False
         self._known: Sectors = {}  # What these sectors hold now.
         self._busy = threading.RLock()  # A server's thread may be at work when the process ends.
         with ExitStack() as resources:
@@ -105,19 +106,23 @@ class ProbedBoard:
             if self._is_closed:
                 raise DeviceError("The board has been given back.")
             if not self._session:
-                if self._has_lost_probe and self.is_real:  # It may have been plugged in again.
-                    self.probe = choose_probe(attached_probes(), self.probe.unique_id)
-                self._session = connect(self.chip, self.probe, "halt", **self._options)
-                self._has_lost_probe = False
+                self._connect()
             try:
                 with reporting(
                     f"The debug probe {self.probe.unique_id} lost the chip, or is unplugged"
                 ):
                     yield self._session.target
             except BaseException as error:
-                self._has_lost_probe |= isinstance(error, DeviceError)
+                self._has_lost_probe |= type(error) is DeviceError
                 self._disconnect(resume=False)
                 raise
+
+    def _connect(self) -> None:
+        if self._has_lost_probe and self.is_real:  # It may be back, and even on another board.
+            self.probe = choose_probe(attached_probes(), self.probe.unique_id)
+            self._known, self._trusts_backup = {}, not self.backup.originals
+        self._session = connect(self.chip, self.probe, "halt", **self._options)
+        self._has_connected, self._has_lost_probe = True, False
 
     def _disconnect(self, resume: bool) -> None:
         if session := self._session:
@@ -144,14 +149,15 @@ class ProbedBoard:
             if unread := [each for each in sectors if each.start not in self._known]:
                 self.reset().check_readable()
                 self._check_backup(flash)
-                self._read(flash, unread)
+                with self._slow_step("Saving the board's flash"):
+                    self._read(flash, unread)
             for sector, parts in sectors.items():
                 held = self._known[sector.start]
                 if _laid_over(held, sector.start, parts) != held:
                     blank = bytes([flash.erased]) * len(sector)
                     changes[sector.start] = _laid_over(blank, sector.start, parts)
             if changes:
-                self._write(changes, checks_blank_pages=False)
+                self._write(changes, is_restoring=False)
 
     def _read(self, flash: ChipFlash, sectors: list[range]) -> None:
         for sector in sectors:
@@ -168,7 +174,8 @@ class ProbedBoard:
             self._read(flash, [range(at, at + len(data)) for at, data in saved.items()])
         self._trusts_backup = True
         if is_same_chip and self.backup.explains(self._known, flash.erased):
-            _log.warning("An earlier run did not put this board's flash back. This one will.")
+            if not self._has_written:
+                _log.warning("An earlier run did not put this board's flash back. This one will.")
             return None
         kept = self.backup.set_aside()
         _log.warning(
@@ -178,10 +185,10 @@ class ProbedBoard:
         )
         return kept
 
-    def _write(self, sectors: Sectors, checks_blank_pages: bool) -> None:
+    def _write(self, sectors: Sectors, is_restoring: bool) -> None:
         before = {start: self._known[start] for start in sectors}
         self.backup.record(self.chip, before, sectors)
-        if not self._has_written and self.is_real and not checks_blank_pages:
+        if not self._has_written and self.is_real and not is_restoring:
             _log.info(
                 "The board's flash is saved in %s, and will be put back at the end. After a crash,"
                 " run `%s`.",
@@ -191,18 +198,21 @@ class ProbedBoard:
         self._has_written = True
         for start in sectors:
             del self._known[start]
-        flash = self.reset()
-        with reporting("The flash could not be written", _FLASH_REMEDY, FlashError):
-            flash.write(sectors)
-        self.reset()  # The flash's caches may hold what it held before.
-        for start, data in sectors.items():
-            wanted = {start: data} if checks_blank_pages else flash.pages_in_use(start, data)
-            if any(flash.read(at, len(part)) != part for at, part in wanted.items()):
-                raise FlashError(
-                    f"The flash sector at {start:#010x} does not hold what was written to it.",
-                    _FLASH_REMEDY,
-                )
-        self._known |= sectors
+        # The second try does not count on an erase to have made blank pages blank.
+        for skips_blank_pages in (True, False):
+            flash = self.reset()
+            with reporting("The flash could not be written", _FLASH_REMEDY, FlashError):
+                flash.write(sectors, skips_blank_pages)
+            self.reset()  # The flash's caches may hold what it held before.
+            if (wrong := flash.first_difference(sectors, is_restoring)) is None:
+                self._known |= sectors
+                return
+        raise FlashError(
+            f"The flash at {wrong:#010x} does not hold what was written to it.", _FLASH_REMEDY
+        )
+
+    def _slow_step(self, description: str) -> AbstractContextManager[None]:
+        return long_step(description) if self.is_real else nullcontext()
 
     @property
     def _restore_command(self) -> str:
@@ -220,7 +230,8 @@ class ProbedBoard:
             saved = self.backup.originals
             self._read(flash, [range(at, at + len(data)) for at, data in saved.items()])
             if changed := {at: data for at, data in saved.items() if self._known[at] != data}:
-                self._write(changed, checks_blank_pages=True)
+                with self._slow_step("Putting the board's flash back"):
+                    self._write(changed, is_restoring=True)
             self.backup.discard()
             self._start_firmware(target)
         return sum(map(len, saved.values()))
@@ -228,11 +239,12 @@ class ProbedBoard:
     def _start_firmware(self, target: Any) -> None:
         target.set_vector_catch(0)
         target.reset()
+        self._has_connected = False
         self._disconnect(resume=True)
 
     def close(self, gives_back: bool = True) -> None:
         with self._busy, self._resources, _handling(signal.SIGINT, signal.SIG_IGN):
-            is_changed = bool(self.backup.originals and self._trusts_backup)
+            is_changed = self.backup.originals and (self._has_written or self._trusts_backup)
             try:
                 if self._is_closed:
                     return
@@ -243,7 +255,7 @@ class ProbedBoard:
                         "The board now holds microtune's firmware. `%s` puts back what it held.",
                         self._restore_command,
                     )
-                elif self._session or self._has_lost_probe:
+                elif self._has_connected:
                     with suppress(MicrotuneError), self.using() as target:
                         self._start_firmware(target)
             finally:

@@ -67,7 +67,7 @@ def reporting(
 
 
 def _words(error: Exception) -> str:
-    return str(error).rstrip(".") or type(error).__name__
+    return str(error).rstrip(".!") or type(error).__name__
 
 
 class _WithoutRegisterNames:
@@ -85,21 +85,21 @@ def new_session(chip: ChipName, probe: DebugProbe | None = None, **options: Any)
     options = safe_options() | {"target_override": chip.target, "pack": chip.pack} | options
     try:
         session = Session(probe or DebugProbe(), options=options)
-    except exceptions.TargetSupportError as error:
-        if "not recognized" not in str(error):
-            raise BoardError(f"pyOCD cannot describe {chip.target}: {_words(error)}.") from error
-        raise MissingPackError(
-            f"pyOCD has no built-in target {chip.target!r}, and no "
-            + (f"such chip is in {chip.pack}." if chip.pack else "installed pack describes it."),
-            f"Run `pyocd pack install {chip.target}`, which downloads the pack, or give its file"
-            " with --pack. `pyocd list --targets` shows the names.",
-        ) from None
-    except Exception as error:  # From whichever library was reading the pack.
-        if not chip.pack:
-            raise
-        raise BoardError(
-            f"{chip.pack} is not a usable CMSIS pack: {_words(error)}.", "Download it again."
-        ) from error
+    except Exception as error:  # Several libraries read a pack, and each has its own errors.
+        if isinstance(error, exceptions.TargetSupportError) and "not recognized" in str(error):
+            raise MissingPackError(
+                f"pyOCD has no built-in target {chip.target!r}, and no "
+                + (
+                    f"such chip is in {chip.pack}." if chip.pack else "installed pack describes it."
+                ),
+                f"Run `pyocd pack install {chip.target}`, which downloads the pack, or give its"
+                " file with --pack. `pyocd list --targets` shows the names.",
+            ) from None
+        if chip.pack:
+            raise BoardError(
+                f"{chip.pack} is not a usable CMSIS pack: {_words(error)}.", "Download it again."
+            ) from error
+        raise DeviceError(f"pyOCD cannot use the target {chip.target}: {_words(error)}.") from error
     session.delegate = _WithoutRegisterNames()
     return session
 

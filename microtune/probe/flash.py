@@ -41,10 +41,8 @@ class ChipFlash:
 
     def check_readable(self) -> None:
         """A copy of protected flash would be worthless. Some chips fault, and some give zeros."""
-        if self._boot and self.erased and not any(self.read(self._boot.start, 64)):
+        if self._boot and not any(self.read(self._boot.start, 64)) and self.erased != 0:
             raise ProtectedChipError("its vector table reads as zeros")
-        if self._boot and not self.erased:
-            self.read(self._boot.start, 64)
 
     def read(self, start: int, size: int) -> bytes:
         region = self._target.memory_map.get_region_for_address(start)
@@ -72,14 +70,14 @@ class ChipFlash:
                 at = sector.stop
         return sectors
 
-    def write(self, sectors: Sectors) -> None:
-        """Blank pages are left erased, since flash with ECC can be programmed only once."""
+    def write(self, sectors: Sectors, skips_blank_pages: bool) -> None:
+        """Blank pages are best left erased, since flash with ECC can be programmed only once."""
         loader = FlashLoader(
             self._session, chip_erase="sector", smart_flash=False, keep_unwritten=False
         )
         blank: list[tuple[int, int]] = []
         for start, data in sectors.items():
-            pages = self.pages_in_use(start, data)
+            pages = self._pages_in_use(start, data) if skips_blank_pages else {start: data}
             for address, contents in pages.items():
                 loader.add_data(address, contents)
             blank += [] if pages else [(start, start + len(data))]
@@ -88,7 +86,15 @@ class ChipFlash:
         if len(blank) < len(sectors):
             loader.commit()
 
-    def pages_in_use(self, start: int, data: bytes) -> dict[int, bytes]:
+    def first_difference(self, sectors: Sectors, includes_blank_pages: bool) -> int | None:
+        for start, data in sectors.items():
+            parts = {start: data} if includes_blank_pages else self._pages_in_use(start, data)
+            for address, part in parts.items():
+                if self.read(address, len(part)) != part:
+                    return address
+        return None
+
+    def _pages_in_use(self, start: int, data: bytes) -> dict[int, bytes]:
         if not self._target.memory_map.get_region_for_address(start).is_flash:
             return {start: data}
         pages = self._pages(start, len(data))

@@ -1,4 +1,4 @@
-"""What a core says about itself. Nothing is halted, reset or written."""
+"""What a core says about itself. It is left running, unless it lets a probe in only at reset."""
 
 from dataclasses import dataclass
 from typing import Any

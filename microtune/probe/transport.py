@@ -52,7 +52,7 @@ class ProbeTransport(Transport):
         self._resources = ExitStack()
         self._to_chip = self._received = b""
         self._wish: int | None = None  # None while the core runs.
-        self._resumed_at = 0.0
+        self._resumed_at = self._ran_for = 0.0
 
     def timeouts(self) -> Timeouts:
         return _TIMEOUTS
@@ -134,6 +134,8 @@ class ProbeTransport(Transport):
                 words = struct.unpack(f"<{-(-len(data) // 4)}I", data + bytes(-len(data) % 4))
                 target.write_memory_block32(self._inbox.start, [len(data), spins, *words])
             if not was_reset:
+                with suppress(BoardError):  # A watchdog that does bite is named when it does.
+                    carry_out(target, self.board.family.feed_watchdog)
                 pc = self._firmware.address("mt_halt") + _BREAKPOINT_BYTES
                 target.write_core_register_raw("pc", pc)
                 self._resume(target)

@@ -152,7 +152,7 @@ class ProbeTemplate(Template[ProbeOptions]):
             "MT_MAILBOX_BYTES": self._payload_bytes + 64 if self._payload_bytes > 256 else 160,
             "MT_HAS_PERIPHERALS": int(is_real),
             "MT_USES_ITCM": int("ITCM" in coupled),
-            "MT_BEFORE_RUN": _as_c(self._usable([*family.feed_watchdog, *board.probe.before_run])),
+            "MT_BEFORE_RUN": _as_c(self._usable(board.probe.before_run)),
             "MT_KEEP_DEBUG_OPEN": _as_c(family.keep_debug_open),
         }
         gap = layout.code_start - layout.vectors - _VECTORS_BYTES if layout.code_start else 0
@@ -235,7 +235,7 @@ class ProbeTemplate(Template[ProbeOptions]):
     def is_attached(self) -> bool:
         return self.options.hardware
 
-    def reserve(self) -> AbstractContextManager[object]:
+    def reserve(self) -> AbstractContextManager[ProbedBoard]:
         memory, probe = self.board.memory, self.board.probe
         has_waits, is_set_up = memory and memory.flash_wait_states, probe.setup or probe.setup_file
         if self.options.hardware and has_waits and not is_set_up:
