@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.template import MeasuredOn
+from microtune.report.streaming import Streaming
 
 
 class Duration(BaseModel):
@@ -85,6 +86,7 @@ class _Common(BaseModel):
     verified: bool
     conditions: Conditions
     chip_setup: ChipSetup | None = None  # With the probe template.
+    streaming: Streaming | None = None  # With --stream.
     timing: str  # What the times are worth.
     limits: str | None  # Of emulated times.
     verification: Verification

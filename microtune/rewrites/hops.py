@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.registry import OPERATORS
 from microtune.ops.rings import Piece, Ring
 from microtune.rewrites.rings import View, can_view, ring_push
 from microtune.streaming.timelines import Timelines, rows_under
@@ -27,15 +28,20 @@ def by_hops(graph: Graph) -> Graph:
     timelines = Timelines(graph)
     end = next((node for node in timelines.ends if node.indices), None)
     reused = (node.indices for node in graph.nodes if node.output in timelines.of)
+    streamed = _Hops(graph, timelines).graph()
     stream = replace(
         graph.stream,
         reused=tuple(sorted({index for indices in reused for index in indices})),
         ends_at=end.indices[0] if end else None,
         reason=timelines.ends[end] if end else "" if timelines.of else "a hop is the whole window",
-        work=timelines.work,
+        work=_macs(streamed) / _macs(graph) if _macs(graph) else 1,
         stride=timelines.stride,
     )
-    return replace(_Hops(graph, timelines).graph(), stream=stream)
+    return replace(streamed, stream=stream)
+
+
+def _macs(graph: Graph) -> int:
+    return sum(OPERATORS[node.kind].macs(node) for node in graph.nodes)
 
 
 class _Hops:

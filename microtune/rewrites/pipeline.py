@@ -7,8 +7,10 @@ from microtune.ops.convolution import as_dense
 from microtune.rewrites import fusion
 from microtune.rewrites.channels import drop_dead_channels
 from microtune.rewrites.dilation import restore_dilation
+from microtune.rewrites.hops import by_hops
 from microtune.rewrites.lookups import tabulate
 from microtune.rewrites.order import leanest_order
+from microtune.rewrites.rings import histories_in_rings
 from microtune.rewrites.sharing import share_weights
 from microtune.rewrites.streams import is_window, keep_windows
 from microtune.rewrites.transposed import as_convolution
@@ -17,7 +19,7 @@ from microtune.rewrites.transposed import as_convolution
 def rewrite(graph: Graph, may_grow: bool = True) -> Graph:
     """`may_grow` allows the rewrites that buy speed with memory."""
     graph = _rewrite_any(graph, may_grow)
-    return keep_windows(graph) if may_grow else graph
+    return histories_in_rings(keep_windows(graph)) if may_grow else graph
 
 
 def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
@@ -43,9 +45,13 @@ def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
         graph = fusion.fuse_pairs(graph, rule)
     for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
         graph = step(graph)
+    if may_grow and graph.stream:
+        graph = fusion.free_transposes(by_hops(graph.pruned()))
     return leanest_order(share_weights(graph.pruned()))
 
 
 def can_grow(graph: Graph) -> bool:
     has_windows = bool(graph.state) and any(map(is_window, graph.nodes))
-    return has_windows or any(node.kind == "TRANSPOSE_CONV" for node in graph.all_nodes)
+    return has_windows or any(
+        n.kind in ("TRANSPOSE_CONV", "CIRCULAR_PUSH") for n in graph.all_nodes
+    )

@@ -191,23 +191,32 @@ def _pad(node: Node, axes: Mapping[Tensor, int]) -> Rule:
 
 
 def _gather(node: Node, axes: Mapping[Tensor, int]) -> Rule:
-    """Along time, it has to cut frames: each row of indices is the one before, moved on."""
+    """Along time, it has to cut frames: each is the one before, moved on."""
     source, axis = _only(node, axes)
     along, indices = axis_of(source, node.options["axis"]), np.asarray(node.inputs[1].data)
     require(not node.options.get("batch_dims"), _ALL_AT_ONCE)
     if along != axis:
         return _row_by_row(node, source, axis, axis + (indices.ndim - 1) * (along < axis))
-    steps = np.unique(np.diff(indices, axis=0)) if indices.ndim else ()
-    is_inside = indices.min() >= 0 and indices.max() < source.shape[axis]
-    require(len(steps) == 1 and steps[0] > 0 and is_inside, _ALL_AT_ONCE)
-    first, span = int(indices[0].min()), int(np.ptp(indices[0])) + 1
+    require(indices.min() >= 0 and indices.max() < source.shape[axis], _ALL_AT_ONCE)
+    frames, step = _frames(indices)
+    first, span = int(frames[0].min()), int(np.ptp(frames[0])) + 1
 
     def narrowed(made: range, read: range) -> Node:
-        frames = indices[0] - first + steps[0] * np.indices((len(made), *indices.shape[1:]))[0]
-        return replace(node, operands=(source, constant("frames", frames.astype(indices.dtype))))
+        moved = (frames[: len(made)] - first).reshape((-1, *indices.shape[1:])[: indices.ndim])
+        return replace(node, operands=(source, constant("frames", moved)))
 
-    window = Axis(source.shape[axis], len(indices), span, int(steps[0]), 1, -first)
-    return Rule(axis, window, narrowed)
+    window = Axis(source.shape[axis], len(frames), span, step, 1, -first)
+    return Rule(axis, window, narrowed, spread=max(math.prod(indices.shape[:1]) // len(frames), 1))
+
+
+def _frames(indices: np.ndarray) -> tuple[np.ndarray, int]:
+    """As many frames as can be found, and the step from each to the next. They may be flattened."""
+    rows = math.prod(indices.shape[:1])
+    for count in (count for count in range(rows, 1, -1) if rows % count == 0):
+        steps = np.unique(np.diff(indices.reshape(count, -1), axis=0))
+        if len(steps) == 1 and steps[0] > 0:
+            return indices.reshape(count, -1), int(steps[0])
+    return indices.reshape(1, -1), 1
 
 
 _RULES = {

@@ -76,7 +76,7 @@ class Timelines:
         if line.left + line.right + 1 < line.rows:
             step = Fraction(self.hop * line.period, line.shift).numerator
             self.stride = math.lcm(self.stride, step)
-        require(line.rows > 1, "it takes the whole window at once")
+        require(rule.window.output > 1, "it takes the whole window at once")
         require(line.period <= _LONGEST_PERIOD, "the hop does not line up with its stride")
         require(line.kept, "each of its rows is new or reaches padding")
         self.of |= dict.fromkeys(node.outputs, line)

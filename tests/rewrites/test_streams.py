@@ -42,7 +42,8 @@ class Stream:
         graph = load_model(Graph((self.new,), tuple(outputs), tuple(self.nodes)))
         rewritten, samples = rewrite(graph), random_samples(graph, 6)
         assert_same(reference_outputs(rewritten, samples), reference_outputs(graph, samples))
-        return [tensor.shape for tensor in rewritten.state]
+        pushes = (node for node in rewritten.nodes if node.kind.endswith("_PUSH"))
+        return [node.outputs[-1].shape for node in pushes]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -1,0 +1,179 @@
+"""--stream gives what the model gives on each window, from the first call on."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import microtune
+from microtune.boards.catalog import load_board
+from microtune.frontend.tflite.writer import to_tflite
+from microtune.planning.limits import Limits
+from microtune.planning.planner import Planner
+from microtune.rewrites.pipeline import rewrite
+from microtune.verify.reference import reference_outputs
+from tests.support import layers
+from tests.support.cli import microtune as cli
+from tests.support.cli import microtune_json, refusal
+from tests.support.compare import assert_same
+from tests.support.devices import NUCLEO, device_outputs, loader_for
+from tests.support.models import Chain
+from tests.support.onnx_models import onnx_model
+from tests.support.oracle import oracle_outputs, random_samples
+
+ROWS = 24
+
+
+def hops_and_windows(graph):
+    """The windows are made here, so they owe nothing to the model's own."""
+    stream = graph.stream
+    hops = random_samples(graph, stream.hops_to_fill + 10)
+    (tensor,) = graph.provenance.original.inputs
+    signal = np.full(tensor.shape, tensor.zero_point, tensor.dtype)
+    windows = []
+    for (hop,) in hops:
+        signal = np.concatenate([signal, hop], stream.axis)
+        windows.append([signal.take(range(-stream.window, 0), stream.axis)])
+    return hops, windows
+
+
+@st.composite
+def streamed_models(draw):
+    axis, width = draw(st.sampled_from([1, 2])), draw(st.sampled_from([1, 3]))
+
+    def along(time, other=1):
+        return (time, other) if axis == 1 else (other, time)
+
+    net = Chain(
+        (1, *along(ROWS, width), draw(st.sampled_from([1, 4]))), seed=draw(st.integers(0, 9))
+    )
+    for kind in draw(
+        st.lists(
+            st.sampled_from("conv depthwise residual pool table".split()), min_size=2, max_size=4
+        )
+    ):
+        rows, padding = net.last.shape[axis], draw(st.sampled_from(["SAME", "VALID"]))
+        taps, stride, dilation = (draw(st.sampled_from(x)) for x in ([3, 1, 2, 4], [1, 2], [1, 2]))
+        if rows < 10:
+            break
+        window = {"kernel": along(taps), "padding": padding}
+        window |= {"stride": along(stride)} if stride > 1 else {"dilation": along(dilation)}
+        if kind == "conv":
+            net.layer(layers.conv, draw(st.sampled_from([3, 4])), **window)
+        elif kind == "depthwise":
+            net.layer(layers.depthwise, **window)
+        elif kind == "residual":
+            skipped = net.last
+            net.layer(layers.conv, skipped.shape[3], kernel=along(taps)).residual(skipped)
+        elif kind == "pool":
+            pool = draw(st.sampled_from(["MAX_POOL_2D", "AVERAGE_POOL_2D"]))
+            (node,) = layers.pool(
+                net.rng, pool, net.last.shape, along(taps), along(stride), padding
+            ).nodes
+            net.add(pool, [net.last], layers.reshaped(net.last, node.output.shape), **node.options)
+        else:
+            net.unary("LEAKY_RELU", alpha=0.2)
+    if draw(st.booleans()):
+        net.reshape(1, net.last.size).layer(layers.dense, 5)
+    return to_tflite(net.graph()), axis, draw(st.sampled_from([1, 2, 3, 4, 7, ROWS]))
+
+
+def check_rewrite(drawn):
+    model, axis, hop = drawn
+    graph = microtune.load_model(model, stream=hop, stream_axis=axis)
+    hops, windows = hops_and_windows(graph)
+    assert_same(reference_outputs(rewrite(graph), hops), oracle_outputs(model, windows))
+
+
+@settings(max_examples=4)
+@given(streamed_models())
+def test_a_stream_gives_the_oracles_output_on_each_window(drawn):
+    check_rewrite(drawn)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "board", ["cortex-m0plus", NUCLEO, "cortex-m33", "cortex-m7", "cortex-m55", "rv32imc", "host"]
+)
+@settings(max_examples=2)
+@given(st.data())
+def test_so_it_does_on_every_core_and_under_limits(board, data):
+    model, axis, hop = data.draw(streamed_models(), board)
+    graph = microtune.load_model(model, stream=hop, stream_axis=axis)
+    planner, io_in_arena = Planner(graph, load_board(board), "net"), data.draw(st.booleans())
+    least = planner.smallest(Limits(io_in_arena=io_in_arena)).first_guess.library.ram_bytes
+    limit = least + data.draw(st.sampled_from([100_000, 0, 300]))
+    library = planner.plan(Limits(limit, None, io_in_arena)).first_guess.library
+    assert library.ram_bytes <= limit
+    hops, windows = hops_and_windows(graph)
+    with loader_for(board) as loader:
+        assert_same(device_outputs(loader, library, hops), oracle_outputs(model, windows))
+
+
+CHANNELS_FIRST = """(float[1,2,40] x) => (float[1,3] y) {
+    padded = Pad<mode="reflect">(x, edges)
+    a = Conv<dilations=[2]>(padded, w0)
+    b = Relu(a)
+    c = Conv<pads=[2,0]>(b, w1)
+    d = Add(b, c)
+    y = Gather<axis=2>(d, last)
+}"""
+FRAMED = """(float[1,64] x) => (float[1,1,4] y) {
+    frames = Gather<axis=1>(x, indices)
+    windowed = Mul(frames, taper)
+    features = MatMul(windowed, w)
+    levels = Softmax(features)
+    y = ReduceMean(levels, time)
+}"""
+_WEIGHTS = {
+    CHANNELS_FIRST: {"edges": [0, 0, 2, 0, 0, 2], "w0": (3, 2, 3), "w1": (3, 3, 3), "last": 39},
+    FRAMED: {
+        "indices": np.add.outer(4 * np.arange(15), np.arange(8)),
+        "taper": (8,),
+        "w": (8, 4),
+        "time": [1],
+    },
+}
+
+
+@pytest.mark.parametrize(("text", "hop"), [(CHANNELS_FIRST, 3), (FRAMED, 6)], ids=["1-D", "framed"])
+def test_other_forms_are_reused_too(text, hop):
+    model = onnx_model(text, **_WEIGHTS[text]).SerializeToString()
+    graph = microtune.load_model(model, stream=hop)
+    hops, windows = hops_and_windows(graph)
+    streamed = rewrite(graph)
+    assert streamed.stream.work < 0.35
+    expected = reference_outputs(microtune.load_model(model), windows)
+    assert_same(reference_outputs(streamed, hops), expected)
+
+
+@pytest.fixture
+def flattened(tmp_path):
+    net = Chain((1, 96)).reshape(1, 24, 1, 4).layer(layers.conv, 4, kernel=(3, 1), stride=(2, 1))
+    net.reshape(1, net.last.size).layer(layers.dense, 3)
+    (path := tmp_path / "net.tflite").write_bytes(to_tflite(net.graph()))
+    return path
+
+
+def test_the_report_says_what_is_reused_and_which_hop_would_do_better(flattened):
+    options = ("--board", NUCLEO, "--stream", 12, "--hop-time", "1ms")
+    result = microtune_json("profile", flattened, *options)
+    found = result["streaming"]
+    assert found["reused_operators"] == [0, 1, 2] and found["ends_at"] == "3 FULLY_CONNECTED"
+    assert found["better_hop"] == 16
+    assert found["cpu_share"] == pytest.approx(result["time_us"] / 1000, abs=1e-4)
+    assert result["verification"]["inputs"] > 96 // 12
+    assert "TFLite Micro" in result["verification"]["held_to"]
+    assert any("Reuse ends at 3 FULLY_CONNECTED" in note for note in result["notes"])
+
+
+def test_an_unclear_axis_or_a_long_hop_is_refused(tmp_path, flattened):
+    image = Chain((1, 12, 12, 2)).layer(layers.conv, 4).graph()
+    (path := tmp_path / "image.tflite").write_bytes(to_tflite(image))
+    assert "It may be 1 or 2. Give it with --stream-axis" in refusal("inspect", path, "--stream", 1)
+    assert "no axis 4" in refusal("inspect", path, "--stream", 1, "--stream-axis", 4)
+    assert "longer than its window" in refusal(
+        "inspect", flattened, "--stream", 97, "--stream-axis", 1
+    )
+    assert "need --stream" in refusal("inspect", flattened, "--stream-axis", 1)
+    assert "int8 [1, 8]" in cli("inspect", flattened, "--stream", 8, "--board", NUCLEO).stdout
