@@ -18,6 +18,8 @@ from microtune.frontend.tutorial import tutorial_convolution
 from microtune.planning.task import LayerTask, tasks_of
 from microtune.rewrites.pipeline import rewrite
 from microtune.tuning.log import Record
+from microtune.tuning.measure import Runner
+from microtune.tuning.trial import Trial
 from tests.support import layers
 
 FOLDER = Path(__file__).with_name("spaces")
@@ -39,8 +41,8 @@ def measure(name: str, device: microtune.Device) -> None:
     mistaken = LayerTask(task.nodes[0], load_board(NUCLEO).target)
     records: list[Record] = []
     with device.loader() as loader:
-        trials = [microtune.LocalBuilder().build(task, config) for config in task.candidates]
-        microtune.LocalRunner(loader, batch=64).run(trials, records.append)
+        trials = [Trial.of(task, config) for config in task.candidates]
+        Runner(loader, batch=64).run(trials, records.append)
     rows = [
         {
             "cycles": record.cycles,

@@ -11,11 +11,9 @@ from microtune.version import __version__
 _HOMES = {
     "boards.catalog": ("list_boards", "load_board"),
     "program.library": ("Placement",),
-    "device.executor": ("create_local_debug_executor", "create_local_graph_executor"),
     "device.session": ("Session",),
     "errors": ("BuildError", "DeviceError", "InputError", "MicrotuneError", "VerificationError"),
     "frontend.load": ("load_model",),
-    "jobs.builds": ("apply_history_best", "build", "extract_tasks", "get_target"),
     "jobs.calibrate": ("calibrate",),
     "jobs.compare": ("compare",),
     "jobs.detect": ("detect",),
@@ -28,13 +26,16 @@ _HOMES = {
     "jobs.restore": ("restore",),
     "jobs.run": ("Search", "run"),
     "jobs.tradeoffs": ("tradeoffs",),
+    "microtvm": (
+        *("get_target", "extract_tasks", "apply_history_best", "build"),
+        *("LocalBuilder", "LocalRunner", "measure_option", "log_to_file", "progress_bar"),
+        *("GATuner", "GridSearchTuner", "RandomTuner"),
+        *("create_local_debug_executor", "create_local_graph_executor"),
+    ),
     "project.generated": ("GeneratedProject", "generate_project", "get_microtvm_template_projects"),
     "project.loader": ("AutoTvmModuleLoader",),
     "samples.source": ("InputOptions",),
-    "tuning.callbacks": ("log_to_file", "progress_bar"),
     "planning.limits": ("Limits",),
-    "tuning.measure": ("LocalBuilder", "LocalRunner", "measure_option"),
-    "tuning.tuners": ("GATuner", "GridSearchTuner", "RandomTuner"),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 

@@ -54,6 +54,7 @@ LAYERS = [
     "report",
     "jobs",
     "cli",
+    "microtvm",
     "__main__",
 ]
 

@@ -1,6 +1,5 @@
 """Running a model on a device, whole or an operator at a time."""
 
-import json
 import math
 import statistics
 from collections import Counter, deque
@@ -9,11 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import TypeAdapter
 
 from microtune.device.session import DEFAULT_TIMEOUT, Session, Timing
 from microtune.errors import InputError
-from microtune.program.module import Buffer, Module, Piece, Program, Step
+from microtune.program.module import Buffer, Piece, Program, Step
 
 
 @dataclass
@@ -153,26 +151,6 @@ class DebugExecutor(Executor):
         if last not in range(len(names)):
             raise InputError(f"The model has no operator {node!r}.", f"It has: {', '.join(names)}.")
         return self.output_of(next(run for run in self.walk({int(last)}) if run.step == last))
-
-
-def create_local_debug_executor(
-    graph_json_str: str | Module, mod: Session, device: object = None
-) -> DebugExecutor:
-    """Takes a module and a session, or microTVM's three arguments."""
-    return DebugExecutor(_program(graph_json_str), mod)
-
-
-def create_local_graph_executor(
-    graph_json_str: str | Module, mod: Session, device: object = None
-) -> Executor:
-    """Takes a module and a session, or microTVM's three arguments."""
-    return Executor(_program(graph_json_str), mod)
-
-
-def _program(source: str | Module) -> Program:
-    if isinstance(source, Module):
-        return source.programs[0]
-    return TypeAdapter(Program).validate_python(json.loads(source))
 
 
 def _as_bytes(values: ArrayLike, buffer: Buffer) -> bytes:

@@ -42,7 +42,8 @@ from microtune.tuning.log import (
     prepare_for_appending,
     set_rejected,
 )
-from microtune.tuning.measure import LocalBuilder, LocalRunner, MeasureOption
+from microtune.tuning.measure import Runner
+from microtune.tuning.trial import Trial
 from microtune.tuning.tuners import TUNERS, adaptive_budgets, tune
 from microtune.verify.cases import References
 
@@ -141,9 +142,7 @@ class _Run:
     ) -> None:
         self._plan, self._loader, self._search, self._progress = plan, loader, search, progress
         self._planner, self._board, self._name = planner, plan.problem.room.board, plan.problem.name
-        self._option = MeasureOption(
-            LocalBuilder(), LocalRunner(loader, timeout=search.timeout, batch=search.batch)
-        )
+        self._runner = Runner(loader, timeout=search.timeout, batch=search.batch)
         self._notes: list[str] = []
 
     def carry_out(self, log_path: Path) -> tuple[Report, Build]:
@@ -151,7 +150,7 @@ class _Run:
         self._progress.stage("Computing the reference outputs")
         references = References(plan.imported)
         self._progress.stage("Building the runtime, and starting the device")
-        conditions = self._option.runner.conditions
+        conditions = self._runner.conditions
         history = History(stored.records, self._board.name, conditions)
         warn_of_other_lines(stored)
         trials = self._tune(history, log_path, stored.records)
@@ -185,7 +184,7 @@ class _Run:
         """New records are added to the log and to `records`."""
         start, tasks, search = time.monotonic(), self._plan.tasks, self._search
         budgets = adaptive_budgets(tasks)
-        if search.trials is not None or self._option.runner.conditions.timing == "meaningless":
+        if search.trials is not None or self._runner.conditions.timing == "meaningless":
             budgets = dict.fromkeys(
                 tasks, _TRIALS_WHERE_TIME_MEANS_NOTHING if search.trials is None else search.trials
             )
@@ -194,7 +193,7 @@ class _Run:
         }
         best, new = BestTimes(tasks), list[Record]()
         for tuner in tuners:
-            tuner.resume(history, self._option)
+            tuner.resume(history, self._runner.conditions)
         reused = [record for tuner in tuners for record in tuner.records.values()]
         for record in reused:
             best.add(record)
@@ -218,7 +217,7 @@ class _Run:
             f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {total} trials{resumed}"
         )
         append_records(log_path, [])
-        tune(tuners, self._option, [keep])
+        tune(tuners, self._runner, [keep])
         records += new
         if failures := [record.error for record in new if record.error]:
             self._notes.append(
@@ -278,21 +277,17 @@ class _Run:
     def _emulated_twins(self, tuned: Build) -> list[Record]:
         """After a hardware run, the winners on the emulator, to show how far off it is."""
         board, twins = self._board, list[Record]()
-        if (
-            self._option.runner.conditions.timing == "cycles"
-            and board.emulator
-            and self._plan.tasks
-        ):
+        if self._runner.conditions.timing == "cycles" and board.emulator and self._plan.tasks:
             toolchain = {"toolchain": self._loader.template.options.toolchain}
             trials = [
-                LocalBuilder().build(task, task.config_in(tuned.configs, task.nodes[0]))
+                Trial.of(task, task.config_in(tuned.configs, task.nodes[0]))
                 for task in self._plan.tasks
             ]
             try:
                 with Device(
                     board, "baremetal", hardware=False, options=toolchain
                 ).loader() as emulator:
-                    LocalRunner(emulator).run(trials, twins.append)
+                    Runner(emulator).run(trials, twins.append)
             except MicrotuneError as error:
                 self._notes.append(
                     f"The emulator could not be compared with the board: {error.problem}"

@@ -1,4 +1,4 @@
-"""From candidates to records: the builder lowers them, and the runner tries them on devices."""
+"""From trials to records: many candidates go in one image, and each is tried on a device."""
 
 import math
 import queue
@@ -16,7 +16,6 @@ from microtune.errors import (
     ProgramTimeoutError,
     VerificationError,
 )
-from microtune.kernels.schedule import Config
 from microtune.model.graph import Node, Tensor
 from microtune.planning.task import Task
 from microtune.program.call import Call
@@ -33,14 +32,7 @@ _BATCH, _FULL_BATCH = 16, 64
 _SILENCES = 3
 
 
-class LocalBuilder:
-    """Lowers candidates to C. They are compiled with the image that carries them."""
-
-    def build(self, task: Task, config: Config) -> Trial:
-        return Trial(task, config, task.call(config, task.trial_node))
-
-
-class LocalRunner:
+class Runner:
     """Gets candidates onto the loader's devices, `batch` to an image, and checks and times each."""
 
     def __init__(
@@ -189,13 +181,3 @@ class _Image:
         while not self.results.empty():
             if isinstance(result := self.results.get(), Record):
                 yield result
-
-
-@dataclass(frozen=True)
-class MeasureOption:
-    builder: LocalBuilder
-    runner: LocalRunner
-
-
-def measure_option(builder: LocalBuilder, runner: LocalRunner) -> MeasureOption:
-    return MeasureOption(builder, runner)

@@ -47,6 +47,10 @@ class Trial:
     config: Config
     call: Call
 
+    @classmethod
+    def of(cls, task: Task, config: Config) -> "Trial":
+        return cls(task, config, task.call(config, task.trial_node))
+
     def record(self, conditions: Conditions, outcome: Measured | str) -> Record:
         result: dict[str, object] = {"error": outcome}
         if isinstance(outcome, Measured):

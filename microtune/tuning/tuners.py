@@ -12,10 +12,12 @@ from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask
 from microtune.planning.task import Task
 from microtune.program.chain import layers_of
+from microtune.project.conditions import Conditions
 from microtune.tuning.history import History, config_of
 from microtune.tuning.log import Record
-from microtune.tuning.measure import MeasureOption
+from microtune.tuning.measure import Runner
 from microtune.tuning.surrogate import Surrogate
+from microtune.tuning.trial import Trial
 
 Callback = Callable[[Task, Record], None]
 
@@ -40,15 +42,8 @@ class Tuner(ABC):
         passed = (config for config, record in self.records.items() if not record.error)
         return min(passed, key=lambda config: self.records[config].seconds or 0, default=None)
 
-    def tune(
-        self, n_trial: int, measure_option: MeasureOption, callbacks: Iterable[Callback] = ()
-    ) -> None:
-        """Measure up to `n_trial` more candidates."""
-        tune({self: len(self.records) + n_trial}, measure_option, callbacks)
-
-    def resume(self, history: History, measure_option: MeasureOption) -> None:
+    def resume(self, history: History, conditions: Conditions) -> None:
         """Take over the measurements made under the same conditions. Other records only suggest."""
-        conditions = measure_option.runner.conditions
         ours = (e for e in history.entries(self.task) if e.record.conditions == conditions)
         self.records |= {entry.config: entry.record for entry in ours if entry.is_measurement()}
         self._hints = history.starting_points(self.task, _HINTS)
@@ -83,8 +78,8 @@ class Tuner(ABC):
         """Configs to try next. Any shortfall is made up from the best estimates."""
 
 
-class GATuner(Tuner):
-    """The default search, under microTVM's name for it. A surrogate model leads it."""
+class SurrogateTuner(Tuner):
+    """The default search, which a model of the trials so far leads."""
 
     @cached_property
     def _parts(self) -> list["_Part"]:
@@ -133,7 +128,7 @@ class RandomTuner(Tuner):
         )
 
 
-class GridSearchTuner(Tuner):
+class GridTuner(Tuner):
     """Goes through the space from the best estimate to the worst."""
 
     def _propose(self, count: int) -> Sequence[Config]:
@@ -141,9 +136,9 @@ class GridSearchTuner(Tuner):
 
 
 TUNERS: dict[str, type[Tuner]] = {
-    "evolutionary": GATuner,
+    "evolutionary": SurrogateTuner,
     "random": RandomTuner,
-    "grid": GridSearchTuner,
+    "grid": GridTuner,
 }
 
 
@@ -159,9 +154,7 @@ def adaptive_budgets(tasks: Sequence[Task]) -> dict[Task, int]:
     return {task: budget(task) for task in tasks}
 
 
-def tune(
-    budgets: Mapping[Tuner, int], measure_option: MeasureOption, callbacks: Iterable[Callback] = ()
-) -> None:
+def tune(budgets: Mapping[Tuner, int], runner: Runner, callbacks: Iterable[Callback] = ()) -> None:
     """Bring each tuner to that many records. A round takes from them all, to fill images."""
     callbacks = list(callbacks)
     tuners = {tuner.task.id: tuner for tuner in budgets}
@@ -174,12 +167,12 @@ def tune(
 
     while True:
         trials = [
-            measure_option.builder.build(tuner.task, config)
+            Trial.of(tuner.task, config)
             for tuner, budget in budgets.items()
             for config in tuner.next_round(budget)
         ]
         if trials:
-            measure_option.runner.run(trials, report)
+            runner.run(trials, report)
         records = [record for tuner in budgets for record in tuner.records.values()]
         if records and all(record.error for record in records):
             raise TuningError(

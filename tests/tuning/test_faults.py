@@ -13,7 +13,6 @@ import pytest
 
 from microtune.jobs.run import _exclusively
 from microtune.planning.task import LayerTask
-from microtune.tuning.measure import LocalBuilder
 from microtune.tuning.trial import Trial
 from tests.support.cli import MICROTUNE, microtune, microtune_json, records, refusal
 from tests.support.devices import NUCLEO
@@ -38,13 +37,13 @@ def run(tmp_path):
 
 def plant(monkeypatch, faults):
     """`faults` takes a trial's number and its honest call, and may return another call."""
-    build, built = LocalBuilder.build, []
+    build, built = Trial.of, []
 
-    def sabotaged(self, task, config):
-        built.append(build(self, task, config))
+    def sabotaged(task, config):
+        built.append(build(task, config))
         return Trial(task, config, faults(len(built) - 1, built[-1].call) or built[-1].call)
 
-    monkeypatch.setattr(LocalBuilder, "build", sabotaged)
+    monkeypatch.setattr(Trial, "of", sabotaged)
 
 
 def test_each_bad_candidate_fails_alone_with_its_reason(run, tmp_path, monkeypatch):

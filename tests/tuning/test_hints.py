@@ -12,7 +12,7 @@ from microtune.planning.planner import prepare
 from microtune.tuning.costs import tuned_build
 from microtune.tuning.history import History
 from microtune.tuning.log import read_log
-from microtune.tuning.measure import LocalBuilder
+from microtune.tuning.trial import Trial
 from tests.support.devices import NUCLEO
 from tests.support.models import one_layer
 from tests.tuning.test_released_logs import FOLDER
@@ -41,8 +41,7 @@ def log_of(plan, winner, conditions=EMULATED, **changes):
     (task,) = plan.tasks
     configs = {task.config_in(plan.first_guess.configs, task.nodes[0]): 2.0, winner: 1.0}
     return [
-        LocalBuilder()
-        .build(task, config)
+        Trial.of(task, config)
         .record(conditions, "")
         .model_copy(update={"seconds": seconds, "error": None, **changes})
         for config, seconds in configs.items()

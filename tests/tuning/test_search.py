@@ -12,7 +12,7 @@ from microtune.planning.chain_task import ChainTask, stage_configs
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
 from microtune.tuning.surrogate import Surrogate
-from microtune.tuning.tuners import GATuner, adaptive_budgets
+from microtune.tuning.tuners import SurrogateTuner, adaptive_budgets
 from tests.support import layers, needs
 from tests.support.cli import command, microtune_json, records
 from tests.support.devices import NUCLEO
@@ -70,11 +70,11 @@ def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
 @pytest.mark.parametrize("estimate", ESTIMATES)
 @pytest.mark.parametrize("space", SPACES)
 def test_the_default_budget_ends_near_the_best_point_whatever_the_estimate(space, estimate):
-    assert shortfall(GATuner, space, estimate, seed=0) <= 0.03
+    assert shortfall(SurrogateTuner, space, estimate, seed=0) <= 0.03
 
 
 def _replay(task, budget, seconds):
-    tuner = GATuner(task)
+    tuner = SurrogateTuner(task)
     while batch := tuner.next_round(budget):
         for config in batch:
             time = seconds(config)
