@@ -18,7 +18,7 @@ _CALLING_FRAME_BYTES = 80  # For one that only calls others.
 
 
 class Inner(NamedTuple):
-    """A call that another makes, where its body has `@` and this one's number."""
+    """A call that another makes, where its body has `$call` and this one's number."""
 
     call: "Call"
     addresses: dict[Any, str]  # As `SymbolTable.invocation` takes them.

@@ -113,7 +113,7 @@ class _Control:
             for key, place in places.items()
         }
         self._inner += [Inner(call, addresses, call.node.label) for call in plan.calls]
-        return [f"@{position}" for position in range(first, len(self._inner))]
+        return [f"$call{position}" for position in range(first, len(self._inner))]
 
 
 def _can_replace(plan: MemoryPlan, position: int) -> bool:

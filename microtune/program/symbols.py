@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import resources
+from string import Template
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import numpy as np
 from microtune.c_text import render
 from microtune.model.graph import Tensor
 from microtune.program.call import Call
-from microtune.program.strided_loops import mark_strided_loops
 from microtune.targets.target import Target
 from microtune.tir.kernel import Routine, constant_value
 from microtune.version import __version__
@@ -67,8 +67,6 @@ class SymbolTable:
         code = [function.body for function in functions] + [
             r.source if r.language == "c" else r.without_fpu for r in routines
         ]
-        if target.is_microcontroller:
-            functions = [replace(each, body=mark_strided_loops(each.body)) for each in functions]
         context |= {
             "name": self._prefix,
             "version": __version__,
@@ -97,28 +95,16 @@ class SymbolTable:
     def _function(self, call: Call) -> Function:
         names: dict[str, str] = {}
         for routine in call.kernel.routines:
-            key = _renamed(routine.source, names)
+            key = routine.renamed(names).source if names else routine.source
             if key not in self._routines:
-                own = {routine.name: f"{self._prefix}_{routine.name}_{len(self._routines)}"}
-                self._routines[key] = replace(
-                    routine,
-                    name=own[routine.name],
-                    source=_renamed(routine.source, names | own),
-                    prototype=_renamed(routine.prototype, own),
-                    without_fpu=_renamed(routine.without_fpu, own),
-                )
+                own = f"{self._prefix}_{routine.name}_{len(self._routines)}"
+                self._routines[key] = routine.renamed(names | {routine.name: own})
             names[routine.name] = self._routines[key].name
-        inner = [self.invocation(each.call, each.addresses) for each in call.inner]
-        body = re.sub(r"@(\d+)", lambda found: inner[int(found[1])], call.function.body)
-        code = call.function.parameters, _renamed(body, names)
+        for number, inner in enumerate(call.inner):
+            names[f"call{number}"] = self.invocation(inner.call, inner.addresses)
+        code = call.function.parameters, Template(call.function.body).substitute(names)
         name = f"{self._prefix}_kernel_{len(self._functions)}_{call.node.kind.lower()}"
         return self._functions.setdefault(code, Function(name, *code))
-
-
-def _renamed(source: str, names: dict[str, str]) -> str:
-    if not names:
-        return source
-    return re.sub(rf"\b({'|'.join(names)})\b", lambda found: names[found[0]], source)
 
 
 def _helpers_for(code: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A kernel is one node's code, ready to lower. Operators and schedules both produce them."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,6 +41,14 @@ class Routine:
     # The same routine, with its instructions in another order.
     reordered: "Callable[[Order], Routine] | None" = field(default=None, compare=False, repr=False)
 
+    def renamed(self, names: Mapping[str, str]) -> "Routine":
+        """With new names for itself and for the routines that it calls."""
+        name, source, prototype, without_fpu = (
+            re.sub(rf"\b({'|'.join(names)})\b", lambda found: names[found[0]], text)
+            for text in (self.name, self.source, self.prototype, self.without_fpu)
+        )
+        return replace(self, name=name, source=source, prototype=prototype, without_fpu=without_fpu)
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -59,7 +68,7 @@ class Kernel:
 
     @cached_property
     def lowered(self) -> LoweredFunction:
-        return lower(self.function)
+        return lower(self.function, frozenset(routine.name for routine in self.routines))
 
     @property
     def routine_bytes(self) -> int:

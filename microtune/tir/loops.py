@@ -8,6 +8,7 @@ import numpy as np
 from tvm import tirx
 
 from microtune.model.graph import Tensor
+from microtune.tir.edits import in_turn, statement
 from microtune.tir.kernel import BAND, Expr, Kernel, Routine
 
 
@@ -71,13 +72,13 @@ class LoopBuilder:
         index = tirx.Var(name, "int32")
         with self._nested() as body:
             yield index
-        self._statements.append(tirx.For(index, 0, count, tirx.ForKind.SERIAL, _sequence(body)))
+        self._statements.append(tirx.For(index, 0, count, tirx.ForKind.SERIAL, in_turn(body)))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         with self._nested() as body:
             yield
-        self._statements.append(tirx.IfThenElse(tirx.convert(condition), _sequence(body), None))
+        self._statements.append(tirx.IfThenElse(tirx.convert(condition), in_turn(body), None))
 
     def store(self, array: Array, index: Expr, value: Expr) -> None:
         stored = tirx.Cast(str(array.buffer.dtype), tirx.convert(value))
@@ -88,7 +89,7 @@ class LoopBuilder:
         if isinstance(callee, Routine):
             self.link(callee)
             callee = callee.name
-        self._statements.append(tirx.Evaluate(tirx.call_extern("int32", callee, *arguments)))
+        self._statements.append(statement(callee, *arguments))
 
     def link(self, routine: Routine) -> None:
         """Ship a routine. It has to come before any other routine that calls it."""
@@ -96,7 +97,7 @@ class LoopBuilder:
 
     def finish(self, overlaps: Mapping[Tensor, int] | None = None) -> Kernel:
         buffers, arguments = zip(*self._parameters, strict=True)
-        function = tirx.PrimFunc(list(buffers), _sequence(self._scratch + self._statements))
+        function = tirx.PrimFunc(list(buffers), in_turn(self._scratch + self._statements))
         return Kernel(function, arguments, tuple(self._routines), overlaps or {})
 
     def _parameter(self, value: Tensor | np.ndarray, count: int, dtype: str, name: str) -> Array:
@@ -109,9 +110,3 @@ class LoopBuilder:
         outer, self._statements = self._statements, []
         yield self._statements
         self._statements = outer
-
-
-def _sequence(statements: list[tirx.Stmt]) -> tirx.Stmt:
-    if len(statements) > 1:
-        return tirx.SeqStmt(statements)
-    return statements[0] if statements else tirx.Evaluate(0)

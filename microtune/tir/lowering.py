@@ -10,6 +10,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from microtune.tir.edits import STRIDED, edit_loops, in_turn, mention_unused
+
 _FUNCTION_NAME = "kernel"
 _LARGEST_LOCAL_BYTES = 256  # Accumulators stay local, so that they can become registers.
 _TARGET = tvm.target.Target("c")
@@ -42,7 +44,10 @@ _LOOP_PASSES = (tirx.transform.FlattenBuffer, tirx.transform.StmtSimplify)
 
 @dataclass(frozen=True)
 class LoweredFunction:
-    """A C function of pointers, with a last `uint8_t *` if it has scratch."""
+    """A C function of pointers, with a last `uint8_t *` if it has scratch.
+
+    Its body is a `string.Template`, with a placeholder for each function that the library names.
+    """
 
     parameters: tuple[str, ...]
     body: str
@@ -65,13 +70,13 @@ def c_code_bytes(text: str) -> int:
     )
 
 
-def lower(function: tirx.PrimFunc) -> LoweredFunction:
+def lower(function: tirx.PrimFunc, routines: frozenset[str]) -> LoweredFunction:
     """Many kernels have the very same TIR, such as the steps of an unrolled layer."""
-    return _lower_saved(tvm.ir.save_json(function))
+    return _lower_saved(tvm.ir.save_json(function), routines)
 
 
 @lru_cache(maxsize=512)
-def _lower_saved(saved: str) -> LoweredFunction:
+def _lower_saved(saved: str, routines: frozenset[str]) -> LoweredFunction:
     function = tvm.ir.load_json(saved)
     has_blocks = isinstance(function.body, s_tir.SBlockRealize)
     function = function.with_attr("global_symbol", _FUNCTION_NAME).with_attr("target", _TARGET)
@@ -84,15 +89,16 @@ def _lower_saved(saved: str) -> LoweredFunction:
     body = tvm_ffi.structural_map(
         function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)]
     )
-    pointers = [_pointer(buffer.name, str(buffer.dtype)) for buffer in function.params]
-    statements = [
-        tirx.DeclBuffer(buffer, data=pointer)
-        for buffer, pointer in zip(function.params, pointers, strict=True)
-    ]
-    statements += list(body.seq) if isinstance(body, tirx.SeqStmt) else [body]
+    body = edit_loops(body, routines)
+    buffers = {buffer: _pointer(buffer.name, str(buffer.dtype)) for buffer in function.params}
+    declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in buffers.items()]
+    body, pointers = (
+        in_turn([*declarations, *mention_unused(body, buffers), body]),
+        [*buffers.values()],
+    )
     if scratch.used:
         pointers.append(scratch.pointer)
-    plain = tirx.PrimFunc(pointers, tirx.SeqStmt(statements), tvm.ir.TupleType([]), function.attrs)
+    plain = tirx.PrimFunc(pointers, body, tvm.ir.TupleType([]), function.attrs)
 
     module = tirx.transform.LowerIntrin()(tvm.IRModule({_FUNCTION_NAME: plain}))
     source = tvm.get_global_func("target.build.c")(module, _TARGET).inspect_source()
@@ -135,12 +141,14 @@ def _float_literal(marker: re.Match[str]) -> str:
 
 def _parse(source: str, scratch: _Scratch) -> LoweredFunction:
     """Take the function out from among TVM's headers and prototypes."""
-    found = re.search(rf"void {_FUNCTION_NAME}\(([^)]*)\) {{\n(.*)^}}", source, re.S | re.M)
-    assert found, source
-    parameters = tuple(found[1].split(", "))
-    body = re.sub(r"mt_from_bits\((-?\d+)\)", _float_literal, found[2])
+    definition = source[source.rindex(f"void {_FUNCTION_NAME}(") : source.rindex("\n}") + 1]
+    heading, body = definition.split(") {\n", 1)
+    parameters = tuple(heading.split("(", 1)[1].split(", "))
+    # No TIR prints as a float of nine digits, or as an array's initialiser.
+    body = re.sub(r"mt_from_bits\((-?\d+)\)", _float_literal, body)
     # A reduction starts on its first turn, which gcc cannot always see, and would warn of.
     body = re.sub(r"(?m)^( +\w+ \w+\[\d+\]);$", r"\1 = {0};", body)
-    names = (parameter.split()[-1] for parameter in parameters)
-    unused = "".join(f"  (void){name};\n" for name in names if not re.search(rf"\b{name}\b", body))
-    return LoweredFunction(parameters, unused + body, scratch.used, scratch.local)
+    # The mark is a pragma, so nothing may come between it and its loop.
+    return LoweredFunction(
+        parameters, body.replace(f"{STRIDED}();", STRIDED), scratch.used, scratch.local
+    )
