@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microtune.accuracy.channels import channel_axes, last_kinds
-from microtune.accuracy.scores import SAME_DB
+from microtune.accuracy.scores import SAME_DB, decibels
 from microtune.model.graph import Graph, Tensor
 from microtune.samples.source import long_axes
 
@@ -77,7 +77,7 @@ class Fidelity:
         answers = self._answers
         if answers and self._is_index:
             changed = answers.changed
-            snr_db = float(_decibels(np.float64(1), np.float64(changed)))
+            snr_db = float(decibels(np.float64(1), np.float64(changed)))
             return Verdict(snr_db, None, changed, changed <= SOUND_CHANGES, changed > LOST_CHANGES)
         snr_db, channel = min(
             (each.weakest(self._may_be_quiet) for each in self._channels), key=lambda x: x[0]
@@ -101,11 +101,6 @@ class Fidelity:
             self._waiting, self._is_started = [], True
             for totals in filter(None, (*self._channels, self._answers)):
                 totals.add(values, expected)
-
-
-def _decibels(signal: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    ratio = np.maximum(signal, 1e-200) / np.maximum(noise, 1e-200)
-    return np.where(noise > 0, 10 * np.log10(ratio), SAME_DB).clip(-SAME_DB, SAME_DB).round(1)
 
 
 class _Channels:
@@ -148,10 +143,10 @@ class _Channels:
         signal, noise = self.variation, self._noise / self._count
         power = np.square(self._centre).mean(1)
         least = 1e-12 * power  # What float32 itself cannot tell from a constant.
-        found = _decibels(np.where(signal > least, signal, power + signal.mean()), noise)
+        found = decibels(np.where(signal > least, signal, power + signal.mean()), noise)
         if self._count >= _FEWEST_TO_TRIM:
             tame, its_noise = ([self._squares, self._noise] - self._wildest) / (self._count - 1)
-            found = np.where(tame > least, np.minimum(found, _decibels(tame, its_noise)), found)
+            found = np.where(tame > least, np.minimum(found, decibels(tame, its_noise)), found)
             signal = np.minimum(signal, tame)
         if may_be_quiet:
             is_quiet = self._are_probabilities & (signal < _QUIET**2) & (noise < _QUIET**2)
@@ -162,7 +157,7 @@ class _Channels:
         signal, noise = self.variation.mean(), self._noise.mean() / self._count
         if may_be_quiet and max(signal, noise) < _QUIET**2:
             return SAME_DB
-        return float(_decibels(signal or np.square(self._centre).mean(), noise))
+        return float(decibels(signal or np.square(self._centre).mean(), noise))
 
 
 def _crosses(values: np.ndarray, expected: np.ndarray) -> np.ndarray:

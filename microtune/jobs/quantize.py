@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from microtune.accuracy.state import check_state_is_named
 from microtune.errors import InputError, ModelError, VerificationError
@@ -232,7 +232,8 @@ def _float_kinds(graph: Graph) -> dict[str, int]:
 def _notes(graph: Graph, result: Graph, count: int, outputs: list[Output]) -> list[str]:
     approximated = sorted({node.kind for node in graph.nodes}.intersection(APPROXIMATED))
     edges = (*graph.inputs, *graph.outputs)
-    notes: dict[str, Any] = {
+    has_integers = any(t.quantization for node in result.nodes for t in node.outputs)
+    notes: dict[str, object] = {
         f"TFLite Micro has no {' or '.join(approximated)}, so that is approximated.": approximated,
         "TFLite Micro takes no int64, so inputs and outputs of that type are now int32.": any(
             tensor.dtype == "int64" for tensor in edges
@@ -246,8 +247,7 @@ def _notes(graph: Graph, result: Graph, count: int, outputs: list[Output]) -> li
             each.written.is_sound and each.held_out and not each.held_out.is_sound
             for each in outputs
         ),
-        "No operator keeps the answer in integers, so this file gains nothing over the float"
-        " model.": not any(t.quantization for node in result.nodes for t in node.outputs),
+        "Every operator has to be in float, so this file gains nothing.": not has_integers,
     }
     for each in outputs:
         notes[

@@ -47,7 +47,7 @@ def wide_layers(outcome: Outcome) -> list[WideLayer]:
     narrower = _with_followers(recipe, outcome.narrower)
 
     def reason(node: Node) -> Reason:
-        if node in recipe.pins:
+        if recipe.pins.get(node, recipe.base) != recipe.base:
             return "asked"
         if node in narrower:
             return "needed"

@@ -107,12 +107,19 @@ def _in_numpy(node: Node) -> FloatKernel | None:
     conv = Convolution.matching(node, "float32")
     if not conv or conv.groups > 1 or conv.activation not in ACTIVATION_BOUNDS:
         return None
-    bounds = ACTIVATION_BOUNDS[conv.activation]
-    return lambda inputs: [(convolved(conv, inputs[0], inputs[1][0]) + inputs[2][0]).clip(*bounds)]
+    low, high = ACTIVATION_BOUNDS[conv.activation]
+
+    def layer(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        sums = convolved(conv, inputs[0], inputs[1][0]) + inputs[2][0]
+        return [sums if conv.activation == "NONE" else sums.clip(low, high, out=sums)]
+
+    return layer
 
 
 def convolved(conv: Convolution, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A layer's sums of products for each row of `data`, with other weights of the same shape."""
+    if conv.node.kind == "FULLY_CONNECTED":
+        return (data.reshape(-1, conv.in_channels) @ weights.T).reshape(-1, *conv.output.shape)
     rows, columns, groups = conv.rows, conv.columns, conv.groups
     operands = conv.input, constant("weights", weights)
     filters = replace(conv, node=replace(conv.node, operands=operands)).weights

@@ -24,7 +24,7 @@ def operator_types(model: Graph, keep: Keep, base: str) -> dict[int, str]:
 
 
 def _indices(model: Graph, layer: str) -> list[int]:
-    """A number, a range of them, or the name of an operator or of a tensor that it writes."""
+    """A number, a range of them, `all`, or the name of an operator or of its output."""
     count = len(model.kinds)
     if numbers := re.fullmatch(r"(\d+)(?:-(\d+))?", layer):
         first, last = int(numbers[1]), int(numbers[2] or numbers[1])
@@ -37,6 +37,8 @@ def _indices(model: Graph, layer: str) -> list[int]:
         if any(layer in (tensor.name, tensor.signature_name) for tensor in node.outputs)
         for index in node.indices
     ]
+    if layer == "all":
+        return list(range(count))
     if not layer or not (named or writing):
         raise InputError(
             f"The model has no layer {layer!r}.",

@@ -20,7 +20,7 @@ class Precision:
         self._graph, self._base, self._kept = graph, base, kept_in_float(graph)
 
     def types(self, wishes: Types, pins: Types) -> dict[Part, str]:
-        """The search has `wishes`, and the user `pins`, which give way only to a missing kernel."""
+        """The search has `wishes`, and the user `pins`. A wide pin needs only a kernel."""
         graph, base, asked = self._graph, self._base, {**wishes, **pins}
         written = {
             tensor: FLOAT if tensor in self._kept else asked.get(tensor, base)
@@ -29,7 +29,8 @@ class Precision:
         }
         types = dict[Part, str](written.items())
         for node in graph.nodes:
-            types[node] = dtype = self._type(node, asked.get(node, base), node in pins, written)
+            is_pinned = pins.get(node, base) != base
+            types[node] = dtype = self._type(node, asked.get(node, base), is_pinned, written)
             written |= {tensor: dtype for tensor in node.outputs if tensor.dtype == FLOAT}
         is_plain = all(dtype == base for dtype in asked.values())
         for tensor in graph.outputs:

@@ -25,14 +25,16 @@ def choose_scales(
     A range that is `given` is known to hold. Those that were measured grow by `headroom`.
     """
     nodes = [node for node in graph.nodes if types[node] == dtype]
-    sums = {
+    unbounded = {
         node.output
         for node in nodes
-        if node.kind in rules.LAYERS and node.options["fused_activation_function"] != "RELU6"
+        if node.kind not in (*rules.KEEP_SCALE, *rules.FIXED_OUTPUTS[dtype], rules.LSTM)
+        and node.options.get("fused_activation_function") != "RELU6"
     }
     groups, ranges = _groups(nodes, extents), dict[Tensor, Range]()
     for group in groups:
-        room = max([headroom, *(_room(extents[t].count * t.size) for t in group if t in sums)])
+        counts = (extents[t].count * t.size for t in group if t in unbounded)
+        room = max([headroom, *map(_room, counts)])
         ranges |= {t: (extents[t].range[0] * room, extents[t].range[1] * room) for t in group}
     fixed = {
         node.output: rules.FIXED_OUTPUTS[dtype][node.kind]

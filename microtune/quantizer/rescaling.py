@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from microtune.accuracy.signal import RESCALED
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node, Tensor, constant
-
-RESCALED = "/rescaled"  # It ends the name of a tensor that no longer has the float model's values.
 
 
 def rescaled(tensor: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from microtune.quantizer import rules
 from microtune.quantizer.batches import Batch
 from microtune.quantizer.conversion import Conversion
 from microtune.quantizer.float_kernels import FloatKernel, FloatKernels
+from microtune.quantizer.precision import FLOAT
 from microtune.quantizer.scales import Range
 from microtune.samples.values import dequantized, quantized
 from microtune.verify.reference import Reference
@@ -87,11 +88,12 @@ def _real(tensor: Tensor) -> np.ndarray:
 
 def _rounded(values: np.ndarray, source: Tensor, tensor: Tensor) -> np.ndarray:
     """What was in integers before the conversion keeps its stored values."""
-    if source.dtype != "float32" or not tensor.quantization:
+    if source.dtype != FLOAT or not tensor.quantization:
         return values
     half, scale = 2 ** (8 * tensor.item_bytes - 1), np.float32(tensor.scale)
     steps = np.rint(values / scale)
-    np.clip(steps, -half - tensor.zero_point, half - 1 - tensor.zero_point, out=steps)
+    np.maximum(steps, -half - tensor.zero_point, out=steps)
+    np.minimum(steps, half - 1 - tensor.zero_point, out=steps)
     return np.multiply(steps, scale, out=steps)
 
 
@@ -102,22 +104,25 @@ def _clip(tensor: Tensor, limits: Range, values: Values) -> None:
 def _rounding_step(node: Node, source: Node | None, kernels: Mapping[Node, FloatKernel]) -> _Step:
     """A node with no source is a QUANTIZE or a DEQUANTIZE that the conversion added."""
     if source is None:
-        real = Tensor("real", node.output.shape, "float32")
+        real = Tensor("real", node.output.shape, FLOAT)
         return lambda values: values.update(
             {node.output: _rounded(values[node.inputs[0]], real, node.output)}
         )
     kernel = kernels[source]
     constants = {
-        new: (_real(new) if old.dtype == "float32" else np.asarray(new.data))[None]
+        new: (_real(new) if old.dtype == FLOAT else np.asarray(new.data))[None]
         for old, new in zip(source.inputs, node.inputs, strict=True)
         if new.is_constant
     }
+    is_copy = node.kind in rules.MOVING and all(
+        t.dtype != FLOAT or not t.is_constant for t in source.inputs
+    )
     inputs, outputs = node.inputs, list(zip(source.outputs, node.outputs, strict=True))
 
     def step(values: Values) -> None:
         results = kernel([constants[t] if t in constants else values[t] for t in inputs])
         for (old, new), result in zip(outputs, results, strict=True):
-            values[new] = _rounded(result, old, new)
+            values[new] = result if is_copy else _rounded(result, old, new)
 
     return step
 

@@ -154,6 +154,15 @@ def _slice(writer: NodeWriter, node: Node) -> None:
     writer.append(Node(node.kind, (node.inputs[0], *bounds), node.outputs, options))
 
 
+def _gather(writer: NodeWriter, node: Node) -> None:
+    """Picking the only item is free, and GATHER has no kernel for int16."""
+    data, index = node.inputs
+    if index.is_constant and index.size == 1 and node.output.size == data.size:
+        writer.reshape(data, node.output)
+    else:
+        writer.append(node)
+
+
 def _space_to_batch(writer: NodeWriter, node: Node) -> None:
     """TFLite Micro's would pad with whatever is in memory."""
     data, block, margins = node.inputs
@@ -176,6 +185,7 @@ _RULES: dict[str, Callable[[NodeWriter, Node], None]] = {
     "DIV": _divide,
     "ERF": _erf,
     "FULLY_CONNECTED": windows.dense,
+    "GATHER": _gather,
     "GELU": _gelu,
     "MAX_POOL_2D": windows.pool,
     "NEG": _times(lambda node: _number(-1, node.output.dtype)),
