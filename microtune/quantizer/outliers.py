@@ -31,6 +31,7 @@ _OCTAVES = 128  # Each way from 1, which is all of float32.
 _GAP_BINS = 2 * _BINS_PER_OCTAVE  # A factor of 4, which would cost the others two bits.
 _CODE_GAP_BINS = 6 * _BINS_PER_OCTAVE
 _RARE = 10  # At most one sample in so many is a suspect.
+_FEWEST_ORDINARY = 4
 _FAR = 8  # Times the ordinary reach, for a lone fault.
 _VERY_FAR = 100  # Likewise, for a code.
 _ALONE = 4  # No other suspect is within this factor of it.
@@ -48,7 +49,7 @@ class _Suspect:
 def screened(graph: Graph, batches: Batches, simulator: Simulator) -> Batches:
     """The samples, with those that are left out and those that are rare marked."""
     watched = _watched(graph)
-    if len(batches) < _RARE or not watched:
+    if len(batches) <= _FEWEST_ORDINARY or not watched:
         return batches
     counts = np.zeros((len(watched), 2 * _OCTAVES * _BINS_PER_OCTAVE), np.int32)
     for _, values in simulator.run(graph, batches, watched):
@@ -99,7 +100,7 @@ def _gap(counts: np.ndarray) -> float:
     filled, total = np.flatnonzero(counts), counts.sum()
     beyond = total - np.cumsum(counts[filled])[:-1]
     is_rare = (np.diff(filled) > _GAP_BINS) & (beyond * _RARE <= total)
-    may_be_codes = (np.diff(filled) > _CODE_GAP_BINS) & (total - beyond >= _RARE)
+    may_be_codes = (np.diff(filled) > _CODE_GAP_BINS) & (total - beyond >= _FEWEST_ORDINARY)
     found = filled[:-1][is_rare | may_be_codes]
     return 2.0 ** ((found[0] + 2) / _BINS_PER_OCTAVE - _OCTAVES) if len(found) else np.inf
 
