@@ -10,7 +10,8 @@ from microtune.boards.profile import Board
 from microtune.emulator.stand_in.chip import DebuggedChip
 from microtune.emulator.stand_in.identity import ROM_TABLE
 
-_DEBUG_PORT = {0x0: 0x2BA0_1477, 0x4: 0xF000_0000}  # Its id, and that it is powered up.
+_DPIDR, _CTRL_STAT, _SW_DP = 0x0, 0x4, 0x2BA0_1477
+_POWER_REQUESTS = 0x5000_0000  # The bit above each acknowledges it.
 _CSW, _TAR, _DRW, _BASE, _IDR = 0x00, 0x04, 0x0C, 0xF8, 0xFC
 _AHB_AP, _DEVICE_IS_ENABLED, _INCREMENTS = 0x2477_0011, 1 << 6, 1 << 4
 _INCREMENT_WRAP = 4096
@@ -37,6 +38,7 @@ class StandInProbe(DebugProbe):
         self.unique_id, self.chip = unique_id, DebuggedChip(board)
         self.transfers = 0  # Words that would have crossed the wires.
         self.round_trips = 0  # Times that pyOCD waited for an answer.
+        self._power = 0
         self._control, self._address, self._is_reset_asserted = 2, 0, False
 
     def open(self) -> None:
@@ -67,10 +69,13 @@ class StandInProbe(DebugProbe):
 
     def read_dp(self, addr: int, now: bool = True) -> Any:
         self.transfers += 1
-        return self._answer(lambda: _DEBUG_PORT.get(addr & 0xF, 0), now)
+        registers = {_DPIDR: _SW_DP, _CTRL_STAT: self._power | self._power << 1}
+        return self._answer(lambda: registers.get(addr & 0xF, 0), now)
 
     def write_dp(self, addr: int, data: int) -> None:
         self.transfers += 1
+        if addr & 0xF == _CTRL_STAT:
+            self._power = data & _POWER_REQUESTS
 
     def read_ap(self, addr: int, now: bool = True) -> Any:
         return self._answer(lambda: self._read(addr), now)
