@@ -20,7 +20,7 @@ def pytest_addoption(parser):
     group.addoption("--board", help="a board or profile; by default TVM_MICRO_BOARD, or the Nucleo")
     group.addoption("--serial-number", help="the probe's; by default TVM_MICRO_SERIAL")
     group.addoption("--port", help="the serial port, if it cannot be found; write --port=DEVICE")
-    group.addoption("--template", help="baremetal or zephyr")
+    group.addoption("--template", help="probe, baremetal or zephyr")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,4 +1,4 @@
-"""The hardware suite. It replaces the firmware of the board that it is given."""
+"""The hardware suite. Except through the probe template, it replaces the board's firmware."""
 
 import os
 

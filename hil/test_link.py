@@ -1,4 +1,4 @@
-"""Flashing, the clock, the serial link and recovery. One image serves them all."""
+"""Flashing, the clock, the link and recovery. One image serves them all."""
 
 import time
 
@@ -33,11 +33,14 @@ def test_the_flashed_firmware_greets_with_the_profiles_clock(connection, device)
 
 
 def test_the_clock_agrees_with_wall_time(connection):
-    number = round(4 / connection.session.run(SLOW).seconds)
+    chip = connection.chip_setup  # Through a probe, the chip may run at another clock.
+    scale = chip.reported_clock_hz / chip.measured_clock_hz if chip else 1
+    number = max(round(4 / scale / connection.session.run(SLOW).seconds), 1)
     start = time.monotonic()
-    claimed = connection.session.run(SLOW, number=number).seconds * number
-    # An RC oscillator is good to 1%, and the link and the host add a little.
-    assert 0.98 * claimed < time.monotonic() - start < 1.02 * claimed + 0.6
+    claimed = connection.session.run(SLOW, number=number).seconds * number * scale
+    # An RC oscillator is good to 1%, and the link and the host add a little. A clock that was
+    # measured over USB may be a little low.
+    assert (0.9 if chip else 0.98) * claimed < time.monotonic() - start < 1.02 * claimed + 0.6
 
 
 def test_a_large_transfer_comes_back_intact(connection):
