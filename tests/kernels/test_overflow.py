@@ -76,14 +76,14 @@ def few_outputs():
 
 
 def far_steps():
-    """Channels with one step, at one end of sums that span nearly 2**30 or 2**31."""
+    """Channels with one step, at one end of sums that span nearly 2**30, or over 2**31."""
 
     def stepped(depth):
         highest = 127 * depth * 2**15 + 2**20
         weights = filters(127 * depth, depth)
         return layer(weights, 0.5 / (highest - 2**19), largest=highest, dtype="int16")
 
-    return [stepped(129), stepped(257)]
+    return [stepped(129), stepped(400)]
 
 
 def wide_sums():
@@ -180,6 +180,12 @@ def heavy_pairs():
     return [layer([*pairs, *(pair[::-1] for pair in pairs)], pixels=(1, 24))]
 
 
+def far_heavy_pairs():
+    """A heavy pair's place in its window is kept in 16 bits."""
+    rows = (np.pad(np.full((2, 4), -128), ((0, 0), (depth - 4, 0))) for depth in (32764, 32772))
+    return [layer(weights, pixels=(1, 1)) for weights in rows]
+
+
 def largest_products():
     """Two products of -128 and -128 do not fit in a 16-bit lane."""
     return [layer(np.tile([[-128], [127]], (8, 16)), input_zero_point=127)]
@@ -274,7 +280,7 @@ LADDERS = {
         "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights),
         "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
         "dsp_winograd": (winograd_sums,),
-        "dsp_sliding": (gains, largest_windows),
+        "dsp_sliding": (gains, largest_windows, wide_sums),
         "dsp_depthwise": (largest_windows,),
         "dsp_direct_depthwise": (largest_windows,),
         "dsp_addition": (additions,),
@@ -289,7 +295,10 @@ LADDERS = {
         "bilinear_pixels": (blends,),
     },
     "cortex-m0plus": {"thumb1_matrix": SMALL_CORE, "small_depthwise": (largest_windows,)},
-    "rv32imc": {"riscv_matrix": (heavy_pairs, stairs), "small_depthwise": (largest_windows,)},
+    "rv32imc": {
+        "riscv_matrix": (heavy_pairs, far_heavy_pairs),
+        "small_depthwise": (largest_windows,),
+    },
     "cortex-m55": {
         "helium_matrix": (*EPILOGUES, *INT16, largest_products),
         "helium_depthwise": (largest_windows,),
