@@ -42,8 +42,8 @@ class Stream:
         graph = load_model(Graph((self.new,), tuple(outputs), tuple(self.nodes)))
         rewritten, samples = rewrite(graph), random_samples(graph, 6)
         assert_same(reference_outputs(rewritten, samples), reference_outputs(graph, samples))
-        pushes = (node for node in rewritten.nodes if node.kind.endswith("_PUSH"))
-        return [node.outputs[-1].shape for node in pushes]
+        writers = (node for node in rewritten.nodes if node.output.is_state)
+        return [node.outputs[-1].shape for node in writers]  # Of a ring, its view.
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
