@@ -32,13 +32,13 @@ def _prices(costs: Costs) -> Prices:
 
     return Prices(
         chained=0.2,
-        simd=late("rotated_extend_latency") + (costs["extend_latency"] - 1) / 2,
+        simd=late("rotated_extend_latency") + (costs["extend_latency"] - 0.7) / 2,
         saturate=late("saturate_latency"),
         multiply=late("multiply_latency"),
         high_multiply=late("multiply_latency"),
         divide=costs["divide_cycles"] + 2,
         load=costs["load_cycles"],
-        load_run=late("load_latency") - 0.7,
+        load_run=late("load_latency") - 0.5,
         flash_run=costs["code_bus_cycles"],
         store=costs["store_cycles"],
         unaligned=costs["unaligned_cycles"],

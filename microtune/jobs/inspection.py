@@ -24,7 +24,7 @@ from microtune.program.residence import saved_waits
 from microtune.report.layers import macs_of
 from microtune.report.schema import BoardFit, BoardMemory, Inspection, OperatorFacts, TensorFacts
 
-_CODE_THAT_RUNS = 0.7  # Of its estimated size, which is meant to be over.
+_CODE_THAT_RUNS = 0.4  # Of its estimated size, which is meant to be well over.
 
 
 def inspect_model(
