@@ -36,8 +36,8 @@ from microtune.kernels.thumb2.convolution import (
 from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
 from microtune.kernels.thumb2.dot import DotProduct
 from microtune.kernels.thumb2.global_average import GlobalAverage
+from microtune.kernels.thumb2.multiplication import RequantizedProduct
 from microtune.kernels.thumb2.pooling import PackedPool
-from microtune.kernels.thumb2.product import RequantizedProduct
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.winograd import WinogradConvolution
 from microtune.model.graph import Node

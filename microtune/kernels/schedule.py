@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from microtune.kernels.epilogue import Epilogue
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
@@ -95,9 +96,9 @@ class Schedule(ABC):
         """
         return {}
 
-    @abstractmethod
     def domains(self) -> Domains:
         """The values that each knob may take."""
+        return {}
 
     def is_possible(self, knobs: Knobs) -> bool:
         """Whether values from the domains go together. This never looks at costs."""
@@ -147,6 +148,10 @@ class ConvolutionSchedule(Schedule):
     @cached_property
     def conv(self) -> Convolution:
         return Convolution.of(self.node)
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue.of(self.node)
 
 
 def _is_among(value: object, domain: Sequence[object]) -> bool:

@@ -15,9 +15,7 @@ def statement(callee: str, *arguments: tirx.Expr | int) -> tirx.Stmt:
 
 def in_turn(statements: Sequence[tirx.Stmt]) -> tirx.Stmt:
     """TVM allows neither a sequence of one nor a sequence within another."""
-    flat = [
-        s for each in statements for s in (each.seq if isinstance(each, tirx.SeqStmt) else [each])
-    ]
+    flat = [each for body in statements for each in _statements_of(body)]
     return tirx.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tirx.Evaluate(0)
 
 
@@ -43,13 +41,18 @@ def edit_loops(body: tirx.Stmt, routines: Collection[str]) -> tirx.Stmt:
     return tvm_ffi.structural_map(body, edits)
 
 
-def mention_unused(body: tirx.Stmt, parameters: dict[tirx.Var, tirx.Var]) -> list[tirx.Stmt]:
-    """Statements that stop a compiler's warning, for the pointers of buffers that are not used."""
-    return [
-        statement("(void)", pointer)
-        for buffer, pointer in parameters.items()
-        if not _uses(body, buffer)
-    ]
+def mention_unused(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Cast to void the parameters that only unused buffers are declared over."""
+    kept: list[tirx.Stmt] = []
+    for each in reversed(_statements_of(function.body)):
+        if not isinstance(each, tirx.DeclBuffer) or _uses(kept, each.buffer):
+            kept.insert(0, each)
+    mentions = [statement("(void)", each) for each in function.params if not _uses(kept, each)]
+    return function.with_body(in_turn(mentions + kept))
+
+
+def _statements_of(body: tirx.Stmt) -> list[tirx.Stmt]:
+    return list(body.seq) if isinstance(body, tirx.SeqStmt) else [body]
 
 
 def _callee(call: tirx.Evaluate) -> str:

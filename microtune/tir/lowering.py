@@ -89,18 +89,18 @@ def _lower_saved(saved: str, routines: frozenset[str]) -> LoweredFunction:
     body = tvm_ffi.structural_map(
         function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)]
     )
-    body = edit_loops(body, routines)
-    buffers = {buffer: _pointer(buffer.name, str(buffer.dtype)) for buffer in function.params}
-    declarations = [tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in buffers.items()]
-    body, pointers = (
-        in_turn([*declarations, *mention_unused(body, buffers), body]),
-        [*buffers.values()],
-    )
-    if scratch.used:
-        pointers.append(scratch.pointer)
-    plain = tirx.PrimFunc(pointers, body, tvm.ir.TupleType([]), function.attrs)
+    pointers = [_pointer(buffer.name, str(buffer.dtype)) for buffer in function.params]
+    declarations = [
+        tirx.DeclBuffer(buffer, data=pointer)
+        for buffer, pointer in zip(function.params, pointers, strict=True)
+    ]
+    body = in_turn([*declarations, edit_loops(body, routines)])
+    parameters = pointers + [scratch.pointer] * bool(scratch.used)
+    plain = tirx.PrimFunc(parameters, body, tvm.ir.TupleType([]), function.attrs)
 
     module = tirx.transform.LowerIntrin()(tvm.IRModule({_FUNCTION_NAME: plain}))
+    # That pass also drops branches that are never taken, and with them a parameter's last use.
+    module[_FUNCTION_NAME] = mention_unused(module[_FUNCTION_NAME])
     source = tvm.get_global_func("target.build.c")(module, _TARGET).inspect_source()
     return _parse(source, scratch)
 

@@ -1,6 +1,7 @@
 """The changes that are made to a kernel's TIR before it is printed."""
 
 import pytest
+from tvm import tirx
 
 from microtune.model.graph import Tensor
 from microtune.tir.kernel import Routine
@@ -37,3 +38,11 @@ def test_a_routine_is_left_for_the_library_to_name():
 
 def test_a_loop_of_one_turn_is_dropped():
     assert "for" not in _body(1, lambda code, source, target, i: code.store(target, i, source[i]))
+
+
+def test_a_parameter_that_only_a_dead_branch_uses_is_mentioned():
+    def statement(code, source, target, i):
+        with code.when(tirx.Not(tirx.all(i >= 0, i < 8))):
+            code.store(target, i, source[i])
+
+    assert "(void)(tensor);" in _body(8, statement)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microtune.kernels.c.formula import Formula, clamped
-from microtune.kernels.nests.runs import Run, is_int8_layer, output_range
+from microtune.kernels.nests.elementwise import Run, is_int8_layer, output_range
 from microtune.kernels.schedule import Facts
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier, rescale

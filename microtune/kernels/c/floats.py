@@ -4,7 +4,7 @@ import math
 
 from microtune.c_text import literal
 from microtune.kernels.c.formula import Formula
-from microtune.kernels.nests.runs import Run, is_layer
+from microtune.kernels.nests.elementwise import Run, is_layer
 from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node
 from microtune.model.quantization import ACTIVATION_BOUNDS

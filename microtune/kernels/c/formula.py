@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from microtune.c_text import render
-from microtune.kernels.nests.runs import Elementwise, Run, output_range
+from microtune.kernels.nests.elementwise import Elementwise, Run, output_range
 from microtune.model.graph import Node
 from microtune.targets.work import NOTHING, Work, ops
 from microtune.tir.kernel import Expr, Routine

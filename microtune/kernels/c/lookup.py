@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from microtune.kernels.c.formula import Formula
-from microtune.kernels.nests.runs import Run, is_int8_layer
+from microtune.kernels.nests.elementwise import Run, is_int8_layer
 from microtune.model.graph import Node, Tensor
 from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Expr

@@ -12,7 +12,7 @@ import numpy as np
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.products import right_scaling
-from microtune.kernels.schedule import Domains, Knobs, Schedule
+from microtune.kernels.schedule import Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.expressions import fused_activation
 from microtune.ops.recurrent import UNIT, cell_limit
@@ -34,9 +34,6 @@ class _Cell(Schedule):
 
     def tables(self) -> list[np.ndarray]:
         return []
-
-    def domains(self) -> Domains:
-        return {}
 
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()

@@ -21,7 +21,7 @@ from tvm import tirx
 
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.products import right_scaling
-from microtune.kernels.nests.runs import each_start, has_only, runs_of
+from microtune.kernels.nests.elementwise import each_start, has_only, runs_of
 from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.model.quantization import output_factors

@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from microtune.kernels.schedule import Domains, Knobs, Schedule
+from microtune.kernels.schedule import Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.pooling import summed
@@ -23,9 +23,6 @@ class RowMean(Schedule):
         axes = sorted({axis_of(source, axis) for axis in integers(node.inputs[1], "axes")})
         is_last = axes == list(range(len(source.shape) - len(axes), len(source.shape)))
         return is_last and source.size >= 8 * node.output.size
-
-    def domains(self) -> Domains:
-        return {}
 
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()

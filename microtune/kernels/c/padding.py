@@ -6,8 +6,8 @@ import numpy as np
 from tvm import tirx
 
 from microtune.kernels.nests.direct import each_row
-from microtune.kernels.nests.runs import FEWEST_ELEMENTS
-from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
+from microtune.kernels.nests.elementwise import FEWEST_ELEMENTS
+from microtune.kernels.schedule import Facts, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.ops.movement import paddings_of
 from microtune.tir.kernel import Expr, Kernel
@@ -27,9 +27,6 @@ class BlockPadding(Schedule):
 
     def facts(self) -> Facts:
         return {"paddings": str(paddings_of(self.node))}
-
-    def domains(self) -> Domains:
-        return {}
 
     @property
     def _last_axis(self) -> int:

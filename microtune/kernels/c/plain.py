@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from microtune.kernels.schedule import Description, Domains, Knobs, Schedule
+from microtune.kernels.schedule import Description, Knobs, Schedule
 from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Node
 from microtune.ops.registry import OPERATORS
@@ -19,9 +19,6 @@ class PlainLoops(Schedule):
     @classmethod
     def applies(cls, node: Node) -> bool:
         return True
-
-    def domains(self) -> Domains:
-        return {}
 
     def describe(self, knobs: Knobs) -> Description:
         node, found = self.node, super().describe(knobs)

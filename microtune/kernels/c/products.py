@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from microtune.kernels.c.formula import Formula, clamped
-from microtune.kernels.nests.runs import Run, is_int8_layer
+from microtune.kernels.nests.elementwise import Run, is_int8_layer
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import difference_factors, product_factor

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from microtune.kernels.c.formula import Formula
-from microtune.kernels.nests.runs import FEWEST_ELEMENTS, Run
+from microtune.kernels.nests.elementwise import FEWEST_ELEMENTS, Run
 from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node
 from microtune.targets.work import Work, ops

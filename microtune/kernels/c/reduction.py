@@ -4,14 +4,7 @@ from functools import partial
 
 from tvm import s_tir
 
-from microtune.kernels.schedule import (
-    Description,
-    Domains,
-    Facts,
-    Knobs,
-    Schedule,
-    divisors,
-)
+from microtune.kernels.schedule import Description, Domains, Facts, Knobs, Schedule, divisors
 from microtune.model.graph import Node
 from microtune.ops.operator import axis_of, integers
 from microtune.ops.registry import OPERATORS

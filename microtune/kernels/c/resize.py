@@ -20,9 +20,6 @@ class NearestPixels(Schedule):
     def applies(cls, node: Node) -> bool:
         return node.kind == "RESIZE_NEAREST_NEIGHBOR"
 
-    def domains(self) -> Domains:
-        return {}
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code = self.node, LoopBuilder()
         (batch, high, wide, depth), (_, rows, columns, _) = node.inputs[0].shape, node.output.shape

@@ -11,7 +11,7 @@ import numpy as np
 
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
-from microtune.kernels.nests.runs import has_only
+from microtune.kernels.nests.elementwise import has_only
 from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.model.quantization import multiply_high, shift_rounding
@@ -92,9 +92,6 @@ class PairSoftmax(Schedule):
     def applies(cls, node: Node) -> bool:
         is_pairs = node.kind == "SOFTMAX" and node.output.shape[-1:] == (2,)
         return is_pairs and has_only(node, "int8") and node.output.size >= 8
-
-    def domains(self) -> Domains:
-        return {}
 
     def build(self, knobs: Knobs) -> Kernel:
         code = LoopBuilder()

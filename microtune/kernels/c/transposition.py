@@ -3,7 +3,7 @@
 import math
 
 from microtune.c_text import c_type, render
-from microtune.kernels.nests.runs import FEWEST_ELEMENTS
+from microtune.kernels.nests.elementwise import FEWEST_ELEMENTS
 from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.targets.work import TURN, ops

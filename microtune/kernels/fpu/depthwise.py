@@ -20,6 +20,7 @@ from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.planes import PlanarLayer, Plane, PlaneCall
 from microtune.kernels.schedule import EITHER, Domains, Knobs
+from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FREE, FloatAssembler, Floats
 from microtune.machine.operands import Register, at
@@ -90,10 +91,8 @@ class FloatPlane:
         )
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        rows = np.column_stack(
-            [Epilogue.of(self.conv.node).bias, weights.reshape(len(weights), -1)]
-        )
-        return rows.astype(np.float32, order="C")
+        bias = self._clamp.epilogue.bias[:, None]
+        return records(bias, weights).view(np.float32)
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
         with code.loop(size) as index:

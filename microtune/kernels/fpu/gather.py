@@ -30,10 +30,8 @@ class FloatGather:
         parameters = "const float *source", "float *target", "int32_t columns", "int32_t step"
         asm = Thumb2Assembler("gather", *parameters)
         source, target, columns, step = asm.arguments
-        words, looped = (
-            asm.registers(*["word"] * min(self.depth, _AT_ONCE)),
-            self._rounds * _AT_ONCE,
-        )
+        words = asm.registers(*["word"] * min(self.depth, _AT_ONCE))
+        looped = self._rounds * _AT_ONCE
 
         def copy(count: int, then: int) -> None:
             """Leaves the target `then` floats on. A short step is free, with the last store."""

@@ -19,7 +19,6 @@ from itertools import product
 
 import numpy as np
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
@@ -74,6 +73,7 @@ def _transformed(asm: FloatAssembler, values: Floats, transform: Transform) -> l
 @dataclass(frozen=True)
 class _Routines:
     patches: Patches
+    clamp: Clamp
 
     @property
     def depth(self) -> int:
@@ -159,7 +159,7 @@ class _Routines:
             asm.add_constant(inputs, inputs, 4 * (self.size - _SLAB))
             asm.add_constant(weights, weights, -4 * _SLAB)
             self._emit_outputs(asm, sums)
-        limits = Clamp(Epilogue.of(self.patches.conv.node)).limits
+        limits = self.clamp.limits
         return with_twin(asm.finish(), "multiply_factors", layer=self, limits=limits)
 
     def _emit_sums(self, asm: FloatAssembler, *pointers: Register) -> None:
@@ -205,7 +205,7 @@ class _Routines:
                 results, cursor = _transformed(asm, values, _OUTPUTS), Cursor(asm, output)
                 places = 0, step, row_step, row_step + step
                 outputs = dict(zip(places, results, strict=True))
-                Clamp(Epilogue.of(self.patches.conv.node)).store(asm, cursor, outputs)
+                self.clamp.store(asm, cursor, outputs)
                 cursor.step(4)
             asm.sub(biases, biases, 4 * _SIDE)
             asm.add_constant(output, output, 4 * (2 * step - _SIDE))
@@ -226,10 +226,10 @@ class FloatWinograd(WinogradLayer):
         return FloatGather(self.conv.in_channels)
 
     def steps(self, patches: Patches, knobs: Knobs) -> WinogradSteps:
-        routines = _Routines(patches)
+        routines = _Routines(patches, Clamp(self.epilogue))
         depth, groups, size = routines.depth, routines.groups, routines.size
         summing = depth * ops(floating=32, list=2, word=8) + ops(alu=5 * size // _SLAB + 9)
-        activation = Clamp(Epilogue.of(self.conv.node)).work
+        activation = routines.clamp.work
         storing = _FACTOR_STEP * (ops(floating=28, word=20, alu=18) + 4 * activation)
         product = _FACTORS * summing.looped(690) + storing + ops(alu=40)
         inputs = depth * ops(floating=32, word=32, list=32, alu=12) + ops(alu=8)
@@ -247,4 +247,4 @@ class FloatWinograd(WinogradLayer):
     def pack(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A block is [output channel][input channel][row][column]."""
         taps = self.conv.weights[channels].transpose(0, 1, 4, 2, 3)
-        return records(taps), records(Epilogue.of(self.node).bias[channels])
+        return records(taps), records(self.epilogue.bias[channels])

@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.helium.copies import Copying, VectorPatches
 from microtune.kernels.helium.dot import DotTile
 from microtune.kernels.helium.epilogue import LANES, Finish
+from microtune.kernels.helium.gather import Copying, VectorPatches
 from microtune.kernels.helium.lanes import FilterTile, FloatTile
 from microtune.kernels.helium.tile import VectorTile
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
@@ -39,7 +39,7 @@ class _HeliumLayer(MatrixLayer):
 
     @cached_property
     def _finish(self) -> Finish:
-        return Finish.of(Epilogue.of(self.node))
+        return Finish.of(self.epilogue)
 
     @cached_property
     def gather(self) -> Copying:

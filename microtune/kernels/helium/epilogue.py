@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.helium.copies import VECTOR_BYTES
+from microtune.kernels.helium.gather import VECTOR_BYTES
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Register, at
 

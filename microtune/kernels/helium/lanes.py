@@ -12,7 +12,7 @@ from itertools import cycle
 
 import numpy as np
 
-from microtune.kernels.helium.copies import VECTOR_BYTES
+from microtune.kernels.helium.gather import VECTOR_BYTES
 from microtune.kernels.helium.tile import Pointers, VectorTile
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.isa.thumb2 import LONGEST_UPDATE

@@ -11,8 +11,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from microtune.cores.cortex_m55 import HELIUM_OVERLAP
-from microtune.kernels.helium.copies import VECTOR_BYTES
 from microtune.kernels.helium.epilogue import LANES, Finish
+from microtune.kernels.helium.gather import VECTOR_BYTES
 from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.helium import HeliumAssembler

@@ -23,13 +23,7 @@ import numpy as np
 from tvm import tirx
 
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
-from microtune.kernels.schedule import (
-    ConvolutionSchedule,
-    Description,
-    Domains,
-    Knobs,
-    grid,
-)
+from microtune.kernels.schedule import ConvolutionSchedule, Description, Domains, Knobs, grid
 from microtune.model.convolution import Convolution
 from microtune.targets.work import CALL, NOTHING, Work, ops
 from microtune.tir.kernel import SAME_ADDRESS, Expr, Kernel

@@ -33,7 +33,6 @@ class TiledConvolution(ConvolutionSchedule):
     """
 
     name = "tiled_convolution"
-    release = 1
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from microtune.kernels.c.addition import Line, line_of
-from microtune.kernels.nests.runs import output_range
+from microtune.kernels.nests.elementwise import output_range
 from microtune.kernels.schedule import Description, Domains, Facts, Knobs, Schedule
 from microtune.kernels.simd.epilogue import scaling_rows
 from microtune.kernels.simd.lanes import LANES, lane_counts, routine

@@ -11,14 +11,7 @@ from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.matrix import MatrixNest, TileCall
 from microtune.kernels.nests.patches import Patches
-from microtune.kernels.schedule import (
-    Bands,
-    ConvolutionSchedule,
-    Description,
-    Domains,
-    Knobs,
-    grid,
-)
+from microtune.kernels.schedule import Bands, ConvolutionSchedule, Description, Domains, Knobs, grid
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
 from microtune.kernels.simd.lanes import LANES, lane_counts, routine, vector_layer
 from microtune.kernels.weights.layout import channel_blocks

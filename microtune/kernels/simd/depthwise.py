@@ -3,7 +3,6 @@
 import numpy as np
 
 from microtune.c_text import c_type
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import ConvolutionSchedule, Description, Domains, Knobs
@@ -49,7 +48,7 @@ class VectorDepthwise(ConvolutionSchedule):
 
     def build(self, knobs: Knobs) -> Kernel:
         conv, code = self.conv, LoopBuilder()
-        epilogue, taps = Epilogue.of(self.node), conv.weights.reshape(conv.out_channels, -1).T
+        epilogue, taps = self.epilogue, conv.weights.reshape(conv.out_channels, -1).T
         is_float, rows = epilogue.form == "float", [epilogue.bias, *taps]
         if not is_float:
             scalings = scaling_rows(epilogue.multipliers, epilogue.shifts)

@@ -28,7 +28,7 @@ class StaircaseLayer(ConvolutionSchedule):
 
     @cached_property
     def staircase(self) -> Staircase:
-        fitted = Staircase.of(Epilogue.of(self.node))
+        fitted = Staircase.of(self.epilogue)
         assert fitted
         return fitted
 

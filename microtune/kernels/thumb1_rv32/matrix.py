@@ -213,10 +213,8 @@ class _Emitter:
             asm.registers(*(f"channel {c} of pixel {pixel}" for c in range(product.channels)))
             for pixel in range(product.pixels)
         ]
-        table, weights = (
-            Cursor(asm, asm.loaded(*each))
-            for each in (("table", self.table), ("weights", self.weights))
-        )
+        table = Cursor(asm, asm.loaded("table", self.table))
+        weights = Cursor(asm, asm.loaded("weights", self.weights))
         asm.load_words(self.totals[0], table, 4 * product.header_words)
         asm.release(table.register)
         for totals in self.totals[1:]:
@@ -297,19 +295,13 @@ class _Emitter:
 
     def _outputs(self) -> None:
         asm, product, stairs = self.asm, self.product, self.product.staircase
-        table, output = (
-            Cursor(asm, asm.loaded(*each))
-            for each in (("table", self.table), ("output", self.output))
-        )
+        table = Cursor(asm, asm.loaded("table", self.table))
+        output = Cursor(asm, asm.loaded("output", self.output))
         step, stored = self.patches.image.output_steps[1], range(product.stored_channels)
         asm.release(*(total for totals in self.totals for total in totals[len(stored) :]))
         first_row = 4 * (product.header_words + product.channels)
-        groups = (
-            [stored]
-            if stairs.scales_alike and asm.free_registers > stairs.words
-            else [[c] for c in stored]
-        )
-        for channels in groups:
+        at_once = stairs.scales_alike and asm.free_registers > stairs.words
+        for channels in [list(stored)] if at_once else [[channel] for channel in stored]:
             row = first_row + 4 * stairs.words * channels[0] * (not stairs.scales_alike)
             places: list[tuple[Register, int]] = [
                 (totals[channel], pixel * step + channel)

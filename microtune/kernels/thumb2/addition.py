@@ -7,15 +7,7 @@ shift, and the other's 256 results are a table.
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.schedule import (
-    EITHER,
-    Bands,
-    Description,
-    Domains,
-    Facts,
-    Knobs,
-    Schedule,
-)
+from microtune.kernels.schedule import EITHER, Bands, Description, Domains, Facts, Knobs, Schedule
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.kernels.weights.storage import Dense, Storage
 from microtune.machine.isa.thumb2 import Thumb2Assembler

@@ -9,12 +9,12 @@ from microtune.kernels.nests.image import orientations
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.spread import SpreadPatches
 from microtune.kernels.schedule import Facts, Knobs
-from microtune.kernels.thumb2 import copies
 from microtune.kernels.thumb2.epilogue import Requantizer
+from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
+from microtune.kernels.thumb2.long_operands import PIXELS, PairedPatches, PairedWeights
 from microtune.kernels.thumb2.matrix import Product, can_pack
-from microtune.kernels.thumb2.pairs import PIXELS, PairedPatches, PairedWeights
 from microtune.kernels.weights.storage import Dense
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
@@ -47,8 +47,8 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
         return {"packs": self._is_packed, **super().facts()}
 
     @cached_property
-    def gather(self) -> copies.Widening:
-        return copies.Widening(self.conv.group_depth, self.conv.input.item_bytes)
+    def gather(self) -> Widening:
+        return Widening(self.conv.group_depth, self.conv.input.item_bytes)
 
     def tile(self, shape: Shape, knobs: Knobs) -> Product:
         has_table = knobs["shares_weights"]
@@ -84,12 +84,12 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
     @cached_property
     def requantizer(self) -> Requantizer:
         """The gain comes with the bias, in one MLA. The signed form has no register to spare."""
-        plain = Requantizer(Epilogue.of(self.node))
+        plain = Requantizer(self.epilogue)
         return plain.aligned(most_bits=16) if plain.form == "rectified" else plain
 
     @cached_property
-    def gather(self) -> copies.Widening:
-        return copies.Widening(self.conv.group_depth)
+    def gather(self) -> Widening:
+        return Widening(self.conv.group_depth)
 
     def _channel_order(self, patches: PairedPatches) -> list[int] | None:
         return None if patches.is_direct else self.gather.order
@@ -104,8 +104,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
         return segments_for(np.concatenate(rows))
 
     def facts(self) -> Facts:
-        is_aligned = bool(self.requantizer.common_shift)
-        return {"segments": self._segments, "aligned": is_aligned, **super().facts()}
+        return {"segments": self._segments, **super().facts()}
 
     def tile(self, shape: Shape, knobs: Knobs) -> LongProduct:
         patches = shape[0]

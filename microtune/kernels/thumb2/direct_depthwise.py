@@ -5,7 +5,7 @@ import numpy as np
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Description, Domains, Knobs
+from microtune.kernels.schedule import Bands, Description, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
@@ -22,8 +22,6 @@ _LOOPED_TAPS = 8
 
 
 class DirectDepthwise(QuantizedLayer):
-    """Knob: how many `taps` are loaded at once."""
-
     name = "dsp_direct_depthwise"
     makes_bands = True
 
@@ -42,15 +40,9 @@ class DirectDepthwise(QuantizedLayer):
         conv = Convolution.matching(node, "int8")
         if not conv or conv.output.dtype != "int8":
             return False
-        is_plain = (
-            not conv.rows.is_padded
-            and not conv.columns.is_padded
-            and conv.rows.taps * conv.columns.taps <= 256
-        )
+        rows, columns = conv.rows, conv.columns
+        is_plain = not rows.is_padded and not columns.is_padded and rows.taps * columns.taps <= 256
         return is_plain and conv.is_depthwise and conv.out_channels % _LANES == 0
-
-    def domains(self) -> Domains:
-        return {"taps": (1, 2)}
 
     def is_possible(self, knobs: Knobs) -> bool:
         return self._offsets[-1] <= LONGEST_OFFSET
@@ -60,7 +52,7 @@ class DirectDepthwise(QuantizedLayer):
         record_bytes = _LANES * (taps + 16)
         written = taps - _LOOPED_TAPS * max(self._rounds - 1, 0)
         code_bytes = 38 * written + 4 * _LANES * (self.requantizer.instructions + 5)
-        tap = ops(load=2, load_run=2 / knobs["taps"], simd=4, multiply=4, chained=4)
+        tap = ops(load=2, load_run=1, simd=4, multiply=4, chained=4)
         quad = taps * tap + _LANES * (self.requantizer.work + ops(load=4, load_run=1, store=1))
         quad = (quad + ops(alu=5)).looped(code_bytes, share=0.75)
         pixels, weight_bytes = self.conv.output.size // self.conv.out_channels, quads * record_bytes
@@ -73,10 +65,10 @@ class DirectDepthwise(QuantizedLayer):
         taps = conv.weights.reshape(len(table), _LANES, -1).transpose(0, 2, 1)
         with each_strip(code, self.node, Image.of(conv, bands=self.bands), 1) as pixel:
             weights = code.constant(records(table[..., 0], taps, table[..., 1:]), "weights")
-            code.call(self._routine(knobs["taps"]), pixel.source, weights.at(), pixel.output)
+            code.call(self._routine(), pixel.source, weights.at(), pixel.output)
         return code.finish()
 
-    def _routine(self, at_once: int) -> Routine:
+    def _routine(self) -> Routine:
         """One pixel."""
         asm = Thumb2Assembler(
             "filter_pixel", "const int8_t *source", "const int32_t *records", "int8_t *output"
@@ -86,10 +78,8 @@ class DirectDepthwise(QuantizedLayer):
         even_inputs, even_weights = operands[4:]
 
         def multiply(offsets: list[int]) -> None:
-            for start in range(0, len(offsets), at_once):
-                loaded = list(
-                    zip(offsets[start : start + at_once], operands[:2], operands[2:4], strict=False)
-                )
+            for start in range(0, len(offsets), 2):
+                loaded = list(zip(offsets[start:], operands[:2], operands[2:4], strict=False))
                 for offset, inputs, _ in loaded:
                     asm.ldr(inputs, at(source, offset))
                 for _, _, weights in loaded:

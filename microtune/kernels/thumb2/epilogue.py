@@ -79,12 +79,8 @@ class Requantizer:
 
     @property
     def facts(self) -> dict[str, int | bool | str]:
-        low, high = self.epilogue.output_range
-        clamps = {
-            "clamps_low": low > -self.epilogue.limit,
-            "clamps_high": high < self.epilogue.limit - 1,
-        }
-        return {"requantization": self.form, "scales_alike": self.scales_alike, **clamps}
+        shape = {"aligned": bool(self.common_shift), "instructions": self.instructions}
+        return {"form": self.form, "scales_alike": self.scales_alike, **shape}
 
     @cached_property
     def scales_alike(self) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Knobs, Schedule
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at, post, ror
 from microtune.model.graph import Node
@@ -17,8 +17,6 @@ _MOST_PIXELS = 256  # So that no sum leaves int16.
 
 
 class GlobalAverage(Schedule):
-    """Knob: how many `words` of channels are summed at once."""
-
     name = "dsp_global_average"
     can_reorder = True
 
@@ -48,35 +46,21 @@ class GlobalAverage(Schedule):
     def _pixels(self) -> int:
         return self.node.inputs[0].size // self.node.output.size
 
-    def facts(self) -> Facts:
-        return {"is_global": True}
-
-    def domains(self) -> Domains:
-        return {"words": [words for words in (1, 2) if self._channels % (4 * words) == 0]}
-
     def build(self, knobs: Knobs) -> Kernel:
         node, code, channels = self.node, LoopBuilder(), self._channels
-        data, output, totals = (
-            code.tensor(node.inputs[0]),
-            code.tensor(node.output),
-            code.scratch(channels, "int16", "totals"),
-        )
+        data, output = code.tensor(node.inputs[0]), code.tensor(node.output)
+        totals, routine = code.scratch(channels, "int16", "totals"), self._routine()
         finish = summed if node.kind == "MEAN" else pooled
         with code.loop(node.output.size // channels, "n") as n:
-            code.call(
-                self._routine(knobs["words"]), data.at(n * self._pixels * channels), totals.at()
-            )
+            code.call(routine, data.at(n * self._pixels * channels), totals.at())
             with code.loop(channels, "channel") as channel:
-                code.store(
-                    output,
-                    n * channels + channel,
-                    finish(node, cast(totals[channel], "int32"), self._pixels),
-                )
+                average = finish(node, cast(totals[channel], "int32"), self._pixels)
+                code.store(output, n * channels + channel, average)
         return code.finish()
 
-    def _routine(self, words: int) -> Routine:
+    def _routine(self) -> Routine:
         asm = Thumb2Assembler("sum_pixels", "const int8_t *source", "int16_t *totals")
-        source, totals = asm.arguments
+        (source, totals), words = asm.arguments, 1 if self._channels % 8 else 2
         groups, pixels = asm.registers("groups", "pixels")
         lanes = [asm.registers("value", "even", "odd") for _ in range(words)]
         with asm.count_down(groups, self._channels // (4 * words)):

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import ConvolutionSchedule, Facts
 from microtune.kernels.thumb2.epilogue import Requantizer
 
@@ -14,7 +13,7 @@ class QuantizedLayer(ConvolutionSchedule):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        return Requantizer(Epilogue.of(self.node))
+        return Requantizer(self.epilogue)
 
     def facts(self) -> Facts:
         return self.requantizer.facts

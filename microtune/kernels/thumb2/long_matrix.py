@@ -27,7 +27,7 @@ import numpy as np
 from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
-from microtune.kernels.thumb2.pairs import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
+from microtune.kernels.thumb2.long_operands import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
 from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP

@@ -28,15 +28,9 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from microtune.kernels.nests.matrix_layer import MatrixTile
-from microtune.kernels.thumb2.copies import Widening
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
-from microtune.kernels.thumb2.loads import (
-    LoadCost,
-    Operation,
-    Sums,
-    Word,
-    emit_operations,
-)
+from microtune.kernels.thumb2.gather import Widening
+from microtune.kernels.thumb2.loads import LoadCost, Operation, Sums, Word, emit_operations
 from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP

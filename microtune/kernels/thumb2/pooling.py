@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Description, Domains, Facts, Knobs, Schedule
+from microtune.kernels.schedule import Bands, Description, Domains, Knobs, Schedule
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, ror
 from microtune.model.graph import Node
@@ -45,9 +45,6 @@ class PackedPool(Schedule):
         is_small = rows.taps <= _MOST_ROWS and 1 < rows.taps * columns.taps <= _MOST_TAPS
         is_unclamped = activation_range(fused_activation(node), node.output) == (-128, 127)
         return is_plain and is_small and is_unclamped and columns.taps * channels <= LONGEST_OFFSET
-
-    def facts(self) -> Facts:
-        return {"is_unclamped": True}
 
     def domains(self) -> Domains:
         return {"words": [words for words in (1, 2, 4) if self._channels // 4 % words == 0]}

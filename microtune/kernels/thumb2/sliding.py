@@ -9,7 +9,7 @@ import numpy as np
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.planes import PlanarLayer, Plane
-from microtune.kernels.schedule import EITHER, Domains, Facts, Knobs, grid
+from microtune.kernels.schedule import EITHER, Domains, Knobs, grid
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane_copies import SideBySide, Spreading
@@ -44,10 +44,7 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        return Requantizer(Epilogue.of(self.node)).aligned(_GAIN_BITS)
-
-    def facts(self) -> Facts:
-        return {"aligned": bool(self.requantizer.common_shift), **super().facts()}
+        return Requantizer(self.epilogue).aligned(_GAIN_BITS)
 
     @cached_property
     def _planes(self) -> int:
@@ -125,7 +122,6 @@ class SinglePlaneDepthwise(SlidingConvolution):
     """A channel at a time, which takes a quarter of the scratch. Its own knob is `staged`."""
 
     name = "dsp_depthwise"
-    release = 1
     _planes = 1
 
     @classmethod
@@ -134,9 +130,6 @@ class SinglePlaneDepthwise(SlidingConvolution):
         if not conv or not conv.is_depthwise or conv.output.dtype != "int8":
             return False
         return conv.weights[0].size <= _DEPTHWISE_WINDOW and cls.reaches_input(conv)
-
-    def facts(self) -> Facts:
-        return Requantizer(Epilogue.of(self.node)).facts
 
     def own_domains(self) -> Domains:
         return {"staged": (True, False)}

@@ -7,7 +7,7 @@ import numpy as np
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.winograd import Step, WinogradLayer, WinogradSteps
 from microtune.kernels.schedule import Domains, Knobs
-from microtune.kernels.thumb2 import copies
+from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.winograd_routines import (
     CHANNELS,
@@ -46,8 +46,8 @@ class WinogradConvolution(QuantizedLayer, WinogradLayer):
         return {"unroll": (8, 4, 2)}
 
     @cached_property
-    def gather(self) -> copies.Widening:
-        return copies.Widening(self.conv.in_channels)
+    def gather(self) -> Widening:
+        return Widening(self.conv.in_channels)
 
     @property
     def _pairs(self) -> int:

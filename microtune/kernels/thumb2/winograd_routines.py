@@ -169,13 +169,11 @@ class ProductRoutine:
     ) -> None:
         self._loop, self._pairs, self._groups = loop, loop.pairs, groups
         self._steps, self._requantizer = steps, requantizer
-        parameters = (
-            "const int32_t *inputs",
-            "const int32_t *weights",
-            "int8_t *output",
-            "const int32_t *table",
+        operands = "const int32_t *inputs", "const int32_t *weights"
+        asm = Thumb2Assembler(
+            "multiply_factors", *operands, "int8_t *output", "const int32_t *table"
         )
-        self._asm = asm = Thumb2Assembler("multiply_factors", *parameters)
+        self._asm = asm
         self._sums_bytes = 4 * len([asm.slot() for _ in range(PRODUCTS * TILES * CHANNELS)])
         self._inputs, self._weights, self._output, self._table = map(asm.spill, asm.arguments)
         self._next_sums, self._last_sums, self._last_input = (asm.slot() for _ in range(3))
@@ -193,11 +191,8 @@ class ProductRoutine:
         with asm.borrow(*names) as (inputs, weights, *others):
             operands, totals = others[:4], others[4:]
             spare, end = operands[:2]
-            pointers = {
-                "inputs": Cursor(asm, inputs),
-                "weights": Cursor(asm, weights),
-                "stack": Cursor(asm, SP),
-            }
+            bases = {"inputs": inputs, "weights": weights, "stack": SP}
+            pointers = {name: Cursor(asm, register) for name, register in bases.items()}
             asm.load_and_advance(inputs, self._inputs, self._pairs * INPUT_STEP, spare)
             asm.ldr(weights, self._weights)
             asm.mov(spare, SP)
@@ -249,13 +244,10 @@ class ProductRoutine:
     def _products(self, totals: list[Register], steps: range, starts: bool) -> list[Operation]:
         def multiply(channel: int, is_first: bool, weight: Register, *values: Register) -> None:
             for total, value in zip(totals[TILES * channel :], values, strict=False):
-                self._asm.emit(
-                    "smuad" if is_first else "smlad",
-                    total,
-                    value,
-                    weight,
-                    *[total] * (not is_first),
-                )
+                if is_first:
+                    self._asm.smuad(total, value, weight)
+                else:
+                    self._asm.smlad(total, value, weight, total)
 
         operations = []
         for step in steps:

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.nests.runs import Elementwise, Run, is_int8_layer
+from microtune.kernels.nests.elementwise import Elementwise, Run, is_int8_layer
 from microtune.kernels.schedule import Facts, Knobs
 from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
