@@ -10,12 +10,19 @@ void *fopen(const char *path, const char *mode), *malloc(size_t bytes);
 size_t fread(void *data, size_t size, size_t count, void *file);
 size_t fwrite(const void *data, size_t size, size_t count, void *file);
 int fflush(void *file);
-void rewind(void *file);
+void rewind(void *file), _exit(int status);
+int dprintf(int descriptor, const char *format, ...);
 uint64_t qemu_plugin_tb_vaddr(const void *block), qemu_plugin_insn_vaddr(const void *instruction);
 size_t qemu_plugin_tb_n_insns(const void *block), qemu_plugin_insn_size(const void *instruction);
 void *qemu_plugin_tb_get_insn(const void *block, size_t index);
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t id, void *block));
 void qemu_plugin_register_vcpu_tb_exec_cb(void *block, void (*)(unsigned cpu, void *data), int flags, void *data);
+void *qemu_plugin_insn_haddr(const void *instruction);
+unsigned qemu_plugin_mem_size_shift(uint32_t access);
+void qemu_plugin_register_vcpu_mem_cb(
+    void *instruction, void (*)(unsigned cpu, uint32_t access, uint64_t address, void *data), int flags, int kinds, void *data);
+
+enum { READS_AND_WRITES = 3, STANDARD_ERROR = 2 };
 
 int qemu_plugin_version = PLUGIN_VERSION;
 
@@ -37,8 +44,32 @@ static void on_semihosting_block(unsigned cpu, void *block) {
     fflush(clock_file);
 }
 
+/* The chip faults unless each element of a vector is aligned, and QEMU does not check. */
+static void on_vector_access(unsigned cpu, uint32_t access, uint64_t address, void *pc) {
+    (void)cpu;
+    unsigned bytes = 1u << qemu_plugin_mem_size_shift(access);
+    if (address % (bytes < 4 ? bytes : 4) == 0) return; /* A doubleword needs only a word's alignment. */
+    dprintf(STANDARD_ERROR, "A vector instruction at pc %#010x made an unaligned access (%#010x).",
+            (unsigned)(uintptr_t)pc, (unsigned)address);
+    _exit(1);
+}
+
+/* Any vector load or store, but for the common ones of consecutive bytes, which it would only slow. */
+static bool needs_alignment(const uint16_t *code) {
+    if (!code || (code[0] & 0xEE00) != 0xEC00) return false;
+    bool is_consecutive = code[0] & 0x0120; /* It is indexed first, or written back. */
+    bool has_whole_bytes = !(code[0] & 0x1000) && (code[1] & 0x1F80) == 0x1E00;
+    bool has_widened_bytes = !(code[0] & 0x0008) && (code[1] & 0x1E00) == 0x0E00;
+    return !(is_consecutive && (has_whole_bytes || has_widened_bytes));
+}
+
 static void on_translation(uint64_t id, void *block) {
     (void)id;
+    for (size_t index = 0; index < qemu_plugin_tb_n_insns(block); index++) {
+        void *each = qemu_plugin_tb_get_insn(block, index), *pc = (void *)qemu_plugin_insn_vaddr(each);
+        if (!needs_alignment(qemu_plugin_insn_haddr(each))) continue;
+        qemu_plugin_register_vcpu_mem_cb(each, on_vector_access, 0, READS_AND_WRITES, pc);
+    }
     void *last = qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
     uint64_t start = qemu_plugin_tb_vaddr(block), last_address = qemu_plugin_insn_vaddr(last);
     uint64_t size = last_address + qemu_plugin_insn_size(last) - start;

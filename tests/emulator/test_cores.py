@@ -87,6 +87,22 @@ def test_faults_are_named_and_survived(core):
         assert device.session.run(1).ticks == device.session.run(1).ticks > 0
 
 
+def test_an_unaligned_element_of_a_vector_faults():
+    needs.emulator_for("cortex-m55")
+    legal = {"vldrb.u8": 1, "vldrb.s32": 1, "vstrb.16": 1, "vldrh.s32": 2, "vstrw.32": 4}
+    unaligned = {"vldrw.u32": 2, "vstrh.16": 1, "vldrh.s32": 1, "vstrh.32": 3}
+    bodies = [
+        f'__asm__ volatile("{name} q0, [%0]" :: "l"(output + {offset}) : "d0", "d1", "memory");'
+        for name, offset in (*legal.items(), *unaligned.items())
+    ]
+    module = programs(microtune.load_board("cortex-m55").cpu, *bodies, size=32)
+    with loader_for("cortex-m55") as loader, loader(module) as device:
+        for number in range(len(legal), len(bodies)):
+            with pytest.raises(ProgramFaultError, match="unaligned access"):
+                device.session.run(number)
+        assert all(device.session.run(number).ticks for number in range(len(legal)))
+
+
 def test_a_bare_core_is_never_hardware(model_file):
     assert "only on an emulated" in refusal(
         "profile", model_file, "--board", "cortex-m0plus", "--hardware"
