@@ -11,6 +11,9 @@ from microtune.device.transport import Timeouts, Transport
 from microtune.errors import DeviceError, InterruptedWorkError, ProgramFaultError
 
 _MOST_ATTEMPTS = 60
+# Some USB serial bridges, such as older J-Links, lose whatever is longer than one packet.
+_PACKET_BYTES = 64
+_ATTEMPTS_WHILE_LONG = 4
 _LONGEST_WAIT = 0.2  # Seconds, before looking whether to give up.
 _FAULT_CAUSES = {
     1 << 0 | 1 << 8: "a jump to an address with no code",
@@ -43,6 +46,10 @@ class NoReplyError(DeviceError):
     """The deadline passed."""
 
 
+class LongFrameError(DeviceError):
+    """An exchange keeps failing, and a shorter one may not."""
+
+
 class Link:
     def __init__(
         self, transport: Transport, timeouts: Timeouts, interrupted: threading.Event
@@ -59,12 +66,23 @@ class Link:
         payload: bytes,
         seconds: float,
         accept: Callable[[bytes], bool] | None = None,
+        transfer_bytes: int | None = None,
     ) -> bytes:
-        """The reply's payload. The device carries a request out once, however often it is sent."""
+        """The reply's payload. The device carries a request out once, however often it is sent.
+
+        `transfer_bytes` is the size of a read or a write that the caller is able to split.
+        """
         self._sequence = (self._sequence + 1) % 256
         request = Frame(self._sequence, kind, payload).encode()
         deadline, failures = time.monotonic() + seconds, 0
+        # A reply is longest when every byte of it has to be escaped.
+        reply_bytes = 2 * (8 + transfer_bytes) + 2 if kind == Kind.READ and transfer_bytes else 0
+        is_long = bool(transfer_bytes) and max(len(request), reply_bytes) > _PACKET_BYTES
+        attempts = 0
         while (start := time.monotonic()) < deadline:
+            if is_long and attempts == _ATTEMPTS_WHILE_LONG:
+                raise LongFrameError(f"A transfer of {transfer_bytes} bytes keeps failing.")
+            attempts += 1
             self._transport.write(request, seconds)
             patience = min(start + self._timeouts.reply, deadline)
             reply = self._await_reply(kind, patience)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from microtune.device.link import Kind, Link, NoReplyError
+from microtune.device.link import Kind, Link, LongFrameError, NoReplyError
 from microtune.device.samples import DIGEST_WORDS, digest_matches, top_exponent
 from microtune.device.transport import DeviceStoppedError, Timeouts, Transport
 from microtune.errors import DeviceError, ProgramFaultError, ProgramTimeoutError
@@ -61,6 +61,7 @@ class Session:
         self._timeouts = timeout_override or self._transport.timeouts()
         self._link = Link(self._transport, self._timeouts, interrupted or threading.Event())
         self._greeting: Greeting | None = None
+        self._piece_limits: dict[Kind, int] = {}  # Learnt from a link that loses long frames.
 
     def __enter__(self) -> Self:
         self._transport.open()
@@ -90,17 +91,29 @@ class Session:
         return self
 
     def write(self, program: int, buffer: int, data: bytes) -> None:
-        most = self.greeting.payload_bytes - _ARGUMENTS.size
-        for start in range(0, len(data), most):
-            piece = data[start : start + most]
-            self._ask(Kind.WRITE, program, buffer, start, len(piece), data=piece)
+        self._transfer(Kind.WRITE, program, buffer, range(len(data)), data)
 
     def read(self, program: int, buffer: int, size: int, start: int = 0) -> bytes:
-        most = self.greeting.payload_bytes
-        starts = range(0, size, most)
-        return b"".join(
-            self._ask(Kind.READ, program, buffer, start + at, min(most, size - at)) for at in starts
-        )
+        return self._transfer(Kind.READ, program, buffer, range(start, start + size))
+
+    def _transfer(
+        self, kind: Kind, program: int, buffer: int, left: range, data: bytes = b""
+    ) -> bytes:
+        """In pieces, which are halved for the rest of the session when one keeps failing."""
+        room = self.greeting.payload_bytes - _ARGUMENTS.size * (kind == Kind.WRITE)
+        received = bytearray()
+        while left:
+            piece = left[: self._piece_limits.get(kind, room)]
+            payload = _ARGUMENTS.pack(program, buffer, piece.start, len(piece))
+            payload += data[piece.start : piece.stop]
+            try:
+                received += self._link.ask(
+                    kind, payload, self._timeouts.start, transfer_bytes=len(piece)
+                )
+                left = left[len(piece) :]
+            except LongFrameError:
+                self._piece_limits[kind] = len(piece) // 2
+        return bytes(received)
 
     def fill(self, program: int, buffer: int, seed: int, dtype: str) -> None:
         """Make `seeded_values` on the device."""
@@ -154,11 +167,9 @@ class Session:
             raise DeviceError("The board's cycle counter is stopped.", "Power it off and on.")
         return Timing(ticks / number, ticks / number / greeting.tick_hz, stack_bytes)
 
-    def _ask(
-        self, kind: Kind, *words: int, data: bytes = b"", seconds: float | None = None
-    ) -> bytes:
+    def _ask(self, kind: Kind, *words: int, seconds: float | None = None) -> bytes:
         arguments = _ARGUMENTS.pack(*words, *[0] * (4 - len(words)))
-        return self._link.ask(kind, arguments + data, seconds or self._timeouts.start)
+        return self._link.ask(kind, arguments, seconds or self._timeouts.start)
 
     def restart(self) -> None:
         """Reset the device, and greet it again."""

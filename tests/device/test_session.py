@@ -153,6 +153,18 @@ def test_on_a_noisy_link_each_request_is_carried_out_once(project, monkeypatch):
     assert faults[0] > 20
 
 
+@pytest.mark.parametrize("data", [random.Random(0).randbytes(600), b"\x7e" * 100], ids=len)
+def test_frames_shrink_for_a_bridge_that_loses_long_ones(project, monkeypatch, data):
+    read, write = EmulatorTransport.read, EmulatorTransport.write
+    monkeypatch.setattr(EmulatorTransport, "read", lambda *given: read(*given)[:64])
+    monkeypatch.setattr(
+        EmulatorTransport, "write", lambda self, sent, seconds: write(self, sent[:64], seconds)
+    )
+    with Session(project.transport()) as session:
+        session.write(COUNT, 0, data)
+        assert session.read(COUNT, 0, len(data) - 3, 3) == data[3:]
+
+
 def test_a_hopeless_link_fails(project, monkeypatch):
     with Session(project.transport()) as session:
         _make_noisy(monkeypatch, 0.5)
