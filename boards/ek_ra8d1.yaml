@@ -33,5 +33,6 @@ zephyr:
   board: ek_ra8d1
   hal: hal_renesas
   needs_sdk: true # gcc 12 does not know the core.
+  oldest: "4.3" # Earlier ones may leave its caches off.
   runners: [jlink, pyocd]
   config: [CONFIG_CACHE_MANAGEMENT=y, CONFIG_DCACHE=y] # Zephyr leaves the data cache off.

@@ -26,3 +26,4 @@ zephyr:
 
 arduino:
   fqbn: "esp32:esp32:esp32c3"
+  flash: 1280 KiB # The application's partition.

@@ -27,3 +27,4 @@ zephyr:
 
 arduino:
   fqbn: "esp32:esp32:esp32s3"
+  flash: 1280 KiB # The application's partition.

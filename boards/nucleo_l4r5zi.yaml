@@ -53,4 +53,5 @@ zephyr:
     &lpuart1 { fifo-enable; };
 
 arduino:
-  fqbn: "STMicroelectronics:stm32:Nucleo_144:pnum=NUCLEO_L4R5ZI"
+  # Of the upload methods for an ST-LINK, only OpenOCD can be told which board to flash.
+  fqbn: "STMicroelectronics:stm32:Nucleo_144:pnum=NUCLEO_L4R5ZI,upload_method=OpenOCDSTLink"

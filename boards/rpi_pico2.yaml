@@ -36,3 +36,6 @@ zephyr:
 arduino:
   fqbn: "rp2040:rp2040:rpipico2"
   usb_ids: ["2E8A:000F"]
+  wiring: >-
+    A Pico has no serial port until it runs a sketch. Hold BOOTSEL while you plug it in, and upload
+    any sketch once, to the port UF2_Board.

@@ -124,3 +124,15 @@ def _environment(package: str) -> jinja2.Environment:
         byte_string=byte_string,
     )
     return environment
+
+
+def optimised_for_speed(name: str, text: str) -> str:
+    """A source file for Arduino, whose cores compile with -Os and give a library no say."""
+    if not name.endswith(".c"):
+        return text
+    return (
+        "/* Arduino compiles for size, and the kernels were chosen at -O2. */\n"
+        "#if defined(__OPTIMIZE_SIZE__) && !defined(__clang__)\n"
+        '#pragma GCC optimize("O2")\n'
+        f"#endif\n{text}"
+    )

@@ -42,7 +42,8 @@ def run_tool(
         process = subprocess.Popen(
             words,
             cwd=cwd,
-            env={**os.environ, **(environment or {})},
+            # A GNU tool would translate the messages that callers read.
+            env={**os.environ, "LANGUAGE": "en", **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,6 +1,7 @@
 """Finding board profiles, and reading them."""
 
 import functools
+import operator
 import os
 import re
 from pathlib import Path
@@ -10,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from microtune.boards.bare_cores import BARE_CORES
-from microtune.boards.profile import FORMAT, Board, is_same_family
+from microtune.boards.profile import FORMAT, Board, arduino_core, is_same_family
 from microtune.boards.section import explain, suggestion
 from microtune.errors import BoardError
 from microtune.files import decode_text, read_at_most
@@ -95,15 +96,35 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         _locate(extended, path.parent), (*children, path.resolve())
     )
     inherited = {key: value for key, value in parent.items() if key not in _NOT_INHERITED}
-    ours, theirs = _target_of(settings), _target_of(parent)
-    if ours and theirs and not is_same_family(ours, theirs):
-        inherited["probe"] = {k: v for k, v in parent["probe"].items() if k not in _FOR_ONE_CHIP}
+    if "probe" in parent and _is_another_chip(settings, parent):
+        inherited["probe"] = _without(parent["probe"], _FOR_ONE_CHIP)
+    if "arduino" in parent and _setting(settings, "arduino", "fqbn"):  # It may choose partitions.
+        inherited["arduino"] = _without(parent["arduino"], ("flash",))
     return _merge(inherited, {"name": name_from(path)} | settings)
 
 
-def _target_of(settings: dict[str, Any]) -> str:
-    probe = settings.get("probe")
-    return str(probe.get("pyocd") or "") if isinstance(probe, dict) else ""
+def _is_another_chip(settings: dict[str, Any], parent: dict[str, Any]) -> bool:
+    """By the first name of a chip, or of its maker's software, that both profiles give."""
+    for section, key, is_same in (
+        ("probe", "pyocd", is_same_family),
+        ("zephyr", "hal", operator.eq),
+        ("arduino", "fqbn", lambda ours, theirs: arduino_core(ours) == arduino_core(theirs)),
+    ):
+        ours, theirs = _setting(settings, section, key), _setting(parent, section, key)
+        if ours and theirs:
+            return not is_same(ours, theirs)
+    return False
+
+
+def _setting(settings: dict[str, Any], section: str, key: str) -> str:
+    found = settings.get(section)
+    return str(found.get(key) or "") if isinstance(found, dict) else ""
+
+
+def _without(section: Any, keys: tuple[str, ...]) -> Any:
+    if not isinstance(section, dict):  # Validation reports that.
+        return section
+    return {key: value for key, value in section.items() if key not in keys}
 
 
 def name_from(path: Path) -> str:

@@ -58,11 +58,12 @@ class Probe(Section):
     openocd: Words = ()  # OpenOCD's configuration files.
     pyocd: str | None = None  # pyOCD's name for the chip.
     wiring: str = ""  # What to connect, where that is more than one cable.
+    # Before each timing, also with Zephyr and Arduino: empty caches, feed watchdogs.
+    before_run: tuple[RegisterStep, ...] = ()
 
     # The rest is for the probe template.
     pack: str | None = None  # A CMSIS pack that describes the chip; relative to the profile.
     setup: tuple[RegisterStep, ...] = ()  # After each reset: wait states, caches and clocks.
-    before_run: tuple[RegisterStep, ...] = ()  # Before each timing: empty caches, feed watchdogs.
     setup_file: str | None = None  # C that defines mt_board_setup; relative to the profile.
     ram_start: Word | None = None  # Where `ram` starts, in place of pyOCD's memory map.
     code_in_ram: bool = False  # Whether `flash` is really RAM at address 0, as on an FPGA.
@@ -87,6 +88,7 @@ class Zephyr(Section):
     board: Annotated[str, spelt(r"[A-Za-z0-9][\w.@/-]*", "a Zephyr board, such as mps2/an386")]
     hal: Name | None = None  # The west project that it needs, which `doctor` looks for.
     needs_sdk: bool = False  # Whether the usual gcc for its core cannot build it.
+    oldest: Annotated[str, spelt(r"\d+\.\d+", 'a version in quotes, such as "4.3"')] = "4.0"
     board_root: str | None = None  # For an out-of-tree board; relative to the profile.
     overlay: str = ""  # Devicetree source.
     config: Words = ()  # Lines for prj.conf.
@@ -99,6 +101,12 @@ class Arduino(Section):
 
     fqbn: Fqbn
     usb_ids: UsbIds = ()  # Of the sketch's Serial, where that is not the probe's port.
+    flash_bytes: Size | None = Field(None, alias="flash")  # For a sketch, if not all of it.
+    wiring: str = ""  # What to do when that port is missing.
+
+
+def arduino_core(fqbn: str) -> str:
+    return ":".join(fqbn.split(":")[:2])
 
 
 class TimingModel(Section):
@@ -164,6 +172,17 @@ class Board(Section):
         if name := next((name for name in self.core if name not in known), None):
             hint = suggestion(name, known) if known else "It has none to correct."
             raise ValueError(f"The timing of {self.cpu.name} has no cost {name!r}. {hint}")
+        return self
+
+    def under_arduino(self, fqbn: str | None) -> Self:
+        """The board as a sketch finds it. `fqbn` is given in place of the profile's."""
+        own = self.arduino
+        if own and fqbn and arduino_core(fqbn) != arduino_core(own.fqbn):  # It is another chip.
+            probe = self.probe.model_copy(update={"before_run": ()})
+            return self.model_copy(update={"probe": probe})
+        if own and own.flash_bytes and fqbn in (None, own.fqbn):
+            flash_bytes = min(own.flash_bytes, self.flash_bytes or own.flash_bytes)
+            return self.model_copy(update={"flash_bytes": flash_bytes})
         return self
 
     @property

@@ -1,5 +1,6 @@
 """Writes to a chip's registers, as a profile lists them."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -45,3 +46,17 @@ class RegisterStep(Section):
         if self.value is None:
             return f"wait for {register} == {self.until:#x}"
         return f"{register} = {self.value:#x}" + f" ({self.count} addresses)" * (self.count > 1)
+
+
+def as_c(steps: Iterable[RegisterStep]) -> str:
+    """Statements, on one line."""
+    statements = []
+    for step in steps:
+        register = f"*(volatile uint{step.bits}_t *)({step.address:#x}u + {step.stride} * i)"
+        if step.value is None:
+            action = f"while (({register} & {step.selected:#x}u) != {step.until:#x}u) continue;"
+        else:
+            others = "" if step.mask is None else f"({register} & ~{step.mask:#x}u) | "
+            action = f"{register} = {others}{step.value:#x}u;"
+        statements.append(f"for (uint32_t i = 0; i < {step.count}; i++) {{ {action} }}")
+    return " ".join(statements)

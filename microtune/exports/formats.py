@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from microtune.c_text import render, shortened
+from microtune.c_text import optimised_for_speed, render, shortened
 from microtune.exports.cmsis_pack import cmsis_core, pack_archive
 from microtune.exports.mlf import mlf_archive
 from microtune.exports.self_test import self_test_source
@@ -97,7 +97,7 @@ def _arduino(library: Library, imported: Graph, placement: Placement) -> Files:
         f"examples/{sketch}/{sketch}.ino": "arduino_example.ino",
     }
     return {
-        **{f"src/{name}": text for name, text in sources.items()},
+        **{f"src/{name}": optimised_for_speed(name, text) for name, text in sources.items()},
         **_described(values, templates),
     }
 

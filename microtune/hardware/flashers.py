@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,10 @@ _CUBE_FOLDERS = (
     "~/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
     "$PROGRAMFILES/STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin",
     "/Applications/STMicroelectronics/STM32Cube/STM32CubeProgrammer/STM32CubeProgrammer.app/Contents/MacOs/bin",
+)
+_ARDUINO_BOSSAC_FOLDERS = tuple(
+    f"{data}/packages/arduino/tools/bossac/1.9.1-arduino2"
+    for data in ("~/.arduino15", "~/Library/Arduino15", "$LOCALAPPDATA/Arduino15")
 )
 # Left to itself, pyOCD mass-erases a protected chip, drops the rest of each sector that it writes,
 # and waits for ever for a probe that it cannot find.
@@ -40,13 +44,31 @@ class Flasher:
     # runner accepts `--serial` and then ignores it, and only some runners take `--dev-id`.
     selection: tuple[str, ...] = ("--dev-id", "{serial}")
     folders: tuple[str, ...] = ()  # Where its installer puts it.
+    chip: str = ""  # Where only some builds of it will do: a name that those hold.
+    advice: str = "Install it, and put it on PATH."
 
     def find(self) -> str | None:
         if self.name == "jlink" and sys.platform == "win32":
             return find_windows_jlink()
         folders = [os.path.expandvars(Path(folder).expanduser()) for folder in self.folders]
-        elsewhere = os.pathsep.join([*folders, *map(str, sdk_tool_folders())])
-        return shutil.which(self.program) or shutil.which(self.program, path=elsewhere)
+        folders = [*os.get_exec_path(), *folders, *map(str, sdk_tool_folders())]
+        for found in filter(None, (shutil.which(self.program, path=each) for each in folders)):
+            if not self.chip or self.chip.encode() in Path(found).read_bytes():
+                return found
+        return None
+
+    def west_program(self) -> list[str]:
+        """Options that make west run the program that was found, and not one that CMake chose."""
+        if self.name not in ("openocd", "bossac") or not (program := self.find()):
+            return []
+        options = [f"--{self.name}", program]
+        # The SDK's scripts would otherwise come first. A build in its source tree has `tcl`.
+        home = Path(program).resolve().parent.parent
+        places = ("share/openocd/scripts", "openocd/scripts", "scripts", "bin/scripts", "tcl")
+        scripts = [home / place for place in places if (home / place / "target").is_dir()]
+        if self.name == "openocd" and scripts:
+            options += ["--openocd-search", str(scripts[0])]
+        return options
 
     def west_selection(self, serial_number: str | None, port: str, usb_id: str) -> list[str]:
         options = []
@@ -83,6 +105,15 @@ FLASHERS = {
         Flasher("bossac", "bossac", ("--bossac-port", "{port}")),
     )
 }
+NORDIC_FLASHERS = FLASHERS | {
+    "bossac": replace(
+        FLASHERS["bossac"],
+        folders=_ARDUINO_BOSSAC_FOLDERS,
+        chip="nRF52840",
+        advice="Only Arduino's own bossac knows this chip. It comes with `arduino-cli core install"
+        " arduino:mbed_nano`.",
+    )
+}
 ARDUINO_CLI = Flasher("arduino-cli", "arduino-cli", folders=("~/bin", "~/.local/bin"))
 
 
@@ -102,7 +133,10 @@ def check_version(flasher: Flasher) -> str:
 
 
 def choose_flasher(
-    usable: Sequence[str], wanted: str | None, folders: Sequence[str] = ()
+    usable: Sequence[str],
+    wanted: str | None,
+    folders: Sequence[str] = (),
+    known: Mapping[str, Flasher] = FLASHERS,
 ) -> Flasher:
     """The one that is wanted, or else the first of the usable ones that is installed.
 
@@ -117,15 +151,14 @@ def choose_flasher(
             " template.",
             f"Use one of: {', '.join(usable)}." if usable else "Name one in the board's profile.",
         )
-    candidates = [FLASHERS[name] for name in ([wanted] if wanted else usable)]
+    candidates = [known[name] for name in ([wanted] if wanted else usable)]
     for candidate in candidates:
         flasher = replace(candidate, folders=(*candidate.folders, *folders))
         if flasher.find():
             return flasher
     programs = " or ".join(flasher.program for flasher in candidates)
-    raise DeviceError(
-        f"No flasher was found: {programs} is needed.", "Install it, and put it on PATH."
-    )
+    advice = " ".join(dict.fromkeys(flasher.advice for flasher in candidates))
+    raise DeviceError(f"No flasher was found: {programs} is needed.", advice)
 
 
 def direct_command(

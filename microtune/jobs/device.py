@@ -50,7 +50,9 @@ class Device:
 
     @property
     def profile(self) -> Board:
-        return load_board(self.board)
+        board = load_board(self.board)
+        is_sketch = self.template == "arduino"
+        return board.under_arduino(self.options.get("fqbn")) if is_sketch else board
 
     @property
     def uses_hardware(self) -> bool:

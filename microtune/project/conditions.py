@@ -85,8 +85,10 @@ class Conditions(BaseModel):
     # JSON too, because logs hold digests of that.
     timing_revision: int = Field(default=0, exclude_if=lambda revision: not revision)
 
-    # A digest of what the probe template set on a real chip.
+    # A digest of the registers that were set on a real chip.
     setup: str | None = Field(default=None, exclude_if=lambda setup: not setup)
+    # Whether an interrupt may land in a timing, so that it has to be repeated.
+    takes_interrupts: bool = Field(default=False, exclude_if=lambda takes: not takes)
 
     @property
     def counts_cycles(self) -> bool:
@@ -100,7 +102,7 @@ class Conditions(BaseModel):
     @property
     def repeats_exactly(self) -> bool:
         """Whether one run is enough."""
-        return self.timing != "wall"
+        return self.timing != "wall" and not self.takes_interrupts
 
     @property
     def summary(self) -> str:

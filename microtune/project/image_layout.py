@@ -3,19 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
-from microtune.files import write_atomically
+from microtune.boards.profile import Board
+from microtune.boards.registers import as_c
+from microtune.files import digest, write_atomically
 from microtune.project.options import Options
 from microtune.project.template import Template
 
 _NOTICE = "/* Generated from the board profile before each build. */\n"
 
 
-def definitions_header(options: Options) -> str:
+def definitions_header(options: Options, board: Board) -> str:
     """A header, so that no build tool has to quote the user's text."""
     pairs = (word.removeprefix("-D").partition("=") for word in options.compile_definitions)
     lines = [f"#define {name} {value if equals else 1}" for name, equals, value in pairs]
-    ours = {"MT_BAUD": options.baud_rate, "MT_PROFILE_CLOCK_HZ": options.board.clock_hz or 0}
+    ours = {
+        "MT_BAUD": options.baud_rate,
+        "MT_PROFILE_CLOCK_HZ": board.clock_hz or 0,
+        "MT_BEFORE_RUN": as_c(board.probe.before_run),
+    }
     return "\n".join([*(f"#define {name} {value}" for name, value in ours.items()), *lines, ""])
+
+
+def cache_digest(board: Board) -> str:
+    """Of how firmware that includes `definitions_header` empties the caches."""
+    return digest("mt_empty_caches", as_c(board.probe.before_run))
 
 
 def write_layout(

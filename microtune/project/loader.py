@@ -244,6 +244,7 @@ def describe(template: Template[Any]) -> Conditions:
         timing=template.timing,
         timing_revision=template.timing_revision,
         setup=template.setup_digest,
+        takes_interrupts=template.takes_interrupts,
         compiler=template.compiler,
         governor=processor_status().governor if is_wall else None,
     )

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from microtune.boards.registers import RegisterStep
+from microtune.boards.registers import RegisterStep, as_c
 from microtune.boards.units import Frequency
 from microtune.device.transport import Transport
 from microtune.emulator.chips import bare
@@ -152,8 +152,8 @@ class ProbeTemplate(Template[ProbeOptions]):
             "MT_MAILBOX_BYTES": self._payload_bytes + 64 if self._payload_bytes > 256 else 160,
             "MT_HAS_PERIPHERALS": int(is_real),
             "MT_USES_ITCM": int("ITCM" in coupled),
-            "MT_BEFORE_RUN": _as_c(self._usable(board.probe.before_run)),
-            "MT_KEEP_DEBUG_OPEN": _as_c(family.keep_debug_open),
+            "MT_BEFORE_RUN": as_c(self._usable(board.probe.before_run)),
+            "MT_KEEP_DEBUG_OPEN": as_c(family.keep_debug_open),
         }
         gap = layout.code_start - layout.vectors - _VECTORS_BYTES if layout.code_start else 0
         write_layout(
@@ -299,17 +299,3 @@ class ProbeTemplate(Template[ProbeOptions]):
     @property
     def timing_revision(self) -> int:
         return 0 if self.options.hardware else self.board.cpu.core.revision
-
-
-def _as_c(steps: Iterable[RegisterStep]) -> str:
-    """Statements, on one line."""
-    statements = []
-    for step in steps:
-        register = f"*(volatile uint{step.bits}_t *)({step.address:#x}u + {step.stride} * i)"
-        if step.value is None:
-            action = f"while (({register} & {step.selected:#x}u) != {step.until:#x}u) continue;"
-        else:
-            others = "" if step.mask is None else f"({register} & ~{step.mask:#x}u) | "
-            action = f"{register} = {others}{step.value:#x}u;"
-        statements.append(f"for (uint32_t i = 0; i < {step.count}; i++) {{ {action} }}")
-    return " ".join(statements)

@@ -28,6 +28,7 @@ class Template(ABC, Generic[OptionsT]):
     name: ClassVar[str]
     options_type: ClassVar[type[Any]] = Options
     has_slow_builds: ClassVar[bool] = False  # Then one build folder is kept, and images are full.
+    takes_interrupts: ClassVar[bool] = False  # Then the best of several timings is kept.
     runtime_flash_bytes: ClassVar[int] = 4096  # What the firmware needs beside the model.
 
     def __init__(self, folder: Path, options: OptionsT, stack_bytes: int) -> None:

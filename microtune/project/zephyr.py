@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import yaml
 from pydantic import Field, field_validator
 
 from microtune.boards.profile import Zephyr
@@ -17,9 +18,9 @@ from microtune.emulator import qemu
 from microtune.emulator.renode import RenodeTransport, find_renode
 from microtune.errors import BoardError, BuildError, InputError, MicrotuneError
 from microtune.files import decode_text, write_atomically
-from microtune.hardware.flashers import Flasher, choose_flasher
+from microtune.hardware.flashers import FLASHERS, NORDIC_FLASHERS, Flasher, choose_flasher
 from microtune.processes import Command, run_tool
-from microtune.project.image_layout import definitions_header
+from microtune.project.image_layout import cache_digest, definitions_header
 from microtune.project.microcontroller import MicrocontrollerTemplate
 from microtune.project.options import Options
 from microtune.project.template import overflows, too_large
@@ -84,7 +85,7 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
 
     @property
     def _tree(self) -> Path:
-        return find_zephyr(self.options.zephyr_base)
+        return find_zephyr(self.options.zephyr_base, self.settings.oldest)
 
     def _find_west(self) -> str:
         if not shutil.which(self._west[0]):
@@ -111,7 +112,9 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
         # Changing any of these rebuilds everything, so they are the same from trial to trial.
         _write_generated_part(self.folder / "prj.conf", "# {}", self._configuration())
         _write_generated_part(self.folder / "app.overlay", "/* {} */", self._overlay())
-        write_atomically(self.folder / "definitions.h", definitions_header(self.options))
+        write_atomically(
+            self.folder / "definitions.h", definitions_header(self.options, self.board)
+        )
         if not (self.folder / "coupled.ld").exists():  # For whoever builds with west alone.
             self._choose_coupled([])
 
@@ -212,7 +215,20 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
         folders = []
         with suppress(BuildError):
             folders.append(str(Path(self._west[0]).parent))
-        return choose_flasher(self.settings.runners, self.options.flasher, folders)
+        known = NORDIC_FLASHERS if self.settings.hal == "hal_nordic" else FLASHERS
+        return choose_flasher(self._runners, self.options.flasher, folders, known)
+
+    @property
+    def _runners(self) -> list[str]:
+        """The profile's, less any that a build shows this version of Zephyr to lack."""
+        with suppress(FileNotFoundError):
+            built = yaml.safe_load(self.image.with_name("runners.yaml").read_bytes())["runners"]
+            return [name for name in self.settings.runners if name in built]
+        return list(self.settings.runners)
+
+    @property
+    def setup_digest(self) -> str | None:
+        return cache_digest(self.board) if self.options.hardware else None
 
     def flash_command(self, serial_number: str | None) -> Command:
         usb_id = next(iter(self.board.probe.usb_ids), "")
@@ -224,6 +240,7 @@ class ZephyrTemplate(MicrocontrollerTemplate[ZephyrOptions]):
             str(self.build_folder),
             "--runner",
             self.flasher.name,
+            *self.flasher.west_program(),
             *selection,
         ]
 

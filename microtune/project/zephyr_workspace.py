@@ -8,8 +8,6 @@ from pathlib import Path
 from microtune.errors import BuildError
 from microtune.resources import data_folder
 
-_OLDEST = (4, 0)
-
 
 def locate_zephyr(given: Path | None = None) -> Path | None:
     """From the option, ZEPHYR_BASE, or the west workspace around the current folder."""
@@ -23,7 +21,7 @@ def locate_zephyr(given: Path | None = None) -> Path | None:
     return None
 
 
-def find_zephyr(given: Path | None = None) -> Path:
+def find_zephyr(given: Path | None = None, oldest: str = "4.0") -> Path:
     tree = locate_zephyr(given)
     remedy = (
         f"To get one, copy {data_folder('zephyr_app')} into an empty folder, and there run"
@@ -39,8 +37,8 @@ def find_zephyr(given: Path | None = None) -> Path:
     version = tuple(map(int, re.findall(r"VERSION_M(?:AJ|IN)OR\s*=\s*(\d+)", text)))
     if len(version) != 2:
         raise BuildError(f"{tree} is not a Zephyr tree.", remedy)
-    if version < _OLDEST:
+    if version < tuple(map(int, oldest.split("."))):
         raise BuildError(
-            f"{tree} is Zephyr {version[0]}.{version[1]}, and 4.0 or later is needed.", remedy
+            f"{tree} is Zephyr {version[0]}.{version[1]}, and {oldest} or later is needed.", remedy
         )
     return tree

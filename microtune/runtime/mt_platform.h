@@ -45,6 +45,10 @@ void mt_platform_restart(void);
 /* Answers the host for ever. Call it once the clock, counters and link are up. */
 void mt_serve(void);
 
+/* While a timing repeats the one just before it: how many slow ticks that took. Otherwise UINT32_MAX.
+ * It is for a platform that can mask interrupts only briefly. */
+extern uint32_t mt_expected_slow_ticks;
+
 typedef enum {
     MT_FAULT_CRASH = 1,
     MT_FAULT_STACK_OVERFLOW = 2,

@@ -18,6 +18,8 @@ static mt_platform_info platform;
 static uint8_t reply_words[4 * (MT_DIGEST_WORDS + 1)];
 static mt_frame reply; /* Kept, since a request that comes twice must not be carried out twice. */
 
+uint32_t mt_expected_slow_ticks;
+
 static void answer(uint32_t word) {
     mt_put_word(reply_words + reply.bytes, word);
     reply.bytes += 4;
@@ -69,9 +71,17 @@ static __attribute__((noinline)) void run(const mt_program *program, uint32_t st
 
     if (deepest == platform.stack_limit) mt_report_fault(MT_FAULT_STACK_OVERFLOW, 0, 0, 0);
     answer(ticks);
-    answer(mt_platform_slow_ticks() - slow_start);
+    answer(mt_expected_slow_ticks = mt_platform_slow_ticks() - slow_start);
     answer((uint32_t)(top - deepest) * 4);
     answer((uint32_t)status);
+}
+
+static int repeats_last_run(const mt_program *program, uint32_t step, uint32_t times) {
+    static const mt_program *last_program;
+    static uint32_t last_step, last_times;
+    int repeats = program == last_program && step == last_step && times == last_times;
+    last_program = program, last_step = step, last_times = times;
+    return repeats;
 }
 
 static int fits(uint32_t start, uint32_t count, uint32_t limit) {
@@ -110,6 +120,7 @@ static int carry_out(const mt_frame *request) {
     }
     if (request->kind == MT_RUN) {
         if (which != MT_WHOLE_PROGRAM && which >= program->step_count) return 0;
+        if (!repeats_last_run(program, which, first)) mt_expected_slow_ticks = UINT32_MAX;
         run(program, which, first);
         return 1;
     }

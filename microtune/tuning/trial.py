@@ -119,8 +119,10 @@ def repeated(
     """A first timing as it is, or where times vary, the best of several more."""
     if connection.conditions.repeats_exactly:
         return Measured(first, None)
-    warm = connection.time(program, step, 1, repeats.timeout)
-    number = max(repeats.number, math.ceil(_SHORTEST_TIMING_SECONDS / max(warm.seconds, 1e-7)))
+    number = 1  # On a microcontroller, every timed run starts with empty caches.
+    if connection.conditions.timing == "wall":
+        warm = connection.time(program, step, 1, repeats.timeout)
+        number = max(repeats.number, math.ceil(_SHORTEST_TIMING_SECONDS / max(warm.seconds, 1e-7)))
     timings = [
         connection.time(program, step, number, repeats.timeout) for _ in range(repeats.repeat)
     ]

@@ -1,42 +1,28 @@
 /* The caches of a Cortex-M7, M55 or M85. A vendor's flash cache is the profile's business. */
+#include "board.h"
 #include "chip.h"
+#include "mt_caches.h"
 #include "registers.h"
 
 static uint32_t caches;
 
-static void for_each_data_line(volatile uint32_t *operation) {
-    SCB_CSSELR = 0;
-    BARRIER();
-    uint32_t shape = SCB_CCSIDR, last_set = shape >> 13 & 0x7FFF, last_way = shape >> 3 & 0x3FF;
-    uint32_t set_shift = (shape & 7) + 4, way_shift = last_way > 1 ? 30 : 31;
-    for (uint32_t set = 0; set <= last_set; set++) {
-        for (uint32_t way = 0; way <= last_way; way++) *operation = way << way_shift | set << set_shift;
-    }
-    BARRIER();
-}
-
 void mt_start_caches(void) {
-    if (!IS_MAINLINE) return;
+#if IS_MAINLINE
     caches = SCB_CLIDR & (HAS_CODE_CACHE | HAS_DATA_CACHE);
     if (caches & HAS_CODE_CACHE) {
-        SCB_ICIALLU = 0;
+        MT_SCB(MT_ICIALLU) = 0;
         BARRIER();
         SCB_CCR |= CCR_IC;
     }
     if (caches & HAS_DATA_CACHE && !(SCB_CCR & CCR_DC)) {
-        for_each_data_line(&SCB_DCISW);
+        mt_for_each_data_line(MT_DCISW);
         SCB_CCR |= CCR_DC;
     }
 #ifdef __ARM_FEATURE_MVE
     SCB_CCR |= CCR_LOB; /* The cache that makes low-overhead loops so. */
 #endif
     BARRIER();
-}
-
-void mt_empty_caches(void) {
-    if (!IS_MAINLINE) return;
-    if (caches & HAS_DATA_CACHE) for_each_data_line(&SCB_DCCISW);
-    if (caches & HAS_CODE_CACHE) SCB_ICIALLU = 0;
+#endif
 }
 
 /* A probe need not see what is in the data cache, nor change it. */

@@ -5,7 +5,6 @@ enum { MT_CACHE_LINE_BYTES = 32 };
 
 /* caches.c: the core's own caches, where it has any. */
 void mt_start_caches(void);
-void mt_empty_caches(void);
 void mt_share_with_host(const volatile void *start, uint32_t bytes);
 
 /* counter.c */

@@ -2,6 +2,7 @@
  * then empties the outbox and fills the inbox. microtune/probe/transport.py is the other end. */
 #include "board.h"
 #include "chip.h"
+#include "mt_caches.h"
 #include "mt_platform.h"
 #include "registers.h"
 
@@ -76,14 +77,12 @@ void mt_platform_describe(mt_platform_info *info) {
 
 __attribute__((weak)) void mt_board_before_run(void) {}
 
-/* Emptying the caches makes a time independent of what ran before. */
 void mt_platform_quiet(int quiet) {
     if (!quiet) {
         mt_stop_counters();
         return;
     }
     mt_empty_caches();
-    MT_BEFORE_RUN
     if (MT_HAS_PERIPHERALS) mt_board_before_run();
     BARRIER();
     mt_start_counters();

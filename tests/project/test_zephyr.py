@@ -11,7 +11,7 @@ import microtune
 from microtune.errors import ProgramFaultError, ProgramTimeoutError
 from microtune.hardware import discovery
 from microtune.hardware.discovery import UsbPort
-from microtune.hardware.flashers import Flasher
+from microtune.hardware.flashers import FLASHERS, Flasher
 from microtune.project.zephyr_tools import has_sdk
 from microtune.resources import data_folder
 from tests.support import needs
@@ -79,7 +79,7 @@ def _generate(folder, board, **options):
     ("runner", "selection"),
     [
         ("stm32cubeprogrammer", ["--conn-modifiers", "sn=066AFF"]),
-        ("openocd", ["--cmd-pre-init", "adapter serial 066AFF"]),
+        ("openocd", ["--openocd", "openocd", "--cmd-pre-init", "adapter serial 066AFF"]),
         ("jlink", ["--dev-id", "066AFF"]),
     ],
 )
@@ -101,7 +101,12 @@ def test_the_exact_west_commands(tmp_path, west, runner, selection):
     ("board", "runner", "usb_id", "selection"),
     [
         ("esp32c3_devkitm", "esp32", "10C4:EA60", ["--esp-device", "COM4"]),
-        ("arduino_nano_33_ble", "bossac", "2341:005A", ["--bossac-port", "COM4"]),
+        (
+            "arduino_nano_33_ble",
+            "bossac",
+            "2341:005A",
+            ["--bossac", "bossac", "--bossac-port", "COM4"],
+        ),
         ("rpi_pico2", "probe-rs", "2E8A:000C", ["--dev-id", "2E8A:000C:E661"]),
     ],
 )
@@ -113,7 +118,7 @@ def test_other_runners_get_their_own_selection(
     project = _generate(tmp_path, board, **options, flasher=runner)
     project.build()
     project.flash()
-    assert calls()[-1][-4:] == ["--runner", runner, *selection]
+    assert calls()[-1][3:] == ["--runner", runner, *selection]
 
 
 def test_a_really_different_board(tmp_path, west, monkeypatch):
@@ -181,6 +186,51 @@ def test_an_old_zephyr_is_refused_by_version(tmp_path, monkeypatch):
     monkeypatch.setenv("ZEPHYR_BASE", str(tmp_path))
     message = refusal("doctor", "--template", "zephyr", status=1)
     assert "is Zephyr 3.2, and 4.0 or later" in message and "west init" in message
+
+
+def test_a_board_may_need_a_later_zephyr(tmp_path, monkeypatch):
+    (tmp_path / "VERSION").write_text("VERSION_MAJOR = 4\nVERSION_MINOR = 2\n")
+    monkeypatch.setenv("ZEPHYR_BASE", str(tmp_path))
+    doctor = ("doctor", "--template", "zephyr", "--hardware", "--board")
+    assert "is Zephyr 4.2, and 4.3 or later" in refusal(*doctor, "ek_ra8d1", status=1)
+    assert "is Zephyr 4.2" not in refusal(*doctor, "nrf52840dk", status=1)
+
+
+def test_a_runner_that_this_zephyr_lacks_is_passed_over(tmp_path, west):
+    project = _generate(tmp_path, "rpi_pico2", **west[0])
+    project.build()
+    assert project.template.flasher.name == "probe-rs"
+    project.template.image.with_name("runners.yaml").write_text("runners: [uf2, openocd]")
+    assert project.template.flasher.name == "openocd"
+
+
+def _program(path, contents=""):
+    path.parent.mkdir(parents=True)
+    path.write_text(contents)
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Its programs have other names")
+def test_west_gets_the_openocd_that_was_found_with_its_own_scripts(tmp_path, monkeypatch):
+    program, scripts = _program(tmp_path / "bin" / "openocd"), tmp_path / "share/openocd/scripts"
+    (scripts / "target").mkdir(parents=True)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    options = FLASHERS["openocd"].west_program()
+    assert options == ["--openocd", program, "--openocd-search", str(scripts.resolve())]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Its programs have other names")
+def test_the_nano_takes_only_arduinos_bossac(tmp_path, monkeypatch):
+    _program(tmp_path / "bin" / "bossac", "ATSAMD21")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    template = _generate(tmp_path, "arduino_nano_33_ble", flasher="bossac").template
+    with pytest.raises(microtune.DeviceError, match="arduino:mbed_nano"):
+        template.flasher.west_program()
+    folder = tmp_path / ".arduino15/packages/arduino/tools/bossac/1.9.1-arduino2"
+    program = _program(folder / "bossac", "ATSAMD21 nRF52840-QIAA")
+    assert template.flasher.west_program() == ["--bossac", program]
 
 
 def test_zephyr_is_the_default_only_on_hardware_with_a_workspace(tmp_path, monkeypatch):

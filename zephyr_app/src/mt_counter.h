@@ -9,6 +9,7 @@
 #include <soc.h>
 #endif
 
+#include "mt_caches.h"
 #include "mt_platform.h"
 
 /* From the chip's registers where that is simple, and otherwise from what the build claims. */
@@ -24,7 +25,6 @@ static uint32_t mt_clock_hz(void) {
 #endif
 }
 
-/* A Cortex-M0, M0+ or M23, and any other architecture, is timed with the system timer. */
 #ifdef DWT_CTRL_CYCCNTENA_Msk
 static bool mt_has_cycle_counter;
 
@@ -45,7 +45,19 @@ static bool mt_find_cycle_counter(void) {
 }
 
 uint32_t mt_platform_ticks(void) { return mt_has_cycle_counter ? DWT->CYCCNT : k_cycle_get_32(); }
+#elif defined(CONFIG_SOC_SERIES_ESP32C3)
+/* Its own CSRs stand in for mcycle: 0x7E0 chooses what to count, 0x7E1 starts it, and 0x7E2 counts. */
+static void mt_start_cycle_counter(void) { __asm__ volatile("csrwi 0x7E0, 1\n csrwi 0x7E1, 1"); }
+
+static bool mt_find_cycle_counter(void) { return true; }
+
+uint32_t mt_platform_ticks(void) {
+    uint32_t cycles;
+    __asm__ volatile("csrr %0, 0x7E2" : "=r"(cycles));
+    return cycles;
+}
 #else
+/* A Cortex-M0, M0+ or M23, and any other chip, is timed with the system timer. */
 static void mt_start_cycle_counter(void) {}
 
 static bool mt_find_cycle_counter(void) { return false; }
@@ -60,8 +72,8 @@ static void mt_start_prefetch(void) {
 #endif
 }
 
-/* Empty caches make a time independent of what ran before. */
-static void mt_empty_caches(void) {
+/* Zephyr's calls do nothing without CONFIG_CACHE_MANAGEMENT, and know few vendors' flash caches. */
+static void mt_empty_every_cache(void) {
     sys_cache_data_flush_and_invd_all();
     sys_cache_instr_invd_all();
 #if defined(CONFIG_SOC_FAMILY_STM32) && defined(FLASH_ACR_ICRST) && defined(FLASH_ACR_DCRST)
@@ -71,6 +83,7 @@ static void mt_empty_caches(void) {
     FLASH->ACR = caches_off;
     FLASH->ACR = settings;
 #endif
+    mt_empty_caches();
 }
 
 static void mt_describe_flash(mt_platform_info *info) {

@@ -74,7 +74,7 @@ void mt_platform_quiet(int quiet) {
     mt_listen(!quiet);
     if (!quiet) return;
     mt_start_cycle_counter();
-    mt_empty_caches();
+    mt_empty_every_cache();
 }
 
 void mt_platform_describe(mt_platform_info *info) {

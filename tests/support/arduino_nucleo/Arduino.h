@@ -10,6 +10,8 @@ void board_write(const uint8_t *data, uint32_t bytes);
 void setup();
 void loop();
 inline void yield() {}
+inline void noInterrupts() { __asm__ volatile("cpsid i"); }
+inline void interrupts() { __asm__ volatile("cpsie i"); }
 inline unsigned long millis() { return TIM2_CNT / 3; }
 
 static struct {
