@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Node
-from microtune.tuning.tuners import Tuner, adaptive_budgets
+from microtune.tuning.tuners import TrialBudget, Tuner, adaptive_budgets
 
 FOLDER = Path(__file__).with_name("spaces")
 SPACES = sorted(path.stem for path in FOLDER.glob("*.csv"))
@@ -53,6 +53,7 @@ class StoredTask:
             for config, point in rng.sample(list(points.items()), len(points))
         }
         self.candidates = sorted(self.estimates, key=lambda config: self.estimates[config].cycles)
+        self.guesses = self.candidates[:1]
 
     def estimate(self, config: Config) -> Estimate:
         return self.estimates[config]
@@ -63,7 +64,8 @@ def shortfall(
 ) -> float:
     """How much slower than the best point the search ends. By default it has `run`'s budget."""
     task = StoredTask(space, estimate, seed)
-    tuner, budget = search(task, seed), trials or adaptive_budgets([task])[task]
+    tuner = search(task, seed)
+    budget = TrialBudget(trials, trials) if trials else adaptive_budgets([task])[task]
     while batch := tuner.next_round(budget):
         tuner.records |= {c: SimpleNamespace(seconds=task.cycles[c], error=None) for c in batch}
     return task.cycles[tuner.best_config] / min(task.cycles.values()) - 1

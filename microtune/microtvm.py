@@ -50,7 +50,8 @@ class _Tuner(tuners.Tuner):
         self, n_trial: int, measure_option: Runner, callbacks: Iterable[Callback] = ()
     ) -> None:
         """Measure up to `n_trial` more candidates."""
-        tuners.tune({self: len(self.records) + n_trial}, measure_option, callbacks)
+        trials = len(self.records) + n_trial
+        tuners.tune({self: tuners.TrialBudget(trials, trials)}, measure_option, callbacks)
 
 
 class GATuner(_Tuner, tuners.SurrogateTuner):

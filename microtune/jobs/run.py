@@ -25,7 +25,7 @@ from microtune.jobs.progress import Progress
 from microtune.jobs.summary import BestTimes, common_fields, emulator_error
 from microtune.jobs.tradeoffs import estimated_tradeoffs
 from microtune.planning.limits import Limits
-from microtune.planning.planner import Plan, Planner, untuned_build
+from microtune.planning.planner import Plan, prepare, untuned_build
 from microtune.planning.problem import Build
 from microtune.planning.task import Task
 from microtune.program.library import Placement
@@ -44,7 +44,7 @@ from microtune.tuning.log import (
 )
 from microtune.tuning.measure import Runner
 from microtune.tuning.trial import Trial
-from microtune.tuning.tuners import TUNERS, adaptive_budgets, tune
+from microtune.tuning.tuners import TUNERS, TrialBudget, adaptive_budgets, tune
 from microtune.verify.cases import References
 
 _TRIALS_WHERE_TIME_MEANS_NOTHING = 2
@@ -88,8 +88,7 @@ def run(
         if device.uses_hardware:
             loader.check()
         progress.stage("Choosing a first guess")
-        planner = Planner(graph, board, name)
-        plan = planner.plan(limits or Limits())
+        plan = prepare(graph, board, limits, name)
         loader.check()
         with _exclusively(folder):
             reports, library = (
@@ -99,7 +98,7 @@ def run(
             reports.check(dict.fromkeys(("report.json", "report.html")))
             generated = FORMATS["c"](plan.first_guess.library, graph, Placement())
             library.check(dict.fromkeys(generated))
-            job = _Run(planner, plan, loader, search, progress)
+            job = _Run(plan, loader, search, progress)
             report, tuned = job.carry_out(folder / _LOG)
             library.write(FORMATS["c"](tuned.library, graph, Placement()))
             reports.write(
@@ -133,15 +132,10 @@ def _exclusively(folder: Path) -> Iterator[None]:
 
 class _Run:
     def __init__(
-        self,
-        planner: Planner,
-        plan: Plan,
-        loader: AutoTvmModuleLoader,
-        search: Search,
-        progress: Progress,
+        self, plan: Plan, loader: AutoTvmModuleLoader, search: Search, progress: Progress
     ) -> None:
         self._plan, self._loader, self._search, self._progress = plan, loader, search, progress
-        self._planner, self._board, self._name = planner, plan.problem.room.board, plan.problem.name
+        self._board, self._name = plan.problem.room.board, plan.problem.name
         self._runner = Runner(loader, timeout=search.timeout, batch=search.batch)
         self._notes: list[str] = []
 
@@ -175,7 +169,7 @@ class _Run:
             trials=trials.model_copy(update={"images": self._loader.flashes}),
             emulator_error=emulator_error([*stored.records, *self._emulated_twins(tuned)]),
             budget=Budget(**asdict(plan.problem.room.limits)),
-            estimated_tradeoffs=estimated_tradeoffs(self._planner, plan, first.report.time_us),
+            estimated_tradeoffs=estimated_tradeoffs(plan, first.report.time_us),
             **common_fields(self._name, self._board, best, references, self._notes),
         )
         return report, tuned
@@ -183,11 +177,12 @@ class _Run:
     def _tune(self, history: History, log_path: Path, records: list[Record]) -> Trials:
         """New records are added to the log and to `records`."""
         start, tasks, search = time.monotonic(), self._plan.tasks, self._search
+        count = search.trials
+        if count is None and self._runner.conditions.timing == "meaningless":
+            count = _TRIALS_WHERE_TIME_MEANS_NOTHING
         budgets = adaptive_budgets(tasks)
-        if search.trials is not None or self._runner.conditions.timing == "meaningless":
-            budgets = dict.fromkeys(
-                tasks, _TRIALS_WHERE_TIME_MEANS_NOTHING if search.trials is None else search.trials
-            )
+        if count is not None:
+            budgets = dict.fromkeys(tasks, TrialBudget(count, count))
         tuners = {
             TUNERS[search.tuner](task, search.seed): budget for task, budget in budgets.items()
         }
@@ -197,24 +192,23 @@ class _Run:
         reused = [record for tuner in tuners for record in tuner.records.values()]
         for record in reused:
             best.add(record)
-        total = sum(
-            max(min(budget - len(tuner.records), len(tuner.untried())), 0)
-            for tuner, budget in tuners.items()
-        )
-
         limits = self._plan.problem.room.limits
         held_to = {"max_ram": limits.max_ram, "max_flash": limits.max_flash}
+
+        def left() -> int:
+            return sum(tuner.trials_left(budget) for tuner, budget in tuners.items())
 
         def keep(task: Task, record: Record) -> None:
             record = record.model_copy(update={k: v for k, v in held_to.items() if v})
             append_records(log_path, [record])
             new.append(record)
             best.add(record)
-            self._progress.trials(len(new), total, best.total_us)
+            self._progress.trials(len(new), len(new) + left(), best.total_us)
 
         resumed = f", after {len(reused)} from the log" if reused else ""
+        planned = f"at least {left()}" if count is None else left()
         self._progress.stage(
-            f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {total} trials{resumed}"
+            f"Tuning {len(tasks)} task{'s' * (len(tasks) != 1)}: {planned} trials{resumed}"
         )
         append_records(log_path, [])
         tune(tuners, self._runner, [keep])

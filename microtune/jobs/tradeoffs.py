@@ -21,7 +21,6 @@ from microtune.tuning.applying import AppliedLog
 from microtune.verify.cases import References
 
 _MOST_ESTIMATES = 5
-_PLANNED_LAYERS = 400  # Over all the estimates, so that a long model's run is not held up.
 
 
 def tradeoffs(
@@ -66,22 +65,14 @@ def tradeoffs(
     return Tradeoffs(io_in_arena=io_in_arena, builds=_unbeaten(measured), **common)
 
 
-def estimated_tradeoffs(
-    planner: Planner, plan: Plan, first_guess_us: float
-) -> list[EstimatedTradeoff]:
+def estimated_tradeoffs(plan: Plan, first_guess_us: float) -> list[EstimatedTradeoff]:
     """A few other first guesses for a run's report, timed by scaling the one that was measured."""
-    room, layers = plan.problem.room, len(plan.problem.slots)
-    if not room.target.is_microcontroller or not plan.first_guess.cost:
+    if not plan.problem.room.target.is_microcontroller or not plan.first_guess.cost:
         return []
-    steps = min(max(_PLANNED_LAYERS // layers, 2), _MOST_ESTIMATES)
-    front = rough_front(planner, room.limits, steps)
+    scale = first_guess_us / plan.first_guess.cost
     return [
-        EstimatedTradeoff(
-            max_ram=limit,
-            ram_bytes=each.first_guess.library.ram_bytes,
-            time_us=round(first_guess_us * each.first_guess.cost / plan.first_guess.cost, 3),
-        )
-        for limit, each in front.items()
+        EstimatedTradeoff(max_ram=size, ram_bytes=size, time_us=round(scale * cycles, 3))
+        for size, cycles in rough_front(plan, _MOST_ESTIMATES).items()
     ]
 
 

@@ -31,11 +31,12 @@ class ChainTask(Task):
             "parks": chain.chain.parks,
         }
         super().__init__(chain.node, problem.room.target, workload)
-        self.chains, self._problem, self._guesses = [chain], problem, list(guesses)
+        self.chains, self._problem, self._stage_guesses = [chain], problem, list(guesses)
+        self.guesses = [chain_config(guesses)]
 
     @property
     def name(self) -> str:
-        return f"{super().name}, {len(self._guesses)} layers"
+        return f"{super().name}, {len(self._stage_guesses)} layers"
 
     @property
     def _slots(self) -> list[Slot]:
@@ -45,12 +46,14 @@ class ChainTask(Task):
         """For each stage, the candidate that tries each of its kernels, and its expected cycles."""
         return [
             (trials, slot.calls * slot.task.estimate(guess).cycles)
-            for trials, slot, guess in zip(self._trials, self._slots, self._guesses, strict=True)
+            for trials, slot, guess in zip(
+                self._trials, self._slots, self._stage_guesses, strict=True
+            )
         ]
 
     @cached_property
     def _trials(self) -> list[dict[Config, Config]]:
-        stages, guesses = [], self._guesses
+        stages, guesses = [], self._stage_guesses
         for number, slot in enumerate(self._slots):
             fits = self._problem.admits([slot])
             others = (c for c in slot.task.whole_space if fits(slot.task.estimate(c)))

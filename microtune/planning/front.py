@@ -1,14 +1,17 @@
 """The plans worth having between the fastest and the one with the least RAM."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from microtune.errors import DoesNotFitError
 from microtune.planning.limits import Limits
+from microtune.planning.menus import Menus
 from microtune.planning.planner import Plan, Planner
 
 _STEPS, _LEAST_STEP = 12, 1.02
-_ROUGH_SHARE = 0.7
 _PLENTY_OF_RAM = 2**31
 
 
@@ -22,15 +25,19 @@ def ram_front(planner: Planner, limits: Limits) -> dict[int, Plan]:
     return front
 
 
-def rough_front(planner: Planner, limits: Limits, steps: int) -> dict[int, Plan]:
-    """Likewise, but quickly: from the fastest, each with a share of the RAM of the one before."""
-    front: dict[int, Plan] = {}
-    limit = _PLENTY_OF_RAM
-    while len(front) < steps and (plan := planner.attempt(replace(limits, max_ram=limit))):
-        ram_bytes = plan.first_guess.library.ram_bytes
-        front[min(limit, ram_bytes) if not front else limit] = plan
-        limit = int(_ROUGH_SHARE * ram_bytes)
-    return dict(sorted(front.items()))
+def rough_front(plan: Plan, steps: int) -> dict[int, float]:
+    """From RAM to estimated cycles, with the plan's own cuts. It plans and builds nothing."""
+    problem, library = plan.problem, plan.first_guess.library
+    menus = Menus(problem, problem.costs_by_rule())
+    least = max(map(menus.least_bytes, problem.slots))
+    front: dict[int, float] = {}
+    for arena_bytes in np.geomspace(least + 1, menus.arena_sizes[-1] + 1, steps):
+        chosen, _ = menus.pick(dict.fromkeys(problem.slots, arena_bytes), problem.room.flash_bytes)
+        cycles = problem.chain_cycles + sum(option.cost for option in chosen.values())
+        if cycles < min(front.values(), default=math.inf):
+            used = max(slot.bytes_with(option.estimate) for slot, option in chosen.items())
+            front[used + library.ram_bytes - library.plan.arena_bytes] = cycles
+    return front
 
 
 def _plans(planner: Planner, limits: Limits) -> Iterator[tuple[int, Plan]]:

@@ -76,7 +76,8 @@ class Layout:
 
     @cached_property
     def _finder(self) -> ChainFinder:
-        return ChainFinder(Segments(self._lifetimes, self.graph.outputs), self._tasks, self._chains)
+        segments = Segments(self._lifetimes, self.graph.outputs, self._target)
+        return ChainFinder(segments, self._tasks, self._chains)
 
     @cached_property
     def _slots(self) -> list[Slot]:

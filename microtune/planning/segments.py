@@ -15,8 +15,8 @@ from microtune.planning.sweeps import Pace, Sweeps
 from microtune.program.chain import Chain, LineBuffer, Stage
 from microtune.program.memory import Footprint, Lifetimes
 from microtune.program.packing import Block, aligned
-
-_STEP_CYCLES, _MOVE_CYCLES_PER_BYTE = 60, 0.9
+from microtune.targets.target import Target
+from microtune.targets.work import CALL, ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,8 @@ class Segment:
 
 
 class Segments:
-    def __init__(self, lifetimes: Lifetimes, outputs: tuple[Tensor, ...]) -> None:
+    def __init__(self, lifetimes: Lifetimes, outputs: tuple[Tensor, ...], target: Target) -> None:
+        self.step_cycles, self.byte_cycles = target.cycles(CALL), target.cycles(ops(copy=1))
         self.lifetimes, self.nodes = lifetimes, list(lifetimes.steps)
         self.stages = list(map(stage_of, self.nodes))
         self.tails = list(map(self._tail, self.nodes))
@@ -81,6 +82,7 @@ class _Growing:
 
     def __init__(self, owner: Segments, first: int, sweeps: Sweeps) -> None:
         self._lifetimes, self._kept = owner.lifetimes, owner.kept
+        self._step_cycles, self._byte_cycles = owner.step_cycles, owner.byte_cycles
         self._first, self._last, self._sweeps = first, first - 1, sweeps
         self._readers = defaultdict[Tensor, list[int]](list)
         self._read_whole: set[Block | None] = set()
@@ -102,7 +104,7 @@ class _Growing:
         if is_tail_of_nothing or not sweeps.add(stage):
             return False
         self._last += 1
-        self._calls += _STEP_CYCLES * (stage.rows if stage.one_row else sweeps.calls[-1])
+        self._calls += self._step_cycles * (stage.rows if stage.one_row else sweeps.calls[-1])
         output = stage.layer.output
         if lifetimes.block_of(output) or not stage.has_rows:
             self._outer += aligned(output.nbytes)
@@ -120,9 +122,8 @@ class _Growing:
         self._buffers[buffer.tensor] = buffer
         self._outer -= aligned(buffer.tensor.nbytes)
         if kept := buffer.kept_bytes:
-            self._moves += self._sweeps.calls[buffer.first] * (
-                _STEP_CYCLES + _MOVE_CYCLES_PER_BYTE * kept
-            )
+            each_move = self._step_cycles + self._byte_cycles * kept
+            self._moves += self._sweeps.calls[buffer.first] * each_move
             self._lasting[False] += aligned(buffer.nbytes)
             self._lasting[True] += aligned(kept)
         for parks in (True,) if kept else (False, True):

@@ -26,6 +26,7 @@ class Task(ABC):
     def __init__(self, node: Node, target: Target, workload: Workload, *facts: object) -> None:
         """`facts` tell apart tasks that have the same geometry."""
         self.nodes, self.target, self.workload = [node], target, workload
+        self.guesses: list[Config] = []  # What the first guess has for its nodes.
         self.id = digest(repr([workload, *facts]))
 
     def __repr__(self) -> str:
@@ -93,7 +94,6 @@ class LayerTask(Task):
         super().__init__(node, target, workload_of(node), facts, node.options.get("shares_weights"))
         self._estimates: dict[Config, Estimate] = {}
         self._calls: dict[tuple[Config, Node], Call] = {}
-        self._first: list[Config] = []
         self._fits: Callable[[Estimate], bool] = lambda estimate: True
 
     @cached_property
@@ -132,13 +132,14 @@ class LayerTask(Task):
     ) -> "LayerTask":
         """For those nodes, with only the candidates that fit. Other plans share this task."""
         task = copy.copy(self)
-        task.nodes, task._first, task._fits = list(guesses), list(guesses.values()), fits
+        task.nodes, task._fits = list(guesses), fits
+        task.guesses = list(dict.fromkeys(guesses.values()))
         return task
 
     @cached_property
     def candidates(self) -> list[Config]:
         fitting = (c for c in self.whole_space if self._fits(self.estimate(c)))
-        return list(dict.fromkeys([*self._first, *fitting]))
+        return list(dict.fromkeys([*self.guesses, *fitting]))
 
     def _ranked(
         self,

@@ -18,6 +18,7 @@ _REACH = 2.0  # Points that are this many whole knobs apart have a correlation o
 _FIRST_DOUBT = 0.1  # That scale, before the trials say more.
 _TIE = 1e-3  # The seed decides between predictions that are this near.
 _TRIALS_BEFORE_STRANGERS = 4
+_LOGISTIC_SLOPE = 1.7
 _FAILURE_SLOWDOWN = 2.0  # A failed trial counts as this many times the slowest.
 
 
@@ -33,8 +34,17 @@ class Surrogate:
         self._has_knobs = np.array([bool(config.knobs) for config in estimates])
         self._features = _features(estimates)
 
-    def propose(self, times: Mapping[Config, float | None], count: int) -> list[Config]:
-        """New configs to try, given the time of each so far, or None where it failed."""
+    def expected_gain(self, times: Mapping[Config, float | None]) -> float:
+        """The share of the best time so far that the most promising trial is expected to save."""
+        tried, belief, scale = self._fitted(times)
+        spread = scale * np.sqrt(belief.variance + _NOISE)
+        lead = (belief.mean[tried].min() - belief.mean) / spread
+        # Expected improvement, with a logistic distribution standing in for the normal one.
+        gains = spread * np.logaddexp(0, _LOGISTIC_SLOPE * lead) / _LOGISTIC_SLOPE
+        return float(np.delete(gains, tried).max(initial=0))
+
+    def _fitted(self, times: Mapping[Config, float | None]) -> tuple[list[int], "_Belief", float]:
+        """The points that were tried, the belief after them, and the scale of its deviations."""
         tried = [self._points[config] for config in times]
         failed = _FAILURE_SLOWDOWN * max(filter(None, times.values()), default=1.0)
         values = np.log([time or failed for time in times.values()])
@@ -44,7 +54,11 @@ class Surrogate:
             belief.observe(point, value, self._covariance(point))
             for point, value in zip(tried, values, strict=True)
         ]
-        scale = np.linalg.norm([_FIRST_DOUBT, *surprises]) / np.sqrt(max(len(tried), 1))
+        return tried, belief, np.linalg.norm([_FIRST_DOUBT, *surprises]) / np.sqrt(len(tried) or 1)
+
+    def propose(self, times: Mapping[Config, float | None], count: int) -> list[Config]:
+        """New configs to try, given the time of each so far, or None where it failed."""
+        tried, belief, scale = self._fitted(times)
         ties = np.random.default_rng([abs(self._seed), len(tried)]).normal(
             0, _TIE, len(self._prior)
         )

@@ -5,6 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from microtune.errors import TuningError
@@ -24,8 +25,19 @@ Callback = Callable[[Task, Record], None]
 _ROUNDS = 6
 _SMALLEST_ROUND = 8
 _LEAST_TRIALS, _SHARED_TRIALS, _MOST_TRIALS = 8, 240, 96
-_LEAST_TRIALS_OF_A_STAGE = 4
+_SURE_TRIALS_OF_A_LAYER = 4
+_NEGLIGIBLE_SHARE = 0.02  # The quickest tasks, which together take less, are not searched.
+_WORTH_A_ROUND = 0.0005  # Of the model's time.
 _HINTS = 4
+
+
+@dataclass(frozen=True)
+class TrialBudget:
+    """A task gets `sure` trials, and up to `most` while a round may save `least_gain` of it."""
+
+    sure: int
+    most: int
+    least_gain: float = 0
 
 
 class Tuner(ABC):
@@ -36,6 +48,7 @@ class Tuner(ABC):
         self.records: dict[Config, Record] = {}
         self._seed = seed ^ int(task.id[:8], 16)
         self._hints: list[Config] = []
+        self._round: list[Config] = []
 
     @property
     def best_config(self) -> Config | None:
@@ -55,23 +68,40 @@ class Tuner(ABC):
             if c not in self.records
         ]
 
-    def next_round(self, budget: int) -> list[Config]:
-        """What to measure before the search thinks again, on its way to `budget` records."""
-        remaining, size = (
-            budget - len(self.records),
-            max(_SMALLEST_ROUND, math.ceil(budget / _ROUNDS)),
-        )
-        if remaining <= 0:
+    def next_round(self, budget: TrialBudget) -> list[Config]:
+        """What to measure before the search thinks again. Nothing, once it is over."""
+        done, size = len(self.records), max(_SMALLEST_ROUND, math.ceil(budget.most / _ROUNDS))
+        remaining = (budget.sure if done < budget.sure else budget.most) - done
+        if remaining <= 0 or (done >= budget.sure and not self._may_gain(budget.least_gain, size)):
             return []
-        return self.next_batch(remaining if remaining < 1.5 * size else size, remaining)
+        self._round = self.next_batch(remaining if remaining < 1.5 * size else size, remaining)
+        return self._round
+
+    def trials_left(self, budget: TrialBudget) -> int:
+        """Those that are certain: the rest of this round, and of the sure ones."""
+        sure = budget.sure
+        if sure > len(self.task.guesses):
+            sure = min(sure, len(self.task.candidates))
+        return max(sure - len(self.records), len(self.untried(self._round)))
+
+    def _may_gain(self, least: float, round_size: int) -> bool:
+        """Whether the latest trials gained that much, or the next is expected to."""
+        times = [record.seconds or math.inf for record in self.records.values()]
+        if math.isinf(best := min(times, default=math.inf)):
+            return True
+        before = min(times[: max(len(times) - round_size, 1)])
+        return least < 1 and (1 - best / before >= least or self._expected_gain() >= least)
+
+    def _expected_gain(self) -> float:
+        return 0
 
     def next_batch(self, count: int, remaining: int) -> list[Config]:
+        if len(guesses := self.untried(self.task.guesses)) >= count:
+            return guesses[:count]  # This spares listing and estimating the whole space.
         untried = self.untried()
         if len(untried) <= remaining:  # Nothing is left to search for.
             return untried
-        return self.untried(
-            [self.task.candidates[0], *self._hints, *self._propose(count), *untried]
-        )[:count]
+        return self.untried([*guesses, *self._hints, *self._propose(count), *untried])[:count]
 
     @abstractmethod
     def _propose(self, count: int) -> Sequence[Config]:
@@ -88,6 +118,9 @@ class SurrogateTuner(Tuner):
         if isinstance(task, ChainTask):
             return [_Part(task, *stage, self._seed) for stage in task.stage_spaces()]
         return [_Part(task, {config: config for config in task.candidates}, 1, self._seed)]
+
+    def _expected_gain(self) -> float:
+        return sum(part.surrogate.expected_gain(part.times(self.records)) for part in self._parts)
 
     def _propose(self, count: int) -> Sequence[Config]:
         """Each trial goes to the part that has had the fewest for its weight."""
@@ -142,20 +175,28 @@ TUNERS: dict[str, type[Tuner]] = {
 }
 
 
-def adaptive_budgets(tasks: Sequence[Task]) -> dict[Task, int]:
-    """A few trials for every task, and the rest where the model should spend its time."""
-    cycles = {task: task.estimate(task.candidates[0]).cycles * len(task.nodes) for task in tasks}
+def adaptive_budgets(tasks: Sequence[Task]) -> dict[Task, TrialBudget]:
+    """By each task's share of the model's estimated time."""
+    cycles = {task: task.estimate(task.guesses[0]).cycles * len(task.nodes) for task in tasks}
+    budgets, total, so_far = {}, sum(cycles.values()), 0.0
+    for task in sorted(tasks, key=cycles.__getitem__):
+        share, guesses = cycles[task] / total, len(task.guesses)
+        sure = max(_SURE_TRIALS_OF_A_LAYER * len(layers_of(task.nodes[0])), guesses)
+        least = max(_LEAST_TRIALS, sure)
+        most = min(least + round(_SHARED_TRIALS * share), max(least, _MOST_TRIALS))
+        so_far += share
+        if so_far < _NEGLIGIBLE_SHARE:
+            budgets[task] = TrialBudget(guesses, most, math.inf)
+        else:
+            sure = max(sure, round(_MOST_TRIALS * share))
+            budgets[task] = TrialBudget(sure, most, _WORTH_A_ROUND / share)
+    return {task: budgets[task] for task in tasks}
 
-    def budget(task: Task) -> int:
-        least = max(_LEAST_TRIALS, _LEAST_TRIALS_OF_A_STAGE * len(layers_of(task.nodes[0])))
-        share = round(_SHARED_TRIALS * cycles[task] / sum(cycles.values()))
-        return min(least + share, max(least, _MOST_TRIALS))
 
-    return {task: budget(task) for task in tasks}
-
-
-def tune(budgets: Mapping[Tuner, int], runner: Runner, callbacks: Iterable[Callback] = ()) -> None:
-    """Bring each tuner to that many records. A round takes from them all, to fill images."""
+def tune(
+    budgets: Mapping[Tuner, TrialBudget], runner: Runner, callbacks: Iterable[Callback] = ()
+) -> None:
+    """Run every search to its end. A round takes from them all, to fill images."""
     callbacks = list(callbacks)
     tuners = {tuner.task.id: tuner for tuner in budgets}
 

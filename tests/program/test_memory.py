@@ -3,6 +3,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,8 @@ from microtune.boards.catalog import load_board
 from microtune.frontend.load import load_model
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
+from microtune.program.control import untuned_calls
+from microtune.program.memory import plan_memory
 from microtune.program.packing import Block, pack
 from microtune.tir.kernel import SAME_ADDRESS
 from microtune.verify.reference import reference_outputs
@@ -56,6 +59,19 @@ def test_a_chain_of_layers_needs_less_than_two_of_its_tensors():
     model, limits = chain.layer(layers.conv, 2).tflite(), Limits(max_ram=24 * 24 * 16 * 3 // 2)
     profile = microtune.profile(model, microtune.Device(NUCLEO), limits=limits)
     assert profile.verified and profile.ram_bytes <= limits.max_ram
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_an_output_replaces_its_input_only_if_nothing_reads_that_later(is_read_later):
+    chain = Chain((1, 4), "float32").unary("NEG")
+    negated = chain.last
+    rectified = chain.unary("RELU").last
+    graph = load_model(chain.residual(negated if is_read_later else rectified).graph())
+    places = plan_memory(graph, untuned_calls(graph), 0, False).places
+    first, second = (places[node.output] for node in graph.nodes[:2])
+    assert (first != second) == is_read_later
+    ((output,),) = reference_outputs(graph, [[np.array([-1, 2, -3, 4])]])
+    assert output.ravel().tolist() == ([2, -2, 6, -4] if is_read_later else [2, 0, 6, 0])
 
 
 def test_outputs_that_are_inputs_constants_or_repeats_get_copies():

@@ -12,7 +12,7 @@ from microtune.planning.chain_task import ChainTask, stage_configs
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
 from microtune.tuning.surrogate import Surrogate
-from microtune.tuning.tuners import SurrogateTuner, adaptive_budgets
+from microtune.tuning.tuners import SurrogateTuner, TrialBudget, adaptive_budgets
 from tests.support import layers, needs
 from tests.support.cli import command, microtune_json, records
 from tests.support.devices import NUCLEO
@@ -86,8 +86,29 @@ def test_the_search_leaves_a_family_whose_trials_all_fail():
     (task,) = _tasks(one_layer())
     broken = task.candidates[0].schedule
     assert {config.schedule for config in task.candidates[:24]} == {broken}
-    tuner = _replay(task, 24, lambda c: None if c.schedule == broken else task.estimate(c).cycles)
+    tuner = _replay(
+        task,
+        TrialBudget(24, 24),
+        lambda c: None if c.schedule == broken else task.estimate(c).cycles,
+    )
     assert len(tuner.records) == 24 and tuner.best_config.schedule != broken
+
+
+def test_a_search_goes_on_only_while_it_has_something_to_gain():
+    (task,) = _tasks(one_layer())
+    budget, noise = TrialBudget(4, 40, least_gain=0.01), np.random.default_rng(0)
+    right = _replay(task, budget, lambda c: task.estimate(c).cycles)
+    wrong = _replay(task, budget, lambda c: task.estimate(c).cycles * noise.lognormal(0, 0.3))
+    assert len(right.records) <= 12 < len(wrong.records)
+
+
+def test_a_negligible_task_is_searched_only_if_its_first_guess_fails():
+    model = Chain((1, 8, 8, 8)).layer(layers.conv, 16).layer(layers.conv, 1, kernel=1, stride=8)
+    large, small = tasks = _tasks(model.tflite())
+    budgets = adaptive_budgets(tasks)
+    assert budgets[large].sure > 90
+    assert list(_replay(small, budgets[small], lambda c: 1.0).records) == small.guesses
+    assert _replay(small, budgets[small], lambda c: c not in small.guesses).best_config
 
 
 def test_each_stage_of_a_chain_is_searched_for_its_own_best():
