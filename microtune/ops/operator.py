@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from tvm import s_tir, te
@@ -19,6 +20,9 @@ ALL_TYPES = (*ACTIVATION_TYPES, "uint8", "int32", "int64", "uint32", "bool")
 TENSOR_TYPES = (*ALL_TYPES, "uint16", "uint64")
 
 Compute = Callable[[Node, ComputeBuilder], te.Tensor | Sequence[te.Tensor] | Kernel]
+
+# The checks, the reference and the untuned build all need them, and so they are lowered once.
+_plain_kernels = WeakKeyDictionary[Node, Kernel]()
 
 
 class UnsupportedError(Exception):
@@ -90,6 +94,13 @@ class Operator:
 
     def kernel(self, node: Node, arrange: Callable[[s_tir.Schedule], None] | None = None) -> Kernel:
         """The node as plain loop nests, or as `arrange` schedules them."""
+        if arrange:
+            return self._built(node, arrange)
+        if node not in _plain_kernels:
+            _plain_kernels[node] = self._built(node, None)
+        return _plain_kernels[node]
+
+    def _built(self, node: Node, arrange: Callable[[s_tir.Schedule], None] | None) -> Kernel:
         if not self.compute:
             raise UnsupportedError("its operands must be known before the model runs")
         builder = ComputeBuilder()
