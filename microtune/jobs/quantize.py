@@ -1,8 +1,7 @@
 """Quantise a float model, mend it until it keeps its answers, and write a .tflite file."""
 
-import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -10,23 +9,22 @@ from microtune.accuracy.state import check_state_is_named
 from microtune.errors import InputError, ModelError, VerificationError
 from microtune.files import write_atomically
 from microtune.frontend.checking import checked
-from microtune.frontend.load import ModelSource, load_model, read_model
+from microtune.frontend.load import ModelSource, read_model
 from microtune.frontend.options import ModelOptions
-from microtune.frontend.tflite.writer import to_tflite
 from microtune.jobs.progress import Progress
 from microtune.model.graph import Graph
 from microtune.project.generated import AnyPath
 from microtune.quantizer import costs
 from microtune.quantizer.batches import Batches
-from microtune.quantizer.checking import Check, check
 from microtune.quantizer.conversion import converted
-from microtune.quantizer.explaining import APPROXIMATED, culprit, layer_name, wide_layers
+from microtune.quantizer.explaining import culprit, layer_name, wide_layers
 from microtune.quantizer.judging import worst
+from microtune.quantizer.mending import DESCRIPTION, Attempt, mended
 from microtune.quantizer.outliers import screened
 from microtune.quantizer.pins import Keep, operator_types
-from microtune.quantizer.portable.restating import portable
-from microtune.quantizer.portable.unsigned import BYTE_RANGE, is_byte
-from microtune.quantizer.search import GOAL_DB, Outcome, Search
+from microtune.quantizer.portable.restating import APPROXIMATED, portable
+from microtune.quantizer.portable.unsigned import is_byte
+from microtune.quantizer.search import Request
 from microtune.quantizer.simulation import Simulator
 from microtune.report.accuracy import Error
 from microtune.report.quantization import Judgement, KeptLayer, Output, Quantized
@@ -34,19 +32,7 @@ from microtune.samples.reader import AnyPaths, open_samples
 from microtune.samples.source import InputOptions
 from microtune.verify.interpreter import MICRO
 
-_DESCRIPTION = "Quantised by microtune."  # It marks the files that may be replaced.
 _FEW_SAMPLES = 20
-# For an answer that the exact check finds weak, though the simulation did not.
-_RISING_GOALS_DB = (GOAL_DB + 4, GOAL_DB + 16, math.inf)
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    search: Search
-    outcome: Outcome
-    data: bytes
-    result: Graph
-    check: Check
 
 
 def quantize(
@@ -86,66 +72,17 @@ def quantize(
         batches = Batches(samples, portable(graph, imported, activations), progress.samples)
         progress.stage(f"Looking for outliers in {len(samples):,} samples")
         batches = screened(batches.graph, batches, simulator)
-        attempt = _mended(graph, imported, activations, types, batches, simulator, progress)
+        attempt = mended(Request(graph, imported, activations, types, batches, progress), simulator)
         if not allow_loss and any(verdict.is_lost for verdict in attempt.check.verdicts):
             raise _loss(graph, attempt)
     write_atomically(path, attempt.data)
     return _report(path, graph, batches, attempt)
 
 
-def _mended(
-    graph: Graph,
-    imported: Graph,
-    base: str,
-    types: dict[int, str],
-    batches: Batches,
-    simulator: Simulator,
-    progress: Progress,
-) -> _Attempt:
-    """Searches in simulation, checks the result exactly, and aims higher while that finds fault."""
-
-    def searched(restated: Graph) -> Search:
-        ends = zip(
-            (*graph.inputs, *graph.outputs), (*restated.inputs, *restated.outputs), strict=True
-        )
-        known = {new: BYTE_RANGE for old, new in ends if is_byte(old)}
-        return Search(
-            restated,
-            base,
-            known,
-            types,
-            batches,
-            simulator,
-            progress.stage,
-            lambda done, total: progress.trials(done, total, None),
-        )
-
-    def attempted(search: Search, outcome: Outcome) -> _Attempt:
-        data = to_tflite(converted(outcome.recipe).graph, _DESCRIPTION)
-        progress.stage("Checking the result")
-        result = load_model(data)
-        return _Attempt(search, outcome, data, result, check(result, graph, batches))
-
-    search = searched(batches.graph)
-    goals = search.goals_db()
-    attempt = attempted(search, search.outcome(goals))
-    for number, goal_db in enumerate(_RISING_GOALS_DB):
-        verdicts = attempt.check.verdicts
-        if all(verdict.is_sound for verdict in verdicts):
-            break
-        if not number and base == "int8" and any(n.kind in APPROXIMATED for n in graph.nodes):
-            search = searched(portable(graph, imported, "int16"))  # With finer approximations.
-        goals = [old if v.is_sound else goal_db for old, v in zip(goals, verdicts, strict=True)]
-        outcome = search.outcome(goals)
-        if outcome.recipe.types != attempt.outcome.recipe.types:
-            attempt = attempted(search, outcome)
-    return attempt
-
-
-def _loss(graph: Graph, attempt: _Attempt) -> VerificationError:
+def _loss(graph: Graph, attempt: Attempt) -> VerificationError:
     verdict = worst(attempt.check.verdicts)
     output = graph.named_output(attempt.check.verdicts.index(verdict))
-    indices, is_pinned = culprit(attempt.outcome.recipe, graph, attempt.search.trials)
+    indices, is_pinned = culprit(attempt.outcome.recipe, graph, attempt.trials)
     remedy = (
         "Give that layer a wider type with --keep, or leave it out of --keep."
         if is_pinned
@@ -158,7 +95,7 @@ def _loss(graph: Graph, attempt: _Attempt) -> VerificationError:
     )
 
 
-def _report(path: Path, graph: Graph, batches: Batches, attempt: _Attempt) -> Quantized:
+def _report(path: Path, graph: Graph, batches: Batches, attempt: Attempt) -> Quantized:
     outcome, result, found = attempt.outcome, attempt.result, attempt.check
     recipe = outcome.recipe
     outputs = [
@@ -211,7 +148,7 @@ def _check_replaceable(path: Path, model: ModelSource) -> None:
     if not path.exists():
         return
     is_model = isinstance(model, str | Path) and Path(model).exists() and path.samefile(model)
-    if is_model or not path.is_file() or _DESCRIPTION.encode() not in path.read_bytes():
+    if is_model or not path.is_file() or DESCRIPTION.encode() not in path.read_bytes():
         raise InputError(
             f"{path} already exists, and `microtune quantize` did not write it from this model.",
             "Delete it, or give --out another name.",

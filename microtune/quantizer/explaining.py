@@ -10,13 +10,13 @@ from microtune.model.graph import Graph, Node
 from microtune.ops.registry import OPERATORS
 from microtune.quantizer import costs, rules
 from microtune.quantizer.judging import worst
+from microtune.quantizer.portable.restating import APPROXIMATED
 from microtune.quantizer.precision import FLOAT, Part, Precision, has_kernel, is_layer
 from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.search import Outcome
 from microtune.quantizer.trials import Trials
 
 Reason = Literal["asked", "needed", "no_kernel", "ruined", "beside"]
-APPROXIMATED = ("ERF", "GELU")
 
 _REASONS: tuple[Reason, ...] = ("asked", "needed", "no_kernel", "ruined", "beside")
 

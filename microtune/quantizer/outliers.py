@@ -4,9 +4,9 @@ A suspect lies past a wide gap, in an input or beside a layer. It is run with ev
 clipped to the reach of the ordinary samples. Then, in this order:
 
 1. If its answer does not change, it is left out. Clipping does it no harm.
-2. If its answer is a class that no ordinary sample has, it is kept.
-3. If it looks like a fault in the data, it is left out. It does if it is alone and far out, or if
-   it has a very large whole number among fractions, as a code such as -999 is.
+2. If it is very far out because of a whole number among fractions, it is left out. That is a code,
+   such as -999 for a missing value.
+3. If it is alone and far out, it is left out, unless it has a class that no ordinary sample has.
 4. Otherwise it is a rare event, and is kept.
 
 More than a tenth of the samples are no outliers, and all set the ranges. Those with codes are still
@@ -22,6 +22,7 @@ from microtune.accuracy.answers import Classifier
 from microtune.accuracy.fidelity import SOUND_DB, Fidelity
 from microtune.model.graph import Graph, Tensor
 from microtune.quantizer.batches import Batches
+from microtune.quantizer.extents import Extent
 from microtune.quantizer.judging import answers
 from microtune.quantizer.precision import FLOAT, is_layer
 from microtune.quantizer.simulation import Simulator
@@ -66,10 +67,9 @@ def screened(graph: Graph, batches: Batches, simulator: Simulator) -> Batches:
     rare = set()
     for each in suspects:
         low, high = np.searchsorted(excesses, [each.excess / _ALONE, each.excess * _ALONE])
-        is_fault = (high - low <= 1 and each.excess > _FAR) or (
-            each.has_code and each.excess > _VERY_FAR
-        )
-        if each.matters and (each.is_new_class or not is_fault):
+        is_lone = high - low <= 1 and each.excess > _FAR and not each.is_new_class
+        is_code = each.has_code and each.excess > _VERY_FAR
+        if each.matters and not (is_lone or is_code):
             rare.add(each.number)
     return replace(batches, rare=rare, left_out={each.number for each in suspects} - rare)
 
@@ -111,12 +111,15 @@ def _suspects(
     outputs, count = answers(graph), len(watched)
     usual = [_Usual(graph, output) for output in outputs]
     numbers, ordinary = set[int](), np.zeros(count)
+    inputs: dict[int, Extent] = {}
     for batch, values in simulator.run(graph, batches, [*watched, *outputs]):
         reaches = _reaches(values[:count])
         is_far = (reaches > gaps[:, None]).any(0)
         numbers.update(batch.numbers[is_far].tolist())
         if not is_far.all():
             ordinary = np.maximum(ordinary, reaches[:, ~is_far].max(1))
+            for i, given in enumerate(batch.inputs):
+                inputs[i] = Extent.of(given[~is_far].astype(float)).joined(inputs.get(i))
             for each, found in zip(usual, values[count:], strict=True):
                 each.add(found[~is_far])
     if not ordinary.any():
@@ -135,13 +138,15 @@ def _suspects(
                 excesses[row],
                 matters=any(each.differ(x[row], y[row]) for each, x, y in sides),
                 is_new_class=any(each.is_new_class(x[row]) for each, x, _ in sides),
-                has_code=any(_has_code(given[row]) for given in batch.inputs),
+                has_code=any(_has_code(x[row], inputs[i]) for i, x in enumerate(batch.inputs)),
             )
 
 
-def _has_code(values: np.ndarray) -> bool:
+def _has_code(values: np.ndarray, usual: Extent) -> bool:
+    """Whether the element that lies farthest out is a whole number, where some others are not."""
+    beyond = np.maximum(usual.low - values, values - usual.high) / (usual.high - usual.low + 1e-30)
     is_whole = (values.astype(float) % 1 == 0).ravel()
-    return bool(is_whole[np.abs(values.astype(float)).argmax()] and not is_whole.all())
+    return bool(beyond.max() > 0 and is_whole[beyond.argmax()] and not is_whole.all())
 
 
 class _Usual:
@@ -169,6 +174,5 @@ class _Usual:
         return not np.all(np.abs(right.astype(float) - other) <= tolerance)
 
     def is_new_class(self, values: np.ndarray) -> bool:
-        return self._names_classes and not self._classes >= {
-            *self._classifier.predict(values).tolist()
-        }
+        classes = self._classifier.predict(values).tolist()
+        return self._classifier.is_likely and not self._classes.issuperset(classes)

@@ -1,22 +1,20 @@
 """The scale that each float tensor gets in each integer type, from its extent."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 from microtune.quantizer import rules
+from microtune.quantizer.extents import Extents
 from microtune.quantizer.precision import Types
-from microtune.quantizer.scales import Extent, Range, for_range
-
-_ENOUGH_VALUES = 4000
+from microtune.quantizer.scales import Range, for_range
 
 
 def choose_scales(
     graph: Graph,
     types: Types,
     dtype: str,
-    extents: Mapping[Tensor, Extent],
+    extents: Extents,
     given: Mapping[Tensor, Range],
     headroom: float,
 ) -> dict[Tensor, Quantization]:
@@ -25,38 +23,23 @@ def choose_scales(
     A range that is `given` is known to hold. Those that were measured grow by `headroom`.
     """
     nodes = [node for node in graph.nodes if types[node] == dtype]
-    unbounded = {
-        node.output
-        for node in nodes
-        if node.kind not in (*rules.KEEP_SCALE, *rules.FIXED_OUTPUTS[dtype], rules.LSTM)
-        and node.options.get("fused_activation_function") != "RELU6"
+    ranges = {
+        tensor: (extent.likely_range[0] * headroom, extent.likely_range[1] * headroom)
+        for tensor, extent in extents.items()
     }
-    groups, ranges = _groups(nodes, extents), dict[Tensor, Range]()
-    for group in groups:
-        counts = (extents[t].count * t.size for t in group if t in unbounded)
-        room = max([headroom, *map(_room, counts)])
-        ranges |= {t: (extents[t].range[0] * room, extents[t].range[1] * room) for t in group}
     fixed = {
         node.output: rules.FIXED_OUTPUTS[dtype][node.kind]
         for node in nodes
         if node.kind in rules.FIXED_OUTPUTS[dtype]
     }
     needed, scales = _needed_ranges(graph, {**ranges, **given}), dict[Tensor, Quantization]()
-    for group in groups:
+    for group in _groups(nodes, extents):
         # An operator's fixed scale serves the whole group if it can, which saves a QUANTIZE.
         reached = _joined([extents[tensor].range for tensor in group])
         offered = (fixed[t] for t in group if t in fixed and extents[t].range == reached)
         span = _joined([needed[tensor] for tensor in group])
         scales |= dict.fromkeys(group, next(offered, None) or for_range(span, dtype))
     return scales
-
-
-def _room(values: int) -> float:
-    """New data often passes the extremes of a few values, and clipping costs more than rounding.
-
-    The extremes of 100 normal values lie at 2.5 deviations, and this takes them to 4.
-    """
-    return 1 if values >= _ENOUGH_VALUES else min(1 + 6 / math.sqrt(values), 2)
 
 
 def _joined(ranges: Sequence[Range]) -> Range:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from microtune.model.graph import Graph, Node, Quantization, Tensor
+from microtune.quantizer.extents import Extents
 from microtune.quantizer.precision import Precision, Types
 from microtune.quantizer.ranges import choose_scales
-from microtune.quantizer.scales import Extent, Range
+from microtune.quantizer.scales import Range
 
 _WIDENED_HEADROOM = 2  # One bit of int16, which has eight more than the rest of the model.
 
@@ -16,7 +17,7 @@ _WIDENED_HEADROOM = 2  # One bit of int16, which has eight more than the rest of
 class Recipe:
     graph: Graph  # In float, and portable.
     base: str  # The type of the activations, where nothing else is wished or pinned.
-    extents: Mapping[Tensor, Extent]
+    extents: Extents
     known_ranges: Mapping[Tensor, Range] = field(default_factory=dict)  # Such as a byte's.
     pins: Types = field(default_factory=dict)
     wishes: Types = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """Choosing scales and zero points, as TFLite's quantisation specification lays down."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,30 +9,6 @@ from microtune.model.graph import Quantization, Tensor, constant
 Range = tuple[float, float]
 
 HUGE = 1e8  # A mask, or the padding of a pool, has such a value in place of infinity.
-
-
-@dataclass(frozen=True)
-class Extent:
-    """The least, the greatest and the sum of each element of a tensor, over `count` samples."""
-
-    low: np.ndarray
-    high: np.ndarray
-    total: np.ndarray
-    count: int
-
-    @cached_property
-    def range(self) -> Range:
-        return range_of(np.array([self.low.min(), self.high.max()]))
-
-    def by_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest of each, where channels are innermost."""
-        return self.low.reshape(-1, channels).min(0), self.high.reshape(-1, channels).max(0)
-
-    def joined(self, other: "Extent | None") -> "Extent":
-        if other is None:
-            return self
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Extent(low, high, self.total + other.total, self.count + other.count)
 
 
 def range_of(values: np.ndarray) -> Range:

@@ -5,22 +5,22 @@
 3. Try the result with ranges that some samples did not set, and give it room if it needs that.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from microtune.accuracy.fidelity import SOUND_DB, Verdict
-from microtune.model.graph import Graph, Tensor
+from microtune.model.graph import Graph
 from microtune.quantizer.batches import Batches
 from microtune.quantizer.biases import corrected_biases
+from microtune.quantizer.calibration import Calibration, calibrated
 from microtune.quantizer.equalising import equalised
-from microtune.quantizer.extents import Calibration, calibrated
 from microtune.quantizer.pins import pins_for
+from microtune.quantizer.portable.unsigned import BYTE_RANGE, is_byte
 from microtune.quantizer.precision import Part
 from microtune.quantizer.recipe import Recipe
-from microtune.quantizer.scales import Range
 from microtune.quantizer.simulation import Simulator
 from microtune.quantizer.standardising import standardised
 from microtune.quantizer.trials import Trials
@@ -48,21 +48,32 @@ class Outcome:
     narrower: Mapping[Part, Verdict]  # As `Widened` has them.
 
 
+class Progress(Protocol):
+    def stage(self, description: str) -> None: ...
+
+    def trials(self, done: int, total: int, best_us: float | None) -> None: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user gave."""
+
+    model: Graph  # Checked.
+    imported: Graph  # The same, as it was read.
+    base: str
+    operator_types: Mapping[int, str]
+    batches: Batches
+    progress: Progress
+
+
 class Search:
-    def __init__(
-        self,
-        graph: Graph,
-        base: str,
-        known_ranges: Mapping[Tensor, Range],
-        operator_types: Mapping[int, str],
-        batches: Batches,
-        simulator: Simulator,
-        stage: Callable[[str], None],
-        count_done: Callable[[int, int], None],
-    ) -> None:
-        self._base, self._known_ranges, self._operator_types = base, known_ranges, operator_types
-        self._batches, self._simulator = batches, simulator
-        self._stage, self._count_done = stage, count_done
+    """`graph` is the model, restated to be portable."""
+
+    def __init__(self, request: Request, graph: Graph, simulator: Simulator) -> None:
+        self._request, self._simulator = request, simulator
+        model, batches = request.model, request.batches
+        ends = zip((*model.inputs, *model.outputs), (*graph.inputs, *graph.outputs), strict=True)
+        self._known_ranges = {new: BYTE_RANGE for old, new in ends if is_byte(old)}
         self._calibrations: dict[Graph, Calibration] = {}
         self._plain = self._recipe(graph, f"Measuring the tensors on {len(batches):,} samples")
         self.trials = Trials(graph, batches.for_trials(), simulator)
@@ -76,7 +87,7 @@ class Search:
     def outcome(self, goals_db: Sequence[float | None]) -> Outcome:
         recipe, narrower = self._free, dict[Part, Verdict]()
         if any(goals_db):
-            self._stage("Finding the layers that need a wider type")
+            self._request.progress.stage("Finding the layers that need a wider type")
             found = [widened(recipe, goals_db, self.trials, self._count_done)]
             if graph := standardised(recipe.graph, self._calibrations[recipe.graph].fitted):
                 other = self._recipe(graph, "Trying again with standardised inputs and outputs")
@@ -103,10 +114,15 @@ class Search:
         )
 
     def _recipe(self, graph: Graph, description: str) -> Recipe:
-        self._stage(description)
-        self._calibrations[graph] = calibration = calibrated(graph, self._batches, self._simulator)
-        pins = pins_for(graph, self._operator_types)
-        return Recipe(graph, self._base, calibration.whole, self._known_ranges, pins)
+        self._request.progress.stage(description)
+        self._calibrations[graph] = calibration = calibrated(
+            graph, self._request.batches, self._simulator
+        )
+        pins = pins_for(graph, self._request.operator_types)
+        return Recipe(graph, self._request.base, calibration.whole, self._known_ranges, pins)
+
+    def _count_done(self, done: int, total: int) -> None:
+        self._request.progress.trials(done, total, None)
 
     def _corrected(self, recipe: Recipe) -> Recipe:
         extents = self._calibrations[recipe.graph].fitted

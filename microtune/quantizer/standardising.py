@@ -12,9 +12,8 @@ import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor, constant
 from microtune.quantizer import rules
-from microtune.quantizer.extents import Extents
+from microtune.quantizer.extents import Extent, Extents
 from microtune.quantizer.rescaling import giving, own_layers, rescaled, taking
-from microtune.quantizer.scales import Extent
 
 _WORTHWHILE = 4  # The ratio of a tensor's range to that of its narrowest channel.
 

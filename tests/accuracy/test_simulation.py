@@ -8,9 +8,9 @@ from microtune.frontend.load import read_model
 from microtune.model.convolution import Convolution
 from microtune.quantizer.batches import Batches
 from microtune.quantizer.biases import corrected_biases
+from microtune.quantizer.calibration import calibrated
 from microtune.quantizer.conversion import converted
 from microtune.quantizer.equalising import equalised
-from microtune.quantizer.extents import calibrated
 from microtune.quantizer.portable.restating import portable
 from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.simulation import Simulator

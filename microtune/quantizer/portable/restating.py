@@ -20,6 +20,8 @@ from microtune.quantizer.portable.substitutes import substituted
 from microtune.quantizer.portable.writing import NodeWriter, ints, strided_slice
 from microtune.rewrites import fusion
 
+APPROXIMATED = ("ERF", "GELU")
+
 _MOST_CONCATENATED = 10  # TFLite Micro's limit.
 _WITHOUT_SUBSTITUTE = {"BUCKETIZE", "CONV_3D_TRANSPOSE", "TOPK_V2"}  # Only LiteRT has them.
 
