@@ -23,7 +23,7 @@ _FIRST_SAMPLES = 32  # Their median is the centre from which a sample counts as 
 _FEWEST_TO_TRIM = 10
 _QUIET = 0.01  # Steps of 1/256 leave less than SOUND_DB of a probability that varies less.
 _COARSEST_STEP = 1 / 64  # For a probability that has yet to rise.
-_NEAR_TIE = 0.1  # Of the usual lead of the best class.
+_NEAR_TIE = 0.25  # Of the usual lead of the best class.
 _UNLIKE_SPREADS = 4  # The scores of a classifier vary about as much as each other.
 
 

@@ -11,6 +11,7 @@ from microtune.quantizer.biases import corrected_biases
 from microtune.quantizer.calibration import calibrated
 from microtune.quantizer.conversion import converted
 from microtune.quantizer.equalising import equalised
+from microtune.quantizer.extents import Extent
 from microtune.quantizer.portable.restating import portable
 from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.simulation import Simulator
@@ -52,6 +53,16 @@ def test_the_simulation_and_the_rewrites_keep_the_function(bench):
     for model in (graph, *(step(graph, calibration.whole) for step in (equalised, standardised))):
         ((_, (found,)),) = simulator.run(model, batches, model.outputs)
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_a_range_has_room_only_where_new_data_would_be_clipped():
+    rng = np.random.default_rng(0)
+    pixels = Extent.of(rng.integers(0, 256, (100, 64)).astype("f"))
+    large = Extent.of(rng.normal(size=(100, 4000)))
+    assert (pixels.likely_range, large.likely_range) == (pixels.range, large.range)
+    few, new = Extent.of(rng.lognormal(size=(100, 1))), rng.lognormal(size=100_000)
+    clipped = [np.mean(new > high) for _, high in (few.range, few.likely_range)]
+    assert clipped[1] < clipped[0] / 3
 
 
 def test_held_out_samples_set_no_range(bench):
