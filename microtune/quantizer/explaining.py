@@ -94,7 +94,8 @@ def culprit(recipe: Recipe, model: Graph, trials: Trials) -> tuple[tuple[int, ..
     floats = dict.fromkeys(recipe.types, FLOAT)
 
     def alone(indices: tuple[int, ...]) -> float:
-        pins = {n: recipe.pins[n] for n in graph.nodes if n.indices == indices and n in recipe.pins}
+        nodes = (node for node in graph.nodes if node.indices == indices and node in recipe.pins)
+        pins: dict[Part, str] = {node: recipe.pins[node] for node in nodes}
         return worst(trials.verdicts(replace(recipe, pins=pins, wishes=floats))).snr_db
 
     if pinned:

@@ -169,7 +169,8 @@ class _Usual:
 
     def differ(self, right: np.ndarray, other: np.ndarray) -> bool:
         if self._names_classes:
-            return not np.array_equal(*map(self._classifier.predict, (right, other)))
+            predict = self._classifier.predict
+            return not np.array_equal(predict(right), predict(other))
         tolerance = (self._high - self._low) * 10 ** (-SOUND_DB / 20)
         return not np.all(np.abs(right.astype(float) - other) <= tolerance)
 

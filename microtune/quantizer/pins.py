@@ -14,7 +14,7 @@ _TYPES = {"int8": "int8", "int16": "int16", "float": FLOAT}
 
 def operator_types(model: Graph, keep: Keep, base: str) -> dict[int, str]:
     """By the operator's index in the model."""
-    types = {}
+    types: dict[int, str] = {}
     for layer, word in keep.items():
         allowed = list(_TYPES)[WIDTHS.index(base) :]
         if word not in allowed:
