@@ -66,8 +66,11 @@ class Assembler(ABC):
     has_carry: ClassVar[bool] = True
     loads_signed_bytes: ClassVar[bool] = True  # With one instruction.
     instruction_bytes: ClassVar[int] = 4  # At the most.
-    # What a cursor spends on moving, for each of many bytes that are so far apart.
-    step_instructions: ClassVar[Callable[[int], float]]
+
+    @staticmethod
+    def step_instructions(step: int) -> float:
+        """What a cursor spends on moving, for each of many bytes that are so far apart."""
+        raise NotImplementedError
 
     def __init__(self, name: str, *parameters: str) -> None:
         self.block: Block = []

@@ -12,7 +12,8 @@ from tvm import tirx
 from microtune.targets.work import CALL, NOTHING, TURN, Work, flash_reads, ops
 from microtune.tir.kernel import Expr, Kernel, constant_value
 
-_PARTS = "seq block body condition then_case else_case true_value false_value value a b".split()
+# The fields in which statements and expressions hold others.
+_PARTS = "seq block body condition then_case else_case true_value false_value value args a b"
 _RESCALE, _EXPONENTIAL = ops(high_multiply=1, alu=10, chained=7), ops(floating=28, alu=14)
 _FLOAT_FUNCTION = _EXPONENTIAL + ops(floating=2, float_divide=1)
 # The functions of ops/helpers that are more than a few additions.
@@ -36,69 +37,53 @@ _LOOPING_HELPERS = {
     "sum_bytes": ops(load=1, alu=1.5),
     "sum_floats": ops(load=1, floating=0.8),
 }
+_LOAD, _STORE = ops(load=1, load_run=1, chained=1, alu=0.5), ops(store=1, alu=0.5)
+_ALU, _FLOATING, _SMALL_HELPER = ops(alu=1), ops(floating=1), ops(alu=2)
+_INTEGER = {"Mul": ops(multiply=1), "Min": ops(alu=2), "Max": ops(alu=2), "Div": ops(divide=1)}
+_FLOAT = {"Div": ops(float_divide=1)} | dict.fromkeys(("Min", "Max"), ops(floating=0.4, alu=4))
 
 
 def work_of(kernel: Kernel, rows: int) -> Work:
     """A stage is counted for all its `rows`, as if they were one band."""
-    counter = _Counter(kernel, rows)
-    counter.visit(kernel.function.body, 1)
-    work = sum((times * each for each, times in counter.runs.items()), NOTHING).compiled()
-    for buffer, argument in zip(kernel.function.params, kernel.arguments, strict=True):
-        if (values := constant_value(argument)) is not None:
-            work += flash_reads(values.nbytes, max(counter.loads[buffer] / max(values.size, 1), 1))
-    return work
+    routines = {routine.name: routine.work + 0.5 * CALL for routine in kernel.routines}
+    runs, loads, waiting = Counter[Work](), Counter[tirx.Var](), [(kernel.function.body, 1)]
 
+    def amount(value: Expr) -> int:
+        """What is known only at run time is taken to be the band's height."""
+        return int(value) if isinstance(value, tirx.IntImm) else rows
 
-_LOAD, _STORE, _ALU = ops(load=1, load_run=1, chained=1, alu=0.5), ops(store=1, alu=0.5), ops(alu=1)
-_INTEGER = {"Mul": ops(multiply=1), "Min": ops(alu=2), "Max": ops(alu=2), "Div": ops(divide=1)}
-_FLOAT = {"Div": ops(float_divide=1)} | dict.fromkeys(("Min", "Max"), ops(floating=0.4, alu=4))
-_FLOATING, _WIDE = ops(floating=1), ops(alu=2)
-
-
-class _Counter:
-    def __init__(self, kernel: Kernel, rows: int) -> None:
-        self._routines = {routine.name: routine.work + 0.5 * CALL for routine in kernel.routines}
-        self._rows = rows
-        self.runs, self.loads = Counter[Work](), Counter[tirx.Var]()
-
-    def _amount(self, value: Expr) -> int:
-        """Only a band's height is not known before the kernel runs."""
-        return int(value) if isinstance(value, tirx.IntImm) else self._rows
-
-    def visit(self, node: Expr, times: int) -> None:
-        parts = [getattr(node, name) for name in _PARTS if hasattr(type(node), name)]
+    while waiting:
+        node, times = waiting.pop()
         match node:
             case tirx.For():
-                times *= (turns := self._amount(node.extent))
-                self.runs[TURN] += times * (turns > 2 and node.kind != tirx.ForKind.UNROLLED)
+                times *= (turns := amount(node.extent))
+                runs[TURN] += times * (turns > 2 and node.kind != tirx.ForKind.UNROLLED)
             case tirx.BufferStore() if not _is_register(node.buffer):
-                self.runs[_STORE] += times
+                runs[_STORE] += times
             case tvm.ir.TensorLoad() if not _is_register(node.source):
-                self.runs[_LOAD] += times
-                self.loads[node.source] += times
+                runs[_LOAD] += times
+                loads[node.source] += times
+            case tvm.ir.Call() if node.op.name.endswith("address_of"):
+                continue
             case tvm.ir.Call():
-                parts = self._call(node, times)
+                name = node.args[0].value if node.op.name.endswith("extern") else ""
+                if each := _LOOPING_HELPERS.get(helper := name.removeprefix("mt_")):
+                    runs.update({each: times * amount(node.args[-1]), TURN: 4 * times})
+                else:
+                    runs[routines.get(name) or _HELPERS.get(helper, _SMALL_HELPER)] += times
             case tirx.Cast() if _is_float(node) != _is_float(node.value):
-                self.runs[_FLOATING] += times
-            case _ if hasattr(type(node), "b"):
+                runs[_FLOATING] += times
+            case _ if hasattr(type(node), "b"):  # A binary operator.
                 kinds, usual = (_FLOAT, _FLOATING) if _is_float(node.a) else (_INTEGER, _ALU)
-                self.runs[kinds.get(type(node).__name__, usual)] += times
-        for part in parts:
-            for each in part if isinstance(part, tvm.ir.Array | list) else [part]:
-                self.visit(each, times)
+                runs[kinds.get(type(node).__name__, usual)] += times
+        for part in (getattr(node, name) for name in _PARTS.split() if hasattr(type(node), name)):
+            waiting += ((x, times) for x in (part if isinstance(part, tvm.ir.Array) else [part]))
 
-    def _call(self, call: tvm.ir.Call, times: int) -> list[Expr]:
-        """Returns the arguments that take time of their own."""
-        if call.op.name.endswith("address_of"):
-            return []
-        name = call.args[0].value if call.op.name.endswith("extern") else ""
-        if each := _LOOPING_HELPERS.get(name.removeprefix("mt_")):
-            self.runs[each] += times * self._amount(call.args[-1])
-            self.runs[TURN] += 4 * times
-        else:
-            known = self._routines.get(name) or _HELPERS.get(name.removeprefix("mt_"))
-            self.runs[known or _WIDE] += times
-        return list(call.args)
+    work = sum((times * each for each, times in runs.items()), NOTHING).compiled()
+    for buffer, argument in zip(kernel.function.params, kernel.arguments, strict=True):
+        if (values := constant_value(argument)) is not None:
+            work += flash_reads(values.nbytes, max(loads[buffer] / max(values.size, 1), 1))
+    return work
 
 
 def _is_register(buffer: tirx.Var) -> bool:

@@ -79,7 +79,7 @@ class IntegerCell(_Cell):
         return [sigmoid_steps()]
 
     def routine(self, units: int) -> Routine:
-        each = ops(load=22, load_run=8, store=5, multiply=8, saturate=8, alu=92, chained=60)
+        each = ops(load=22, load_run=8, store=5, multiply=8, saturate=8, alu=99, chained=90)
         each += ops(high_multiply=1)
         return c_routine(
             "integer_cells",

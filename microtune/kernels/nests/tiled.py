@@ -79,55 +79,38 @@ class TiledConvolution(ConvolutionSchedule):
 
     def describe(self, knobs: Knobs) -> Description:
         conv, pixels, channels = self.conv, knobs["pixels"], knobs["channels"]
-        item, tile = conv.input.item_bytes, pixels * channels
+        tile, unroll, size = pixels * channels, knobs["unroll"], conv.weights.nbytes
         loads = channels + (tile if conv.is_depthwise else pixels)
-        is_thumb1 = "thumb" in self.target.features and "thumb2" not in self.target.features
+        is_wide, is_thumb1 = conv.accumulator == "int64", self.target.is_thumb1
         registers = 30 if self._is_float else 6 if is_thumb1 else 9
-        spills = max(
-            tile * (2 if conv.accumulator == "int64" else 1)
-            + min(pixels, channels)
-            + 2
-            - registers,
-            0,
-        )
-        if self._is_float and knobs["unroll"] > 1:  # Compilers then hold many products at once.
-            spills += max(tile - 10, 0)
+        spills = max(tile * (1 + is_wide) + min(pixels, channels) + 2 - registers, 0)
         if self._is_float:
-            step, finish = ops(floating=2 * tile, load_run=loads), ops(floating=2, alu=5)
+            spills += max(tile - 10, 0) * (unroll > 1)  # Compilers then hold many products at once.
+            step, finish = ops(floating=2 * tile, list=loads), ops(floating=2, alu=5, store=1)
         else:
-            is_wide = conv.accumulator == "int64"
-            step = ops(high_multiply=tile) if is_wide else ops(multiply=tile)
+            carries = 4 * tile * ("riscv" in self.target.features)
+            step = ops(high_multiply=tile, alu=carries) if is_wide else ops(multiply=tile)
             step += ops(load_run=0.4 * loads, alu=loads * is_thumb1)
-            finish = ops(load=3, high_multiply=1 + is_wide, saturate=1, alu=19)
-        step += ops(load=loads + 2 * spills, store=2 * spills, alu=2 / knobs["unroll"])
-        step += (1 / knobs["unroll"] + 2.7 / self._run) * TURN
-        body_bytes = 4 * knobs["unroll"] * (2 * tile + loads)
-        steps = conv.macs / tile * step.looped(body_bytes + 84, share=0.75)
-        work = steps + conv.output.size * (finish + ops(store=1))
+            finish = ops(load=3, high_multiply=1 + is_wide, saturate=1, alu=19, store=1)
+        step += ops(load=loads + 2 * spills, store=2 * spills, alu=2 / unroll)
+        step += (1 / unroll + 2.7 / self._run) * TURN
+        body_bytes = 4 * unroll * (2 * tile + loads)
+        work = conv.macs / tile * step.looped(body_bytes + 84, 0.75) + conv.output.size * finish
 
-        padded = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}[
-            knobs["pad"]
-        ]
-        padded *= conv.columns.extent * conv.in_channels
-        copies, calls = 1, -(-conv.rows.output // self.bands.most) if self.bands else 1
-        if knobs["pad"] == "row":
-            copies = (
-                conv.batch
-                * conv.rows.output
-                * (conv.out_channels // channels if knobs["stage"] == "tile" else 1)
-            )
-        staged = (
-            {"none": 0, "tile": channels, "all": conv.out_channels}[knobs["stage"]]
-            * self._depth
-            * conv.weights.itemsize
-        )
+        rows = {"none": 0, "row": conv.rows.span, "whole": conv.batch * conv.rows.extent}
+        padded = rows[knobs["pad"]] * conv.columns.extent * conv.in_channels
+        chunks = conv.out_channels // channels if knobs["stage"] == "tile" else 1
+        copies = conv.batch * conv.rows.output * chunks if knobs["pad"] == "row" else 1
+        calls = -(-conv.rows.output // self.bands.most) if self.bands else 1
+        staged = 0 if knobs["stage"] == "none" else size // chunks
         work += padded * copies * (ops(load=1, store=1, alu=4) + TURN)
-        work += ops(copy=2 * conv.weights.nbytes * calls * bool(staged))
+        work += ops(copy=2 * staged * chunks * calls)
         passes = calls if staged else conv.output.size / conv.out_channels / pixels
-        work = work.compiled() + flash_reads(conv.weights.nbytes, passes)
-        flash = conv.weights.nbytes + 13 * conv.out_channels + 2 * body_bytes + 120 * tile + 900
         return Description(
-            work, item * padded + staged + 16, flash, weight_bytes=conv.weights.nbytes
+            work.compiled() + flash_reads(size, passes),
+            conv.input.item_bytes * padded + staged + 16,
+            size + 13 * conv.out_channels + 2 * body_bytes + 120 * tile + 900,
+            weight_bytes=size,
         )
 
     def build(self, knobs: Knobs) -> Kernel:

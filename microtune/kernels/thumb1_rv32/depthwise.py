@@ -136,10 +136,10 @@ class BytePlane:
         plane, image = self.plane, self.plane.image
         looping = (self._looped_rows > 1) * (ops(load=1, store=1, alu=2) + TURN)
         tile = image.rows.taps * (self._row_work + looping) + self._other_work
-        strip = plane.band * tile.looped(self._loop_bytes) + CALL
+        strip = plane.band * tile.looped(self._loop_bytes) + 0.7 * CALL
         moving = bool(self._flip) + self.core.step_instructions(image.input_steps[1])
         row = plane.copied_columns * ops(load=1, store=1, alu=moving) + ops(alu=2) + TURN
-        copying = min(plane.rows, image.rows.input) * row + 0.5 * CALL
+        copying = min(plane.rows, image.rows.input) * row + 0.3 * CALL
         return copying + plane.strips * strip + flash_reads(4 * self._record_words)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
