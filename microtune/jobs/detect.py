@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from microtune.boards.catalog import list_boards, load_board, name_from
 from microtune.boards.profile import FORMAT, Board
 from microtune.errors import InputError
-from microtune.files import write_atomically
+from microtune.files import digest, write_atomically
 from microtune.jobs.device import requested_serial_number
 from microtune.probe.board import locked
 from microtune.probe.connection import ChipName
@@ -78,14 +78,23 @@ def detect(
         unknown=_unknown(chip, memories, alike),
     )
     text = _profile_text(found, pack_path, alike)
-    if path.exists() and path.read_bytes() not in (b"", text.encode()):
+    if path.exists() and not _is_unedited(path.read_bytes()):
         raise InputError(
             f"{path} already exists, and may hold your own settings.",
             "Choose another --out, or delete it.",
         )
-    write_atomically(path, text)
+    write_atomically(path, _heading(text) + text)
     load_board(path)
     return found
+
+
+def _heading(text: str | bytes) -> str:
+    return f"# Written by `microtune detect`, as {digest(text)[:8]}. Once edited, it is kept.\n"
+
+
+def _is_unedited(contents: bytes) -> bool:
+    text = contents.partition(b"\n")[2]
+    return contents in (b"", _heading(text).encode() + text)
 
 
 def _normalised(target: str) -> str:
@@ -145,7 +154,7 @@ def _size(size: int) -> str:
 
 def _profile_text(found: Detection, pack: str | None, alike: Board | None) -> str:
     units = f"FPU: {found.fpu or 'none'}. Vector unit: {found.vector_unit or 'none'}."
-    lines = ["# Written by `microtune detect`. It could not know:"]
+    lines = ["# It could not know:"]
     for point in found.unknown:
         lines += textwrap.wrap(point, 100, initial_indent="# - ", subsequent_indent="#   ")
     lines += [f"format: {FORMAT}", *([f"extends: {alike.name}"] if alike else [])]

@@ -41,18 +41,17 @@ def test_it_reads_the_core_and_the_memories_and_changes_nothing(
     assert microtune.Device(board).loader().template.name == "emulated"
 
 
-def test_a_probe_may_know_its_board_and_a_profile_is_never_replaced(attach, tmp_path):
+def test_a_probe_may_know_its_board_and_an_edited_profile_is_never_replaced(attach, tmp_path):
     probe, out = attach(board_with("nrf52840")), tmp_path / "a.yaml"
     assert "--target NAME" in run_cli("detect", "--out", out).stdout
     assert microtune.load_board(out).cpu.name == "cortex-m4f"
     assert "does not name its chip" in refusal(
         "doctor", "--board", out, "--template=probe", "--hardware"
     )
-    probe.associated_board_info, before = BoardInfo("DK", "nrf52840"), out.read_text()
-    probe.chip.flash.store(0, b"\1")
-    assert "already exists" in refusal("detect", "--out", out) and out.read_text() == before
-    out.unlink()
+    probe.associated_board_info = BoardInfo("DK", "nrf52840")
     assert microtune.detect(out).target == "nrf52840"
+    out.write_text(edited := out.read_text() + "clock: 32 MHz\n")
+    assert "already exists" in refusal("detect", "--out", out) and out.read_text() == edited
     assert microtune.load_board(out).probe.setup == microtune.load_board("nrf52840dk").probe.setup
 
 
