@@ -16,8 +16,15 @@ from microtune.files import process_folder, write_atomically
 
 logging.getLogger("pyocd").addHandler(logging.NullHandler())  # Its failures are raised as well.
 
-# USB libraries raise OSError. pyOCD asserts, or finds a key missing, where a chip surprises it.
-FAILURES = (exceptions.Error, OSError, AssertionError, KeyError, NotImplementedError)
+# USB libraries raise OSError. pyOCD asserts, or finds a port missing, where a chip surprises it.
+FAILURES = (
+    exceptions.Error,
+    OSError,
+    AssertionError,
+    KeyError,
+    AttributeError,
+    NotImplementedError,
+)
 _CHECK_THE_WIRES = "Check the cable, the board's power, and the SWDIO, SWCLK and ground wires."
 
 
@@ -67,7 +74,8 @@ def reporting(
 
 
 def _words(error: Exception) -> str:
-    return str(error).rstrip(".!") or type(error).__name__
+    is_plain = isinstance(error, exceptions.Error | OSError) and str(error)
+    return str(error).rstrip(".!") if is_plain else repr(error)
 
 
 class _WithoutRegisterNames:
@@ -123,7 +131,8 @@ def connect(chip: ChipName, probe: DebugProbe, mode: str, **options: Any) -> Ses
 def _open(session: Session) -> Session:
     try:
         with reporting(
-            f"The debug probe {session.probe.unique_id} could not connect to the chip",
+            f"The debug probe {session.probe.unique_id} could not connect to the chip"
+            f" as {session.board.target_type}",
             f"{_CHECK_THE_WIRES} Close any debugger that has the probe. A locked chip may be just"
             " as silent, and microtune never unlocks one.",
         ):
@@ -142,7 +151,7 @@ def _open(session: Session) -> Session:
 
 def _is_locked(target: Any) -> bool:
     """An STM32 is not asked: a protected one lets a probe in, and then refuses to be read."""
-    with suppress(*FAILURES, AttributeError):  # Connecting may not have got as far as that port.
+    with suppress(*FAILURES):  # Connecting may not have got as far as that port.
         return not target.vendor.startswith("STM") and bool(target.is_locked())
     return False
 

@@ -40,7 +40,7 @@ class Layout:
 def memories_of(chip: ChipName) -> Memories:
     target = new_session(chip).target
     target.create_flash()  # A pack gives its sector sizes only with its algorithms.
-    regions = [region for region in target.memory_map if not region.alias]
+    regions = [region for region in target.memory_map if not region.attributes.get("alias")]
     boot = target.memory_map.get_boot_memory()
     rams = _joined(each for each in regions if each.is_ram and each.start < _EXTERNAL_RAM_START)
     if not (boot and boot.is_flash and boot.flash):

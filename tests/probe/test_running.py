@@ -40,6 +40,13 @@ def test_faults_and_hangs_are_named_and_work_goes_on(target, toolchain, bad_acce
         assert session.run(0).ticks > 0 and session.read(0, 0, len(data)) == data
 
 
+@pytest.mark.parametrize("target", ["lpc55s69", "nrf54l"])
+def test_a_chip_whose_debug_port_is_not_modelled_is_emulated_as_a_plain_one(target):
+    with running(board_with(target, cpu="cortex-m33"), "output[0] = 1;") as connection:
+        assert connection.session.run().ticks > 0
+        assert connection.chip_setup.target.startswith("emulated_")
+
+
 def test_systicks_wraps_are_counted():
     with running(board_with("kl46z"), LONG) as connection:
         counted = connection.session.run().ticks

@@ -1,5 +1,6 @@
 """The stand-in probe and its chip, in the place of a board."""
 
+import re
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,12 +14,15 @@ from microtune.boards.profile import Board
 from microtune.emulator.chips import bare
 from microtune.emulator.stand_in.probe import StandInProbe
 from microtune.probe.board import ProbedBoard
-from microtune.probe.connection import ChipName, MissingPackError
-from microtune.probe.memory_map import memories_of
+from microtune.probe.connection import ChipName, MissingPackError, new_session
+from microtune.probe.memory_map import layout_for, memories_of
 
 _FLASH_START, _RAM_START = 0x0800_0000, 0x2000_0000
 _SECTOR_BYTES = 2048
 _BREAKPOINTS = 0xBE00_BE00
+_MODELLED_TARGETS = re.compile(
+    r"core\.target|(soc|coresight)_target|target_(kinetis|nRF52|rp2|STM32)"
+)
 
 
 class StandInBoard(ProbedBoard):
@@ -35,17 +39,32 @@ class StandInBoard(ProbedBoard):
 
 
 def emulated_chip(board: Board, chip: ChipName | None) -> ChipName:
-    """The chip itself if pyOCD knows it, and otherwise a plain one with the profile's memories."""
-    try:
-        if chip and (memories_of(chip).flash or board.probe.code_in_ram):
-            return chip
-    except MissingPackError:
-        if chip and chip.pack:
-            raise
+    """The chip itself, if the stand-in can answer pyOCD as it would, and otherwise a plain one."""
     flash_bytes, ram_bytes = bare.flash_bytes(board), bare.ram_bytes(board)
+    if chip and _has_memory_map(board, chip):
+        if _connects_plainly(chip):
+            return chip
+        layout = layout_for(board, chip)
+        flash_bytes, ram_bytes = layout.flash_end - layout.vectors, len(layout.ram)
     name = f"emulated_{flash_bytes}_{ram_bytes}"
     TARGET.setdefault(name, _plain_target(flash_bytes, ram_bytes))
     return ChipName(name)
+
+
+def _has_memory_map(board: Board, chip: ChipName) -> bool:
+    try:
+        return bool(memories_of(chip).flash or board.probe.code_in_ram)
+    except MissingPackError:
+        if chip.pack:
+            raise
+        return False
+
+
+def _connects_plainly(chip: ChipName) -> bool:
+    """Other vendors' and packs' ways of connecting need registers that are not modelled."""
+    kinds = type(new_session(chip).target).__mro__
+    custom = [kind for kind in kinds if "create_init_sequence" in vars(kind)]
+    return all(_MODELLED_TARGETS.search(kind.__module__) for kind in custom)
 
 
 def _plain_target(flash_bytes: int, ram_bytes: int) -> type:

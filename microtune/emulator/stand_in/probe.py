@@ -16,9 +16,10 @@ _CSW, _TAR, _DRW, _BASE, _IDR = 0x00, 0x04, 0x0C, 0xF8, 0xFC
 _AHB_AP, _DEVICE_IS_ENABLED, _INCREMENTS = 0x2477_0011, 1 << 6, 1 << 4
 _INCREMENT_WRAP = 4096
 # The ports through which vendors' chips say whether they are locked: when open, and when locked.
+# They go by pyOCD's class for the family.
 _VENDOR_PORTS = {
-    "NXP": ({_IDR: 0x001C_0020, 0x0: 0b010}, {0x0: 0b110}),
-    "Nordic Semiconductor": ({_IDR: 0x0288_0000, 0xC: 1}, {0xC: 0}),
+    "Kinetis": ({_IDR: 0x001C_0020, 0x0: 0b010}, {0x0: 0b110}),
+    "NRF52": ({_IDR: 0x0288_0000, 0xC: 1}, {0xC: 0}),
 }
 
 
@@ -43,6 +44,8 @@ class StandInProbe(DebugProbe):
 
     def open(self) -> None:
         self.chip.describe(self.session.target)
+        kinds = [kind.__name__ for kind in type(self.session.target).__mro__]
+        self._vendor_port = next(filter(None, map(_VENDOR_PORTS.get, kinds)), None)
         self.is_open = True
 
     def close(self) -> None:
@@ -96,7 +99,7 @@ class StandInProbe(DebugProbe):
         self.transfers += 1
         port, register = addr >> 24, addr & 0xFF
         if port == 1:
-            usual, locked = _VENDOR_PORTS.get(self.session.target.vendor, ({}, {}))
+            usual, locked = self._vendor_port or ({}, {})
             return (usual | locked if self.chip.is_locked else usual).get(register, 0)
         if port:
             return 0
@@ -127,7 +130,7 @@ class StandInProbe(DebugProbe):
 
     def _next_address(self) -> int:
         address = self._address
-        if self.chip.is_locked and self.session.target.vendor in _VENDOR_PORTS:
+        if self.chip.is_locked and self._vendor_port:
             raise TransferFaultError(fault_address=address)
         if self._control & _INCREMENTS:
             page = address - address % _INCREMENT_WRAP
