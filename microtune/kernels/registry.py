@@ -10,7 +10,7 @@ from microtune.kernels.c.lstm import FloatCell, IntegerCell
 from microtune.kernels.c.matmul import FloatMatmul, WidenedMatmul
 from microtune.kernels.c.means import RowMean
 from microtune.kernels.c.padding import BlockPadding
-from microtune.kernels.c.products import Product, SquaredDifference
+from microtune.kernels.c.products import Product, RescaledAddition, SquaredDifference
 from microtune.kernels.c.quantize import Dequantize, FusedQuantize, SteppedQuantize
 from microtune.kernels.c.reduction import TiledReduction
 from microtune.kernels.c.resize import BilinearPixels, NearestPixels
@@ -22,12 +22,11 @@ from microtune.kernels.fpu.winograd import FloatWinograd
 from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
 from microtune.kernels.nests.tiled import TiledConvolution
 from microtune.kernels.schedule import Bands, Schedule
-from microtune.kernels.simd.addition import VectorAddition, VectorLinearAddition
+from microtune.kernels.simd.addition import VectorLinearAddition
 from microtune.kernels.simd.convolution import VectorConvolution
 from microtune.kernels.simd.depthwise import VectorDepthwise
 from microtune.kernels.thumb1_rv32.convolution import RiscVConvolution, Thumb1Convolution
 from microtune.kernels.thumb1_rv32.depthwise import BytePlaneDepthwise
-from microtune.kernels.thumb2.addition import TableAddition
 from microtune.kernels.thumb2.convolution import (
     DilatedConvolution,
     LongConvolution,
@@ -58,17 +57,17 @@ _TIERS = (
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, WinogradConvolution, DotProduct,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
-        TableAddition, RequantizedProduct, PackedPool, GlobalAverage,
+        RequantizedProduct, PackedPool, GlobalAverage,
     )),
     _Tier({"thumb"}, (Thumb1Convolution, BytePlaneDepthwise), unless="dsp"),
     _Tier({"riscv"}, (RiscVConvolution, BytePlaneDepthwise)),
     _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),
-    _Tier({"simd"}, (VectorConvolution, VectorDepthwise, VectorAddition, VectorLinearAddition)),
+    _Tier({"simd"}, (VectorConvolution, VectorDepthwise, VectorLinearAddition)),
     _Tier(set(), (TiledConvolution, TiledReduction)),
 )  # fmt: skip
 # C for the layers between the convolutions. It joins the first tier of every CPU.
 _EVERYWHERE: Families = (
-    LinearAddition, Product, SquaredDifference, Lookup,
+    LinearAddition, RescaledAddition, Product, SquaredDifference, Lookup,
     FusedQuantize, SteppedQuantize, Dequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
     NearestPixels, BilinearPixels, BlockPadding, Transposition,

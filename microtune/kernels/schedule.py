@@ -20,6 +20,10 @@ Knobs = Mapping[str, Any]
 Facts = Mapping[str, int | bool | str]
 Domains = Mapping[str, Sequence[int] | Sequence[bool] | Sequence[str]]
 EITHER = (False, True)
+# A convolution's input and output.
+Types = frozenset[tuple[str, str]]
+INT8, INT16, FLOAT32 = (frozenset({(dtype, dtype)}) for dtype in ("int8", "int16", "float32"))
+INTEGERS = INT8 | INT16 | {("int8", "int16"), ("int16", "int8")}
 
 
 class Description(NamedTuple):
@@ -143,7 +147,21 @@ class Schedule(ABC):
 
 
 class ConvolutionSchedule(Schedule):
-    """A family for convolutions or dense layers."""
+    """A family for convolutions or dense layers whose weights are int8 or float."""
+
+    types: ClassVar[Types]
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        conv = Convolution.matching(node, *(source for source, _ in cls.types))
+        if not conv or (conv.input.dtype, conv.output.dtype) not in cls.types:
+            return False
+        return conv.weights.dtype != "int16" and cls.suits(conv) and Epilogue.of(node).fits_32_bits
+
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        """Whether it can run a layer that has one of its `types`."""
+        return True
 
     @cached_property
     def conv(self) -> Convolution:

@@ -272,7 +272,6 @@ SMALL_CORE = stair_sums, large_factors, stairs, heavy_pairs
 VECTORS = {
     "vector_matrix": (signed_sums, large_factors, largest_products),
     "vector_depthwise": (largest_windows,),
-    "vector_addition": (additions,),
     "vector_linear_addition": (additions,),
 }
 LADDERS = {
@@ -283,7 +282,7 @@ LADDERS = {
         "dsp_sliding": (gains, largest_windows, wide_sums),
         "dsp_depthwise": (largest_windows,),
         "dsp_direct_depthwise": (largest_windows,),
-        "dsp_addition": (additions,),
+        "rescaled_addition": (additions,),
         "dsp_product": (products,),
         "dsp_pool": (pools,),
         "dsp_global_average": (global_averages,),

@@ -37,7 +37,10 @@ def c_routine(
 
 def clamped(value: str, node: Node) -> str:
     low, high = output_range(node)
-    return f"mt_saturate8({value})" if high - low == 255 else f"mt_clamp({value}, {low}, {high})"
+    if high < 127:
+        return f"mt_clamp({value}, {low}, {high})"
+    value = value if low == -128 else f"mt_clamp({value}, {low}, INT32_MAX)"
+    return f"mt_saturate8({value})"  # One instruction on most Cortex-M cores.
 
 
 class Formula(Elementwise):

@@ -1,12 +1,13 @@
-"""int8 MUL and SQUARED_DIFFERENCE, with no product wider than 32 bits."""
+"""int8 arithmetic that rescales as the reference does, in fewer instructions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 from microtune.kernels.c.formula import Formula, clamped
 from microtune.kernels.nests.elementwise import Run, is_int8_layer
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
-from microtune.ops.binary import difference_factors, product_factor
+from microtune.ops.binary import addition_factors, difference_factors, product_factor
 from microtune.targets.work import Work, ops
 
 
@@ -44,21 +45,23 @@ class Product(Formula):
         return ops(multiply=3, saturate=1, alu=4 + 1.5 * run.moving)
 
 
-class SquaredDifference(Formula):
-    """Where one operand is held, as a mean is in layer normalisation, it is rescaled only once."""
+class _Rescaled(Formula):
+    """Both operands are rescaled to one unit, and so is their result to the output's. An operand
+    that is held, as a mean is in layer normalisation, is rescaled only once."""
 
-    name = "squared_difference"
+    kinds: ClassVar[tuple[str, ...]]
+    factors: Callable[[Node], tuple[int, float, float, float]]
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        if not is_int8_layer(node, "SQUARED_DIFFERENCE"):
+        if not is_int8_layer(node, *cls.kinds):
             return False
-        _, *factors, last = difference_factors(node)
+        _, *factors, last = cls.factors(node)
         return all(right_scaling(each, 0) for each in (last, *(f for f in factors if f != 0.5)))
 
     @property
     def constants(self) -> Mapping[str, int]:
-        (_, *factors, last), constants = difference_factors(self.node), dict[str, int]()
+        (_, *factors, last), constants = self.factors(self.node), dict[str, int]()
         for name, tensor, factor in zip("xy", self.operands, factors, strict=True):
             scaling = {"zero": tensor.zero_point, **(right_scaling(factor, 0) or {})}
             constants |= {f"{name}_{key}": value for key, value in scaling.items()}
@@ -66,15 +69,30 @@ class SquaredDifference(Formula):
 
     @property
     def formula(self) -> str:
+        unit = 1 << self.factors(self.node)[0]
+
         def term(name: str) -> str:
             centred = f"({{{name}}} - {name}_zero)"
             if f"{name}_multiplier" not in self.constants:  # The larger scale's factor is a half.
-                return f"{centred} * 64"
+                return f"{centred} * {unit // 2}"
             scaling = f"{name}_multiplier, {name}_rounding, {name}_right"
-            return f"mt_rescale_right({centred} * 128, {scaling})"
+            return f"mt_rescale_right({centred} * {unit}, {scaling})"
 
-        square = f"mt_square({term('x')} - {term('y')})"
-        return clamped(f"mt_rescale_right({square}, multiplier, rounding, right)", self.node)
+        result = f"{term('x')} {'+' if self.node.kind == 'ADD' else '-'} {term('y')}"
+        result = f"mt_square({result})" if self.node.kind == "SQUARED_DIFFERENCE" else result
+        return clamped(f"mt_rescale_right({result}, multiplier, rounding, right)", self.node)
 
     def arithmetic(self, run: Run) -> Work:
         return (run.moving - 1) * ops(high_multiply=1, alu=6) + ops(multiply=1, saturate=1, alu=10)
+
+
+class SquaredDifference(_Rescaled):
+    name, kinds = "squared_difference", ("SQUARED_DIFFERENCE",)
+    factors = staticmethod(difference_factors)
+
+
+class RescaledAddition(_Rescaled):
+    """For the rare scales that have no `LinearAddition`."""
+
+    name, kinds = "rescaled_addition", ("ADD", "SUB")
+    factors = staticmethod(addition_factors)

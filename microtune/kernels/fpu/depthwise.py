@@ -19,13 +19,12 @@ from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.fpu.epilogue import Clamp
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.planes import PlanarLayer, Plane, PlaneCall
-from microtune.kernels.schedule import EITHER, Domains, Knobs
+from microtune.kernels.schedule import EITHER, FLOAT32, Domains, Knobs
 from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FREE, FloatAssembler, Floats
 from microtune.machine.operands import Register, at
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.targets.work import TURN, Work, flash_reads, ops, refetch
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder
@@ -197,12 +196,12 @@ class FloatDepthwise(PlanarLayer):
     """Its own knob is `holds_weights`: a channel's stay in registers, and are not read by row."""
 
     name = "fpu_depthwise"
+    types = FLOAT32
     can_reorder = True
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "float32")
-        return bool(conv and conv.is_depthwise and cls.reaches_input(conv))
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.is_depthwise and super().suits(conv)
 
     def own_domains(self) -> Domains:
         return {"holds_weights": EITHER}

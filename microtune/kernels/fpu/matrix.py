@@ -25,14 +25,12 @@ from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.matrix import TileCall
 from microtune.kernels.nests.matrix_layer import MatrixLayer, MatrixTile, Shape
-from microtune.kernels.schedule import Knobs
+from microtune.kernels.schedule import FLOAT32, Knobs
 from microtune.kernels.weights.layout import records
 from microtune.kernels.weights.storage import Dense
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FREE, FloatAssembler
 from microtune.machine.operands import Address, Register, lsl, post
-from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.model.window import Axis
 from microtune.targets.work import TURN, Work, ops
 from microtune.tir.kernel import Expr, Routine
@@ -222,17 +220,13 @@ def _share_inside(rows: Axis) -> float:
 
 class FloatMatrix(MatrixLayer):
     name = "fpu_matrix"
+    types = FLOAT32
     can_reorder = True
     shapes = (
         *((8, 2), (8, 1), (6, 3), (5, 4), (5, 3), (4, 5), (4, 4), (3, 6), (3, 4), (2, 8), (2, 3)),
         *((1, 16), (1, 10), (1, 8), (1, 4), (1, 2), (1, 1)),
     )
     weight_format = Dense(FloatAssembler)
-
-    @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "float32")
-        return bool(conv and (conv.groups == 1 or not conv.is_depthwise))
 
     @cached_property
     def gather(self) -> FloatGather:

@@ -24,14 +24,12 @@ from microtune.kernels.fpu.gather import FloatGather
 from microtune.kernels.fpu.twins import with_twin
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.winograd import Step, WinogradLayer, WinogradSteps
-from microtune.kernels.schedule import Knobs
+from microtune.kernels.schedule import FLOAT32, Knobs
 from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor
 from microtune.machine.isa.fpu import FLOATS, FREE, FloatAssembler, Floats
 from microtune.machine.isa.thumb import SP
 from microtune.machine.operands import Register, at, post
-from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.targets.work import CALL, flash_reads, ops
 from microtune.tir.kernel import Routine
 
@@ -213,13 +211,9 @@ class _Routines:
 
 class FloatWinograd(WinogradLayer):
     name = "fpu_winograd"
+    types = FLOAT32
     can_reorder = True
     pixels, channels = 2 * _SIDE, _SIDE
-
-    @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "float32")
-        return bool(conv and cls.fits_shape(conv))
 
     @cached_property
     def gather(self) -> FloatGather:

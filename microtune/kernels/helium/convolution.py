@@ -3,34 +3,25 @@
 from dataclasses import replace
 from functools import cached_property
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.helium.dot import DotTile
 from microtune.kernels.helium.epilogue import LANES, Finish
 from microtune.kernels.helium.gather import Copying, VectorPatches
 from microtune.kernels.helium.lanes import FilterTile, FloatTile
 from microtune.kernels.helium.tile import VectorTile
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
-from microtune.kernels.schedule import Facts, Knobs
+from microtune.kernels.schedule import FLOAT32, INTEGERS, Facts, Knobs
 from microtune.kernels.weights.storage import Dense
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 
 _INTEGER_SHAPES = ((2, 4), (1, 8), (1, 4))
 _FLOAT_SHAPES = ((3, 8), (2, 8), (4, 4), (1, 16), (1, 8), (1, 4))
 
 
-def _vector_layer(node: Node) -> Convolution | None:
-    conv = Convolution.matching(node, "int8", "int16", "float32")
-    if not conv or conv.input.dtype == "float32":
-        return conv if conv and conv.weights.dtype == conv.output.dtype == "float32" else None
-    is_narrow = conv.weights.dtype == "int8" and conv.output.dtype in ("int8", "int16")
-    return conv if is_narrow and Epilogue.of(node).fits_32_bits else None
-
-
 class _HeliumLayer(MatrixLayer):
     """Biases and scales are always in a table."""
 
+    types = INTEGERS | FLOAT32
     weight_format, patches_type = Dense(Thumb2Assembler), VectorPatches
 
     @property
@@ -52,12 +43,12 @@ class _HeliumLayer(MatrixLayer):
         return self.tile_type(*shape, self._finish)
 
     def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
-        return self._suits(pixels, channels) and (pixels > 1 or columns <= 3)
+        return self._has_tile(pixels, channels) and (pixels > 1 or columns <= 3)
 
     def is_possible(self, knobs: Knobs) -> bool:
-        return self._suits(knobs["pixels"], knobs["channels"]) and super().is_possible(knobs)
+        return self._has_tile(knobs["pixels"], knobs["channels"]) and super().is_possible(knobs)
 
-    def _suits(self, pixels: int, channels: int) -> bool:
+    def _has_tile(self, pixels: int, channels: int) -> bool:
         return channels <= self.group_channels
 
     def belongs_in_space(self, knobs: Knobs) -> bool:
@@ -70,13 +61,12 @@ class HeliumConvolution(_HeliumLayer):
     shapes = tuple(dict.fromkeys(_INTEGER_SHAPES + _FLOAT_SHAPES))
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = _vector_layer(node)
-        return bool(conv and conv.out_channels // conv.groups >= LANES)
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.out_channels // conv.groups >= LANES
 
-    def _suits(self, pixels: int, channels: int) -> bool:
+    def _has_tile(self, pixels: int, channels: int) -> bool:
         shapes = _FLOAT_SHAPES if self.tile_type is FloatTile else _INTEGER_SHAPES
-        return (pixels, channels) in shapes and super()._suits(pixels, channels)
+        return (pixels, channels) in shapes and super()._has_tile(pixels, channels)
 
 
 class HeliumDepthwise(_HeliumLayer):
@@ -87,9 +77,8 @@ class HeliumDepthwise(_HeliumLayer):
     tile_type = FilterTile
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = _vector_layer(node)
-        return bool(conv and conv.is_depthwise and conv.groups >= LANES)
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.is_depthwise and conv.groups >= LANES
 
     @cached_property
     def conv(self) -> Convolution:

@@ -29,6 +29,7 @@ from microtune.kernels.schedule import (
 from microtune.kernels.weights.storage import Storage, WeightFormat
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import split_loop
+from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
 from microtune.targets.work import CALL, NOTHING, Work, flash_reads, ops, refetch
@@ -157,6 +158,10 @@ class MatrixLayer(ConvolutionSchedule):
         self._images = {side: Image.of(self.conv, side, bands) for side in EITHER}
         self._patches = cache(partial(self.patches_type, self.conv, alignment=self.alignment))
 
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.groups == 1 or not conv.is_depthwise
+
     @property
     @abstractmethod
     def gather(self) -> Gather: ...
@@ -169,7 +174,7 @@ class MatrixLayer(ConvolutionSchedule):
         return channels <= self.group_channels + 1 and (pixels > 1 or columns <= 3 or channels <= 2)
 
     def belongs_in_space(self, knobs: Knobs) -> bool:
-        """A family's last word on a point whose tile is worth trying."""
+        """Lets a family leave out points of a tile that is worth trying."""
         return True
 
     def domains(self) -> Domains:
@@ -207,7 +212,7 @@ class MatrixLayer(ConvolutionSchedule):
             yield from self._completed(knobs, self._best_unrolls(tiles))
 
     def _outlines(self) -> Iterator[tuple[Knobs, dict[int, MatrixTile]]]:
-        """Each point, but for its unrolling and staging. With it, the tile for each unrolling."""
+        """Each choice of all the knobs but `unroll` and `staged`, with a tile for each unroll."""
         for transposed in orientations(self.conv, self.bands):
             columns = self._images[transposed].columns
             sharing = EITHER if 1 < columns.taps <= 8 else [False]

@@ -133,9 +133,9 @@ class PlanarLayer(ConvolutionSchedule):
     def own_domains(self) -> Domains:
         return {}
 
-    @staticmethod
-    def reaches_input(conv: Convolution) -> bool:
-        """Whether every window does, which this nest needs."""
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        """Every window has to overlap the input."""
         return all(max(axis.before, axis.after) < axis.span for axis in (conv.rows, conv.columns))
 
     def domains(self) -> Domains:

@@ -85,7 +85,7 @@ class WinogradLayer(ConvolutionSchedule):
         return {}
 
     @classmethod
-    def fits_shape(cls, conv: Convolution) -> bool:
+    def suits(cls, conv: Convolution) -> bool:
         axes = conv.rows, conv.columns
         return (
             conv.groups == 1

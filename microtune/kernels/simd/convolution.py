@@ -11,9 +11,18 @@ from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.matrix import MatrixNest, TileCall
 from microtune.kernels.nests.patches import Patches
-from microtune.kernels.schedule import Bands, ConvolutionSchedule, Description, Domains, Knobs, grid
+from microtune.kernels.schedule import (
+    FLOAT32,
+    INT8,
+    Bands,
+    ConvolutionSchedule,
+    Description,
+    Domains,
+    Knobs,
+    grid,
+)
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import LANES, lane_counts, routine, vector_layer
+from microtune.kernels.simd.lanes import LANES, lane_counts, routine
 from microtune.kernels.weights.layout import channel_blocks
 from microtune.kernels.weights.storage import Storage
 from microtune.model.convolution import Convolution
@@ -110,6 +119,7 @@ class VectorConvolution(ConvolutionSchedule):
     """
 
     name = "vector_matrix"
+    types = INT8 | FLOAT32
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
@@ -119,9 +129,8 @@ class VectorConvolution(ConvolutionSchedule):
         self._channels = self.conv.out_channels // self.conv.groups
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = vector_layer(node)
-        return bool(conv and (conv.groups == 1 or not conv.is_depthwise))
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.groups == 1 or not conv.is_depthwise
 
     def domains(self) -> Domains:
         return {

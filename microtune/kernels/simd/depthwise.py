@@ -5,11 +5,18 @@ import numpy as np
 from microtune.c_text import c_type
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import ConvolutionSchedule, Description, Domains, Knobs
+from microtune.kernels.schedule import (
+    FLOAT32,
+    INT8,
+    ConvolutionSchedule,
+    Description,
+    Domains,
+    Knobs,
+)
 from microtune.kernels.simd.epilogue import scaling_rows, template_values
-from microtune.kernels.simd.lanes import LANES, lane_counts, routine, vector_layer
+from microtune.kernels.simd.lanes import LANES, lane_counts, routine
 from microtune.kernels.weights.layout import channel_blocks
-from microtune.model.graph import Node
+from microtune.model.convolution import Convolution
 from microtune.targets.work import ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
@@ -20,17 +27,12 @@ class VectorDepthwise(ConvolutionSchedule):
     keeps the weights in registers."""
 
     name = "vector_depthwise"
+    types = INT8 | FLOAT32
     makes_bands = True
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = vector_layer(node)
-        return bool(
-            conv
-            and conv.is_depthwise
-            and conv.groups >= LANES
-            and conv.rows.taps * conv.columns.taps <= 128
-        )
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.is_depthwise and conv.groups >= LANES and conv.weights[0].size <= 128
 
     def domains(self) -> Domains:
         return {"by_channel": (True, False), "lanes": lane_counts(self.target, self.conv.groups)}

@@ -4,8 +4,6 @@ import re
 from typing import Any
 
 from microtune.c_text import render
-from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.targets.target import Target
 from microtune.tir.kernel import Routine
 
@@ -16,11 +14,6 @@ def lane_counts(target: Target, channels: int) -> list[int]:
     """The `lanes` knob's values. Where there is no AVX-512, a wide vector is two narrow ones."""
     can_widen = target.isa.system.architecture == "x86_64" and channels >= WIDE_LANES
     return [LANES, WIDE_LANES] if can_widen else [LANES]
-
-
-def vector_layer(node: Node) -> Convolution | None:
-    conv = Convolution.matching(node, "int8", "float32")
-    return conv if conv and conv.output.dtype == conv.input.dtype else None
 
 
 def routine(name: str, **values: Any) -> Routine:

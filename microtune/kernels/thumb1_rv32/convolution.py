@@ -13,7 +13,6 @@ from microtune.kernels.thumb1_rv32.pairs import OffsetBytes, Pairing
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
-from microtune.model.graph import Node
 
 
 class PairedConvolution(StaircaseLayer, MatrixLayer):
@@ -22,11 +21,6 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
 
     core: ClassVar[type[Assembler]]
     alignment = 2
-
-    @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = cls.matching(node)
-        return bool(conv and (not conv.is_depthwise or conv.groups == 1))
 
     @cached_property
     def gather(self) -> Pairing:

@@ -33,7 +33,7 @@ from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import JUMP_REACH
 from microtune.machine.operands import Datum, Register
-from microtune.model.graph import Node
+from microtune.model.convolution import Convolution
 from microtune.targets.work import CALL, TURN, Work, flash_reads, ops
 from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder, moved
@@ -48,9 +48,8 @@ class BytePlaneDepthwise(StaircaseLayer, PlanarLayer):
     name = "small_depthwise"
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = cls.matching(node)
-        return bool(conv and conv.is_depthwise and cls.reaches_input(conv))
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.is_depthwise and super().suits(conv)
 
     def filter(self, plane: Plane, knobs: Knobs) -> "BytePlane":
         return BytePlane(plane, assembler_for(self.target), self.staircase)

@@ -3,13 +3,12 @@
 from functools import cached_property
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.schedule import ConvolutionSchedule, Facts
+from microtune.kernels.schedule import INT8, ConvolutionSchedule, Facts
 from microtune.kernels.thumb1_rv32.epilogue import Staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.targets.target import Target
 
 
@@ -20,11 +19,11 @@ def assembler_for(target: Target) -> type[Assembler]:
 class StaircaseLayer(ConvolutionSchedule):
     """An int8 layer whose routines requantise their own sums."""
 
-    @staticmethod
-    def matching(node: Node) -> Convolution | None:
-        conv = Convolution.matching(node, "int8")
-        is_int8 = conv and conv.output.dtype == conv.weights.dtype == "int8"
-        return conv if conv and is_int8 and Staircase.of(Epilogue.of(node)) else None
+    types = INT8
+
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        return super().suits(conv) and Staircase.of(Epilogue.of(conv.node)) is not None
 
     @cached_property
     def staircase(self) -> Staircase:

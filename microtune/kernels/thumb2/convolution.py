@@ -4,11 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import orientations
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.spread import SpreadPatches
-from microtune.kernels.schedule import Facts, Knobs
+from microtune.kernels.schedule import INT8, INTEGERS, Facts, Knobs
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
@@ -18,7 +17,6 @@ from microtune.kernels.thumb2.matrix import Product, can_pack
 from microtune.kernels.weights.storage import Dense
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 
 _FAR = 4  # With less dilation, neighbouring pixels share most of a strip.
 
@@ -27,17 +25,10 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
     """A step is a pair of inputs."""
 
     name = "dsp_matrix"
+    types = INTEGERS
     shapes = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
     alignment = 2
     weight_format = Dense(Thumb2Assembler)
-
-    @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8", "int16")
-        if not conv or conv.output.dtype not in ("int8", "int16"):
-            return False
-        is_a_matrix = not conv.is_depthwise or conv.groups == 1
-        return is_a_matrix and conv.weights.dtype == np.int8 and Epilogue.of(node).fits_32_bits
 
     @cached_property
     def _is_packed(self) -> bool:
@@ -62,24 +53,21 @@ class DilatedConvolution(MatrixConvolution):
     patches_type = SpreadPatches
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8", "int16")
-        is_far = conv is not None and max(conv.rows.dilation, conv.columns.dilation) >= _FAR
-        return is_far and super().applies(node)
+    def suits(cls, conv: Convolution) -> bool:
+        return max(conv.rows.dilation, conv.columns.dilation) >= _FAR and super().suits(conv)
 
 
 class LongConvolution(QuantizedLayer, MatrixLayer):
     """int8 layers on the SMLAL tile. Their weights are always staged, and their tables apart."""
 
     name = "dsp_long_matrix"
+    types = INT8 | {("int8", "int16")}
     shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
     weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8")
-        is_wide_enough = conv is not None and conv.out_channels // conv.groups >= CHANNELS
-        return is_wide_enough and MatrixConvolution.applies(node)
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.out_channels // conv.groups >= CHANNELS
 
     @cached_property
     def requantizer(self) -> Requantizer:

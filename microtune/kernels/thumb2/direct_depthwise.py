@@ -5,7 +5,7 @@ import numpy as np
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Description, Knobs
+from microtune.kernels.schedule import INT8, Bands, Description, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
@@ -23,6 +23,7 @@ _LOOPED_TAPS = 8
 
 class DirectDepthwise(QuantizedLayer):
     name = "dsp_direct_depthwise"
+    types = INT8
     makes_bands = True
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
@@ -36,10 +37,7 @@ class DirectDepthwise(QuantizedLayer):
         self._rounds = len(pixels) // _LOOPED_TAPS if is_long else 0
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8")
-        if not conv or conv.output.dtype != "int8":
-            return False
+    def suits(cls, conv: Convolution) -> bool:
         rows, columns = conv.rows, conv.columns
         is_plain = not rows.is_padded and not columns.is_padded and rows.taps * columns.taps <= 256
         return is_plain and conv.is_depthwise and conv.out_channels % _LANES == 0

@@ -5,7 +5,13 @@ import numpy as np
 
 from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
-from microtune.kernels.schedule import Bands, Description, Domains, Knobs
+from microtune.kernels.schedule import (
+    INT8,
+    Bands,
+    Description,
+    Domains,
+    Knobs,
+)
 from microtune.kernels.thumb2.epilogue import Scaling
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.weights.layout import records
@@ -25,17 +31,15 @@ class DotProduct(QuantizedLayer):
     """Knob: `unroll` groups of sixteen inputs for each turn of the loop."""
 
     name = "dsp_dot_product"
+    types = INT8 | {("int8", "int16")}
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         super().__init__(node, target, bands)
         self._words, self._singles = divmod(self.conv.in_channels, 4)
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8")
-        if not conv or conv.output.dtype not in ("int8", "int16"):
-            return False
-        return node.kind == "FULLY_CONNECTED"
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.node.kind == "FULLY_CONNECTED"
 
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}

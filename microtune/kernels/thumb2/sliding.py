@@ -4,18 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.planes import PlanarLayer, Plane
-from microtune.kernels.schedule import EITHER, Domains, Knobs, grid
+from microtune.kernels.schedule import EITHER, INT8, INT16, Domains, Knobs, grid
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane_copies import SideBySide, Spreading
 from microtune.kernels.thumb2.sliding_filter import SlidingFilter
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 
 _THIN_WINDOW, _DEPTHWISE_WINDOW = 40, 200  # The most inputs of one output.
 _LONGEST_SIDE = 32
@@ -31,16 +27,12 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
     """
 
     name = "dsp_sliding"
+    types = INT8 | INT16
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8", "int16")
-        if not conv or conv.output.dtype != conv.input.dtype or conv.weights.dtype != np.int8:
-            return False
-        is_small = conv.weights[0].size <= (
-            _DEPTHWISE_WINDOW if conv.group_depth == 1 < conv.groups else _THIN_WINDOW
-        )
-        return is_small and cls.reaches_input(conv) and Epilogue.of(node).fits_32_bits
+    def suits(cls, conv: Convolution) -> bool:
+        most = _DEPTHWISE_WINDOW if conv.group_depth == 1 < conv.groups else _THIN_WINDOW
+        return conv.weights[0].size <= most and super().suits(conv)
 
     @cached_property
     def requantizer(self) -> Requantizer:
@@ -122,14 +114,12 @@ class SinglePlaneDepthwise(SlidingConvolution):
     """A channel at a time, which takes a quarter of the scratch. Its own knob is `staged`."""
 
     name = "dsp_depthwise"
+    types = INT8
     _planes = 1
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8")
-        if not conv or not conv.is_depthwise or conv.output.dtype != "int8":
-            return False
-        return conv.weights[0].size <= _DEPTHWISE_WINDOW and cls.reaches_input(conv)
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.is_depthwise and conv.groups >= 4 and super().suits(conv)
 
     def own_domains(self) -> Domains:
         return {"staged": (True, False)}

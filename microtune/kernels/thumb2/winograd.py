@@ -6,7 +6,7 @@ import numpy as np
 
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.nests.winograd import Step, WinogradLayer, WinogradSteps
-from microtune.kernels.schedule import Domains, Knobs
+from microtune.kernels.schedule import INT8, Domains, Knobs
 from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.winograd_routines import (
@@ -24,7 +24,6 @@ from microtune.kernels.thumb2.winograd_routines import (
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET
 from microtune.model.convolution import Convolution
-from microtune.model.graph import Node
 from microtune.targets.work import flash_reads, ops
 
 
@@ -32,15 +31,14 @@ class WinogradConvolution(QuantizedLayer, WinogradLayer):
     """Its own knob is `unroll`: the most pairs of input channels that are written out."""
 
     name = "dsp_winograd"
+    types = INT8
     pixels, channels, alignment = 2 * TILES, CHANNELS, 2
 
     @classmethod
-    def applies(cls, node: Node) -> bool:
-        conv = Convolution.matching(node, "int8")
-        if not conv or conv.output.dtype != "int8" or not cls.fits_shape(conv):
-            return False
+    def suits(cls, conv: Convolution) -> bool:
         # The results are four times the sums. With this few channels, no weights can overflow that.
-        return conv.in_channels <= DEEPEST and conv.out_channels <= LONGEST_OFFSET
+        is_small = conv.in_channels <= DEEPEST and conv.out_channels <= LONGEST_OFFSET
+        return is_small and super().suits(conv)
 
     def own_domains(self) -> Domains:
         return {"unroll": (8, 4, 2)}
