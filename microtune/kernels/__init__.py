@@ -1,1 +1,1 @@
-"""How a node may run on each CPU family: families of kernels, and the knobs between them."""
+"""Families of fast kernels for each kind of CPU. docs/kernels.md describes the layout."""

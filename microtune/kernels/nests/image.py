@@ -1,4 +1,4 @@
-"""A convolution's input and output as images, seen from whichever side suits a kernel."""
+"""A convolution's input and output as images, which a kernel may see transposed."""
 
 from dataclasses import dataclass
 
@@ -75,9 +75,9 @@ def orientations(conv: Convolution, bands: Bands | None = None) -> list[bool]:
 
 
 def piece_sizes(total: int, multiple: int, targets: tuple[int, ...]) -> list[int]:
-    """Sizes near each target into which `total` splits with little to spare, and `total` itself.
+    """Sizes near each target that split `total` with little overlap, and `total` itself.
 
-    The last piece is moved back to overlap the one before it, so what is to spare is done twice.
+    The last piece is moved back to end at `total`, so the overlap is done twice.
     """
 
     def best_near(target: int) -> int:

@@ -104,7 +104,7 @@ class MatrixNest:
 
         with code.loop(conv.groups, "group") as group:
             filling = patches.fill(code, data, buffer, self.gather, group)
-            if patches.fills_once:  # Then it is the weights that go round inside.
+            if patches.fills_once:  # One strip, so gather it once for all the chunks.
                 with filling as (_, first), code.loop(self.chunks, "chunk") as chunk:
                     multiply(group, first, *bring(group, chunk))
             else:

@@ -235,7 +235,7 @@ class Patches:
 
     @cached_property
     def overlap_gap(self) -> int | None:
-        """Going through the fillings once, a kernel must not write what a later one reads."""
+        """How far below the input the output must start, so as not to overwrite unread input."""
         image, conv = self.image, self.conv
         if conv.groups > 1 or image.bands:
             return None

@@ -32,7 +32,7 @@ class PairedConvolution(StaircaseLayer, MatrixLayer):
 
     @cached_property
     def _heavy_pairs(self) -> int:
-        """At the most, however the window is laid out. Rounding it up makes layers alike."""
+        """The most in any layout of the window, rounded up so that similar layers share a task."""
         conv, counts = self.conv, [0]
         for transposed in {False, *orientations(conv)}:
             image = Image.of(conv, transposed)

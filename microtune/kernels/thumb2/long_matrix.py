@@ -286,7 +286,7 @@ class _Emitter:
         self.asm.str(total, slot)
 
     def _store(self, channel: int, values: list[Register], live: int) -> None:
-        """Requantise a channel's totals, and release them. So many registers are in use."""
+        """Requantise a channel's totals, and release them. `live` registers are in use."""
         asm, product, requantizer = self.asm, self.product, self.requantizer
         first = 4 + 4 * channel * product.channel_words
         words = [Word("table", first + 4 * number) for number in range(product.channel_words)]

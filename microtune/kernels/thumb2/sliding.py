@@ -46,7 +46,7 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
 
     def domains(self) -> Domains:
         sides = range(1, _LONGEST_SIDE + 1)
-        # A thin layer's single row may stand upright, so that a band is a part of it.
+        # Transposing a thin layer of one row lets that row be copied a band at a time.
         can_stand = self.conv.group_depth > 1 and not self.bands
         return {
             **super().domains(),
@@ -80,7 +80,7 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
                 yield from filter(self.is_possible, ({**rest, **knobs} for rest in rests))
 
     def _tiles(self, image: Image, channels: int) -> list[tuple[int, int]]:
-        """Wide, square and tall ones that cover the image with little to spare."""
+        """Wide, square and tall ones that cover the image with little overlap."""
         products = image.rows.taps * -(-image.columns.taps * self.conv.group_depth // 2)
         each = channels * (1.6 * products + self.requantizer.instructions + 1.5)
         rows = self.bands.multiple if self.bands else image.rows.output

@@ -1,4 +1,4 @@
-"""When straight-line code loads its words and stores its results, in so many registers.
+"""Places the loads and stores of straight-line code, given a number of registers.
 
 A load takes two cycles, or one straight after another, and a store straight after a load takes
 none. So words stay in registers where there is room, loads are brought forward to join a group,
@@ -85,8 +85,8 @@ class Timetable:
 
 
 def plan(steps: Sequence[Step], registers: int, reserve: int) -> Timetable | None:
-    """None if the registers are too few. Words that wait long leave a `reserve` of them, for
-    bringing loads forward."""
+    """None if the registers are too few. A word with a distant next use is kept only if that leaves
+    a `reserve` of them free, for bringing loads forward."""
     firsts = {step.result: number for number, step in reversed(list(enumerate(steps)))}
     lasts = {step.result: number for number, step in enumerate(steps)}
     changes = [0] * (2 * len(steps) + 1)

@@ -37,7 +37,7 @@ _ROW_STEPS = (
 
 
 class PairLoop(NamedTuple):
-    """The first `lead` pairs are written out, and start the sums. The rest go round a loop."""
+    """The first `lead` pairs are written out, and start the sums. A loop does the rest."""
 
     lead: int
     unroll: int

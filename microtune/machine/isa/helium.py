@@ -51,7 +51,7 @@ class HeliumAssembler(Thumb2Assembler):
 
     @contextmanager
     def counted(self, times: Register) -> Iterator[None]:
-        """Run a body of under 4 KB at least once. Turning round takes no time."""
+        """Run a body of under 4 KB at least once. The loop's branch takes no cycles."""
         with self.borrow("count", bank="lr") as (count,):
             self.mov(count, times)
             with self.loop(COUNTED):
