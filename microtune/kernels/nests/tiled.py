@@ -88,9 +88,9 @@ class TiledConvolution(ConvolutionSchedule):
             spills += max(tile - 10, 0) * (unroll > 1)  # Compilers then hold many products at once.
             step, finish = ops(floating=2 * tile, list=loads), ops(floating=2, alu=5, store=1)
         else:
-            carries = 4 * tile * ("riscv" in self.target.features)
-            step = ops(high_multiply=tile, alu=carries) if is_wide else ops(multiply=tile)
-            step += ops(load_run=0.4 * loads, alu=loads * is_thumb1)
+            additions = tile * ("riscv" in self.target.features)  # It has no multiply-add.
+            step = ops(high_multiply=tile) if is_wide else ops(multiply=tile)
+            step += ops(load_run=0.4 * loads, alu=additions + loads * is_thumb1)
             finish = ops(load=3, high_multiply=1 + is_wide, saturate=1, alu=19, store=1)
         step += ops(load=loads + 2 * spills, store=2 * spills, alu=2 / unroll)
         step += (1 / unroll + 2.7 / self._run) * TURN
