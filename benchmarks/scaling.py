@@ -2,10 +2,7 @@
 
 import sys
 import time
-import tracemalloc
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from common import print_table
@@ -46,26 +43,13 @@ def recurrent_layers(kind: str, count: int, steps: int) -> bytes:
     return onnx_model(text, **weights).SerializeToString()
 
 
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    with suppress(DoesNotFitError):
-        work()
-    return time.process_time() - start
-
-
 def measure(model: bytes, limits: microtune.Limits | None = None) -> str:
+    start = time.process_time()
     graph = microtune.load_model(model)
-    importing = cpu_seconds(partial(microtune.load_model, model))
-    planning = cpu_seconds(partial(prepare, graph, BOARD, limits))
-    return f"{importing:.1f} + {planning:.1f}"
-
-
-def peak_megabytes(model: bytes) -> str:
-    tracemalloc.start()
-    prepare(microtune.load_model(model), BOARD)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{peak / 1e6:.0f}"
+    imported = time.process_time()
+    with suppress(DoesNotFitError):
+        prepare(graph, BOARD, limits)
+    return f"{imported - start:.1f} + {time.process_time() - imported:.1f}"
 
 
 def column(times: int) -> dict[str, str]:
@@ -76,7 +60,6 @@ def column(times: int) -> dict[str, str]:
         "An LSTM of 32 steps": measure(recurrent_layers("LSTM", 1, 32 * times)),
         "The same LSTM, refused": measure(recurrent_layers("LSTM", 1, 32 * times), too_little),
         "3 GRUs of 8 steps": measure(recurrent_layers("GRU", 3 * times, 8)),
-        "Python's peak MB for the first": peak_megabytes(residual),
     }
 
 

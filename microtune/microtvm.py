@@ -22,8 +22,10 @@ from microtune.errors import InputError
 from microtune.frontend.load import ModelSource, load_model
 from microtune.frontend.options import ModelOptions
 from microtune.jobs.builds import BoardSource, choose_build, library_name
+from microtune.ops.registry import OPERATORS
 from microtune.planning.planner import prepare
 from microtune.planning.task import Task
+from microtune.program.chain import layers_of
 from microtune.program.harness import model_module
 from microtune.program.module import Module, Program
 from microtune.project.generated import AnyPath, get_microtvm_template_projects
@@ -79,7 +81,9 @@ def progress_bar(total: int, prefix: str = "", si_prefix: str = "G") -> Callback
     start = time.monotonic()
 
     def show(task: Task, record: Record) -> None:
-        speeds.append(task.flop / record.seconds / unit if record.seconds else 0.0)
+        macs = sum(OPERATORS[layer.kind].macs(layer) for layer in layers_of(task.nodes[0]))
+        flop = 2 * macs or task.nodes[0].inputs[0].size
+        speeds.append(flop / record.seconds / unit if record.seconds else 0.0)
         is_last = len(speeds) == min(total, len(task.candidates))
         line = (
             f"{prefix} Current/Best: {speeds[-1]:7.2f}/{max(speeds):7.2f} {si_prefix}FLOPS"

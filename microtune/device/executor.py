@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from microtune.device.session import DEFAULT_TIMEOUT, Session, Timing
 from microtune.errors import InputError
-from microtune.program.module import Buffer, Piece, Program, Step
+from microtune.program.module import Buffer, Piece, Program
 
 
 @dataclass
@@ -172,36 +172,15 @@ def _table(
     """In the layout of microTVM's debug executor."""
     means = [statistics.fmean(times) * 1e6 for times in seconds]
 
-    def row(step: Step, mean: float, times: Sequence[float]) -> list[object]:
-        shape, share = program.buffers[step.outputs[0]].shape, 100 * mean / (sum(means) or 1)
-        each = [round(time * 1e6, 3) for time in times]
-        return [
-            step.name,
-            step.kind,
-            round(mean, 3),
-            round(share, 3),
-            shape,
-            step.input_count,
-            len(step.outputs),
-            each,
-        ]
-
+    body: list[list[object]] = []
     timed = list(zip(program.steps, means, seconds, strict=True))
-    body = [
-        row(*entry)
-        for entry in (sorted(timed, key=lambda entry: -entry[1]) if sort_by_time else timed)
-    ]
+    for step, mean, times in sorted(timed, key=lambda entry: -entry[1] if sort_by_time else 0):
+        share, each = 100 * mean / (sum(means) or 1), [round(time * 1e6, 3) for time in times]
+        operands = program.buffers[step.outputs[0]].shape, step.input_count, len(step.outputs)
+        body.append([step.name, step.kind, round(mean, 3), round(share, 3), *operands, each])
     body += [["Total_time", "-", round(sum(means), 3), *"-----"]] if sort_by_time else []
-    headings = [
-        "Node Name",
-        "Ops",
-        "Time(us)",
-        "Time(%)",
-        "Shape",
-        "Inputs",
-        "Outputs",
-        "Measurements(us)",
-    ]
+    headings = ["Node Name", "Ops", "Time(us)", "Time(%)", "Shape", "Inputs", "Outputs"]
+    headings.append("Measurements(us)")
     rows = [
         headings,
         ["-" * len(heading) for heading in headings],

@@ -24,6 +24,7 @@ from microtune.jobs.loading import load_for
 from microtune.jobs.progress import Progress
 from microtune.jobs.summary import BestTimes, common_fields, emulator_error
 from microtune.jobs.tradeoffs import estimated_tradeoffs
+from microtune.planning.chain_task import config_in
 from microtune.planning.limits import Limits
 from microtune.planning.planner import Plan, prepare, untuned_build
 from microtune.planning.problem import Build
@@ -273,10 +274,7 @@ class _Run:
         board, twins = self._board, list[Record]()
         if self._runner.conditions.timing == "cycles" and board.emulator and self._plan.tasks:
             toolchain = {"toolchain": self._loader.template.options.toolchain}
-            trials = [
-                Trial.of(task, task.config_in(tuned.configs, task.nodes[0]))
-                for task in self._plan.tasks
-            ]
+            trials = [Trial.of(task, config_in(tuned, task.nodes[0])) for task in self._plan.tasks]
             try:
                 with Device(
                     board, "baremetal", hardware=False, options=toolchain

@@ -1,6 +1,5 @@
 """What each amount of RAM buys: the builds that no other beats in both RAM and time."""
 
-from collections.abc import Iterable
 from typing import Unpack
 
 from microtune.device.session import DEFAULT_TIMEOUT
@@ -14,6 +13,7 @@ from microtune.jobs.progress import Progress
 from microtune.jobs.summary import common_fields
 from microtune.planning.front import ram_front, rough_front
 from microtune.planning.limits import Limits
+from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan, Planner
 from microtune.project.generated import AnyPath
 from microtune.report.schema import EstimatedTradeoff, Tradeoff, Tradeoffs
@@ -62,7 +62,8 @@ def tradeoffs(
         for limit, result in results.items()
     )
     common = common_fields(name, board, results[max(results)], references)
-    return Tradeoffs(io_in_arena=io_in_arena, builds=_unbeaten(measured), **common)
+    best = unbeaten(measured, lambda build: (build.ram_bytes, build.time_us))
+    return Tradeoffs(io_in_arena=io_in_arena, builds=best, **common)
 
 
 def estimated_tradeoffs(plan: Plan, first_guess_us: float) -> list[EstimatedTradeoff]:
@@ -74,11 +75,3 @@ def estimated_tradeoffs(plan: Plan, first_guess_us: float) -> list[EstimatedTrad
         EstimatedTradeoff(max_ram=size, ram_bytes=size, time_us=round(scale * cycles, 3))
         for size, cycles in rough_front(plan, _MOST_ESTIMATES).items()
     ]
-
-
-def _unbeaten(builds: Iterable[Tradeoff]) -> list[Tradeoff]:
-    kept: list[Tradeoff] = []
-    for build in sorted(builds, key=lambda build: (build.ram_bytes, build.time_us)):
-        if not kept or build.time_us < kept[-1].time_us:
-            kept.append(build)
-    return kept

@@ -12,7 +12,7 @@ from typing import Any
 from microtune.kernels.schedule import Config, Estimate
 from microtune.model.graph import Node
 from microtune.planning.identity import workload_of
-from microtune.planning.problem import ChainSlots, Problem, Slot
+from microtune.planning.problem import Build, ChainSlots, Problem, Slot
 from microtune.planning.task import Task
 from microtune.program.call import Call
 from microtune.program.chain import layers_of
@@ -89,14 +89,17 @@ class ChainTask(Task):
         configs = list(filter(None, (slot.task.config_for(stage) for slot, stage in pairs)))
         return chain_config(configs) if len(configs) == len(stages) else None
 
-    def config_in(self, configs: Mapping[Node, Config], node: Node) -> Config:
-        return chain_config([configs[layer] for layer in layers_of(node)])
-
     def chain_of(self, node: Node) -> ChainSlots:
         return next(chain for chain in self.chains if chain.node is node)
 
     def call(self, config: Config, node: Node) -> Call:
         return self.chain_of(node).call(stage_configs(config), self._problem.arena_bytes)
+
+
+def config_in(build: Build, node: Node) -> Config:
+    """What a build has for a layer or a chain."""
+    configs = [build.configs[layer] for layer in layers_of(node)]
+    return chain_config(configs) if node.kind == "CHAIN" else configs[0]
 
 
 def chain_config(stages: Sequence[Config]) -> Config:

@@ -1,6 +1,5 @@
 """The plans worth having between the fastest and the one with the least RAM."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from microtune.errors import DoesNotFitError
 from microtune.planning.limits import Limits
 from microtune.planning.menus import Menus
+from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan, Planner
 
 _STEPS, _LEAST_STEP = 12, 1.02
@@ -17,12 +17,7 @@ _PLENTY_OF_RAM = 2**31
 
 def ram_front(planner: Planner, limits: Limits) -> dict[int, Plan]:
     """By the --max-ram that gives it, from the smallest. Each is estimated to beat the last."""
-    front: dict[int, Plan] = {}
-    best = float("inf")
-    for limit, plan in sorted(dict(_plans(planner, limits)).items()):
-        if plan.first_guess.cost < best:
-            front[limit], best = plan, plan.first_guess.cost
-    return front
+    return dict(unbeaten(_plans(planner, limits), lambda pair: (pair[0], pair[1].first_guess.cost)))
 
 
 def rough_front(plan: Plan, steps: int) -> dict[int, float]:
@@ -30,14 +25,13 @@ def rough_front(plan: Plan, steps: int) -> dict[int, float]:
     problem, library = plan.problem, plan.first_guess.library
     menus = Menus(problem, problem.costs_by_rule())
     least = max(map(menus.least_bytes, problem.slots))
-    front: dict[int, float] = {}
+    points = []
     for arena_bytes in np.geomspace(least + 1, menus.arena_sizes[-1] + 1, steps):
         chosen, _ = menus.pick(dict.fromkeys(problem.slots, arena_bytes), problem.room.flash_bytes)
+        used = max(slot.bytes_with(option.estimate) for slot, option in chosen.items())
         cycles = problem.chain_cycles + sum(option.cost for option in chosen.values())
-        if cycles < min(front.values(), default=math.inf):
-            used = max(slot.bytes_with(option.estimate) for slot, option in chosen.items())
-            front[used + library.ram_bytes - library.plan.arena_bytes] = cycles
-    return front
+        points.append((used + library.ram_bytes - library.plan.arena_bytes, cycles))
+    return dict(unbeaten(points, lambda point: point))
 
 
 def _plans(planner: Planner, limits: Limits) -> Iterator[tuple[int, Plan]]:

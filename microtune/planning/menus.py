@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
+from microtune.planning.pareto import unbeaten
 from microtune.planning.problem import Costs, Option, Problem, Slot
 
 # With no limit given, speed may cost this much flash beyond the smallest fast kernels.
@@ -29,7 +30,9 @@ class Menus:
             if key not in alike:
                 options = [o for o in costs[slot] if o.estimate.stack_bytes <= problem.stack_bytes]
                 entries = (_entry(slot, option, *shares) for option in options or costs[slot])
-                alike[key] = _unbeaten(sorted(entries, key=lambda entry: entry.option.cost))
+                alike[key] = unbeaten(
+                    entries, lambda e: (e.option.cost, e.arena_bytes, e.flash_bytes)
+                )
             self._menus[slot] = alike[key]
 
     @property
@@ -76,11 +79,9 @@ class Menus:
 
     def _fitting(self, slot: Slot, arena_bytes: float) -> list[_Entry]:
         """From the fastest, each smaller in flash than the one before."""
-        most, kept = max(arena_bytes, self.least_bytes(slot)), list[_Entry]()
-        for entry in self._menus[slot]:
-            if entry.arena_bytes <= most and (not kept or entry.flash_bytes < kept[-1].flash_bytes):
-                kept.append(entry)
-        return kept
+        most = max(arena_bytes, self.least_bytes(slot))
+        fitting = (entry for entry in self._menus[slot] if entry.arena_bytes <= most)
+        return unbeaten(fitting, lambda entry: (entry.option.cost, entry.flash_bytes))
 
 
 def _least_flash(slot: Slot, menu: list[_Entry]) -> float:
@@ -95,18 +96,6 @@ def _entry(slot: Slot, option: Option, *shares: float) -> _Entry:
     sizes = estimate.flash_bytes - sum(shared), *shared
     flash = sum(share * size for share, size in zip(shares, sizes, strict=True))
     return _Entry(option, slot.bytes_with(estimate), flash)
-
-
-def _unbeaten(entries: list[_Entry]) -> list[_Entry]:
-    """Of entries from the fastest, those that no faster one is also smaller than."""
-    kept: list[_Entry] = []
-    for entry in entries:
-        if not any(
-            other.arena_bytes <= entry.arena_bytes and other.flash_bytes <= entry.flash_bytes
-            for other in kept
-        ):
-            kept.append(entry)
-    return kept
 
 
 def _flash_shares(slots: list[Slot]) -> dict[Slot, tuple[float, float, float]]:

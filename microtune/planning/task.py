@@ -13,10 +13,9 @@ from microtune.kernels.c.plain import PlainLoops
 from microtune.kernels.registry import schedules_for
 from microtune.kernels.schedule import Bands, Config, Estimate, Knobs, Schedule
 from microtune.model.graph import Graph, Node
-from microtune.ops.registry import OPERATORS
 from microtune.planning.identity import Workload, workload_name, workload_of
+from microtune.planning.pareto import unbeaten
 from microtune.program.call import Call
-from microtune.program.chain import layers_of
 from microtune.targets.target import Target
 
 
@@ -37,21 +36,9 @@ class Task(ABC):
         return workload_name(self.workload)
 
     @property
-    def flop(self) -> int:
-        node = self.nodes[0]
-        return (
-            2 * sum(OPERATORS[each.kind].macs(each) for each in layers_of(node))
-            or node.inputs[0].size
-        )
-
-    @property
     @abstractmethod
     def candidates(self) -> list[Config]:
         """What may be searched: the first guess, then the rest from the most promising."""
-
-    @cached_property
-    def estimates(self) -> dict[Config, Estimate]:
-        return {config: self.estimate(config) for config in self.candidates}
 
     @cached_property
     def trial_node(self) -> Node:
@@ -64,10 +51,6 @@ class Task(ABC):
     @abstractmethod
     def config_for(self, recorded: Config) -> Config | None:
         """What a record names today, if that gives a correct kernel."""
-
-    def config_in(self, configs: Mapping[Node, Config], node: Node) -> Config:
-        """What a build, whose `configs` are by layer, has for one of the task's nodes."""
-        return configs[node]
 
     def code_digest(self, config: Config) -> str:
         """Of the code that a trial runs, without its constants."""
@@ -119,13 +102,12 @@ class LayerTask(Task):
     @cached_property
     def front(self) -> list[Estimate]:
         """The shortlisted kernels that no other beats in both time and RAM."""
-        kept: list[Estimate] = []
-        for estimate in sorted(
-            map(self.estimate, self.shortlist + self.fallbacks), key=lambda e: e.cycles
-        ):
-            if not any(_takes_no_more_ram(other, estimate) for other in kept):
-                kept.append(estimate)
-        return kept
+
+        def costs(each: Estimate) -> tuple[float, ...]:
+            gap = math.inf if each.overlap_gap is None else each.overlap_gap
+            return each.cycles, each.scratch_bytes, each.stack_bytes, gap
+
+        return unbeaten(map(self.estimate, self.shortlist + self.fallbacks), costs)
 
     def for_search(
         self, guesses: Mapping[Node, Config], fits: Callable[[Estimate], bool]
@@ -188,12 +170,6 @@ class LayerTask(Task):
                 family = type(family)(node, self.target, self.bands)
             self._calls[config, node] = Call.of(node, orders.build(family, config.knobs))
         return self._calls[config, node]
-
-
-def _takes_no_more_ram(one: Estimate, other: Estimate) -> bool:
-    gaps = [math.inf if each.overlap_gap is None else each.overlap_gap for each in (one, other)]
-    is_smaller = one.scratch_bytes <= other.scratch_bytes and one.stack_bytes <= other.stack_bytes
-    return is_smaller and gaps[0] <= gaps[1]
 
 
 class LayerTasks:

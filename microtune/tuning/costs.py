@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from microtune.files import digest
 from microtune.kernels.schedule import Config
-from microtune.planning.chain_task import ChainTask, stage_configs
+from microtune.planning.chain_task import ChainTask, config_in, stage_configs
 from microtune.planning.choice import choose
+from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan
 from microtune.planning.problem import CLEAR_GAIN, Build, Option, Slot
 from microtune.planning.task import Task
@@ -55,7 +56,7 @@ def _trials_by_slot(
 ) -> Iterator[tuple[Slot, bool, list[_Timed]]]:
     """Each of the task's slots, whether its first guess was measured, and its kernels' trials."""
     for node in task.nodes if entries else ():
-        guess = task.config_in(plan.first_guess.configs, node)
+        guess = config_in(plan.first_guess, node)
         is_measured = any(entry.config == guess and entry.is_measurement() for entry in entries)
         if not isinstance(task, ChainTask):
             yield plan.problem.slot_of[node], is_measured, [_Timed(e.config, e) for e in entries]
@@ -78,27 +79,15 @@ def _measured(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Optio
     Checking a digest builds the kernel, so those that a faster one beats in size are left out.
     """
 
-    def cost(trial: _Timed) -> float:
-        noise = max(_NOISE, trial.entry.record.spread or 0)
-        return trial.cycles * (1 if trial.kernel == guess else 1 + noise)
+    def option(trial: _Timed) -> Option:
+        noise = 0 if trial.kernel == guess else max(_NOISE, trial.entry.record.spread or 0)
+        return Option(trial.kernel, trial.cycles * (1 + noise), slot.task.estimate(trial.kernel))
 
-    options: list[Option] = []
-    for trial in sorted(trials, key=cost):
-        option = Option(trial.kernel, cost(trial), slot.task.estimate(trial.kernel))
-        if (
-            not any(_is_no_larger(slot, o, option) for o in options)
-            and trial.entry.is_measurement()
-        ):
-            options.append(option)
-    return options
+    def costs(trial: _Timed) -> tuple[float, ...]:
+        sizes = slot.task.estimate(trial.kernel)
+        return option(trial).cost, slot.bytes_with(sizes), sizes.stack_bytes, sizes.flash_bytes
 
-
-def _is_no_larger(slot: Slot, one: Option, other: Option) -> bool:
-    sizes = (
-        (slot.bytes_with(each), each.stack_bytes, each.flash_bytes)
-        for each in (one.estimate, other.estimate)
-    )
-    return all(ours <= theirs for ours, theirs in zip(*sizes, strict=True))
+    return list(map(option, unbeaten(trials, costs, lambda trial: trial.entry.is_measurement())))
 
 
 def _hinted(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Option]:

@@ -1,9 +1,8 @@
 """Summing up, merging and trimming logs."""
 
-import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from microtune.errors import InputError
 from microtune.files import write_atomically
 from microtune.planning.identity import workload_name
+from microtune.planning.pareto import unbeaten
 from microtune.project.conditions import Conditions
 from microtune.tuning.log import Log, Record, read_log
 
@@ -67,32 +67,14 @@ def trimmed(path: Path) -> Log:
     The first guess stays too, as the others count only against it.
     """
     log, kept = read_log(path), list[Record]()
-    for group in _grouped(log.records):
-        is_chain = group[0].workload.kind == "CHAIN"
-        first_time = group[0].seconds or math.inf
-        # A build of a chain combines the gains of all its trials.
-        faster = (r for r in group if r.seconds is not None and r.seconds < first_time)
-        kept += [
-            group[0],
-            *(r for r in (faster if is_chain else _unbeaten(group)) if r != group[0]),
-        ]
+    for first, *others in _grouped(log.records):
+        passed = [record for record in (first, *others) if record.seconds is not None]
+        if first.workload.kind == "CHAIN":  # A build combines the gains of all its trials.
+            best = [r for r in passed if (r.seconds or 0) < (first.seconds or math.inf)]
+        else:
+            best = unbeaten(passed, lambda r: (r.seconds or 0, r.scratch_bytes, r.flash_bytes))
+        kept += [first, *(record for record in best if record is not first)]
     return replace(log, records=kept)
-
-
-def _unbeaten(records: list[Record]) -> Iterator[Record]:
-    """Those that passed, fastest first, without any that a faster one matches in both sizes."""
-    passed = (record for record in records if record.seconds is not None)
-    # The sizes to beat, as a staircase: scratch rises from step to step, and flash falls.
-    steps: list[tuple[int, int]] = []
-    for record in sorted(passed, key=lambda record: record.seconds or 0):
-        sizes = record.scratch_bytes, record.flash_bytes
-        start = end = bisect.bisect(steps, sizes)
-        if start and steps[start - 1][1] <= record.flash_bytes:
-            continue
-        while end < len(steps) and steps[end][1] >= record.flash_bytes:
-            end += 1
-        steps[start:end] = [sizes]
-        yield record
 
 
 def write_log(path: Path, log: Log) -> int:

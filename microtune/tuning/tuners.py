@@ -148,7 +148,7 @@ class _Part:
         self, task: Task, trials: Mapping[Config, Config], cycles: float, seed: int
     ) -> None:
         self.trials, self.weight = trials, math.sqrt(max(cycles, 1))
-        self.surrogate = Surrogate({point: task.estimates[c] for point, c in trials.items()}, seed)
+        self.surrogate = Surrogate({point: task.estimate(c) for point, c in trials.items()}, seed)
 
     def times(self, records: Mapping[Config, Record]) -> dict[Config, float | None]:
         return {point: records[c].seconds for point, c in self.trials.items() if c in records}

@@ -245,7 +245,7 @@ def check_space(loader, make, dtype, seed, count, schedule=None):
             config = configs[rng.integers(pick(rng, 5, 10**6)) % len(configs)]
             calls[node], chosen[node.output] = task.call(config, node), f"{task.workload} {config}"
             assert (
-                calls[node].function.scratch_bytes <= task.estimates[config].scratch_bytes + 256
+                calls[node].function.scratch_bytes <= task.estimate(config).scratch_bytes + 256
             ), config
     assert calls
     library = Library(

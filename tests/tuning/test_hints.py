@@ -39,7 +39,7 @@ def rival(task, slowdown):
 def log_of(plan, winner, conditions=EMULATED, **changes):
     """The first guess, and a winner that took half its time."""
     (task,) = plan.tasks
-    configs = {task.config_in(plan.first_guess.configs, task.nodes[0]): 2.0, winner: 1.0}
+    configs = {task.guesses[0]: 2.0, winner: 1.0}
     return [
         Trial.of(task, config)
         .record(conditions, "")

@@ -58,10 +58,10 @@ def test_the_search_learns_a_knob_that_the_estimate_is_wrong_about():
     (task,) = _tasks(Chain((1, 12, 12, 16)).layer(layers.conv, 16).tflite())
     configs = [config for config in task.candidates if config.schedule == "dsp_matrix"][:256]
     seconds = {
-        c: task.estimates[c].cycles * (1 if c.knobs["transposed"] else 3) * 1e-8 for c in configs
+        c: task.estimate(c).cycles * (1 if c.knobs["transposed"] else 3) * 1e-8 for c in configs
     }
     known = {config: seconds[config] for config in configs[:200:13]}
-    proposed = Surrogate({c: task.estimates[c] for c in configs}, seed=0).propose(known, 12)
+    proposed = Surrogate({c: task.estimate(c) for c in configs}, seed=0).propose(known, 12)
     assert len(proposed) == 12 and known.keys().isdisjoint(proposed)
     assert sum(config.knobs["transposed"] for config in proposed) >= 10
     assert 0.3 < sum(config.knobs["transposed"] for config in configs) / len(configs) < 0.7
