@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from microtune.kernels.c.addition import LinearAddition
+from microtune.kernels.c.banded import BandedDense
 from microtune.kernels.c.floats import FloatArithmetic, FloatFunction
 from microtune.kernels.c.lookup import Lookup
 from microtune.kernels.c.lstm import FloatCell, IntegerCell
@@ -71,7 +72,7 @@ _EVERYWHERE: Families = (
     FusedQuantize, SteppedQuantize, Dequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
     NearestPixels, BilinearPixels, BlockPadding, Transposition,
-    FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell,
+    FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell, BandedDense,
 )  # fmt: skip
 FAMILIES = {*_EVERYWHERE, *(family for tier in _TIERS for family in tier.families)}
 

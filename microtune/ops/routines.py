@@ -7,6 +7,7 @@ import numpy as np
 
 from microtune.c_text import render
 from microtune.model.graph import Node
+from microtune.targets.work import NOTHING, Work
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -18,6 +19,7 @@ def routine_kernel(
     name: str,
     tables: Mapping[str, np.ndarray] | None = None,
     scratch: Mapping[str, tuple[int, str]] | None = None,
+    work: Work = NOTHING,
     **values: Any,
 ) -> Kernel:
     """The function takes the node's inputs, its outputs, the tables and the scratch, in that order.
@@ -31,5 +33,6 @@ def routine_kernel(
     arrays += [code.constant(table, key) for key, table in (tables or {}).items()]
     arrays += [code.scratch(*array, key) for key, array in (scratch or {}).items()]
     source = render("microtune.ops", f"{name}.c", **{**node.options, **values})
-    code.call(Routine(name, source, stack_bytes=_STACK_BYTES), *(array.at() for array in arrays))
+    routine = Routine(name, source, stack_bytes=_STACK_BYTES, work=work)
+    code.call(routine, *(array.at() for array in arrays))
     return code.finish()

@@ -13,7 +13,14 @@ _CARRYING_VARIANCES = {"ADD", "MAXIMUM", "MEAN", "MUL", "RESHAPE", "SUM"}
 
 
 def kept_in_float(graph: Graph) -> set[Tensor]:
-    return _whole_numbers(graph) | _masked_scores(graph) | _variances(graph) | _normalised(graph)
+    kinds = _whole_numbers, _masked_scores, _variances, _normalised, _signals
+    return {tensor for kind in kinds for tensor in kind(graph)}
+
+
+def _signals(graph: Graph) -> set[Tensor]:
+    """Samples on their way to an FFT. Rounding them would drown the quiet bins."""
+    samples = (node.inputs[0] for node in graph.nodes if node.kind == "SIGNAL_RFFT")
+    return _with_sources(graph, samples, rules.KEEP_SCALE | {"ADD", "MUL", "SUB"})
 
 
 def _whole_numbers(graph: Graph) -> set[Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from microtune.model.bands import is_banded
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.quantizer import rules
 from microtune.quantizer.floats import kept_in_float
@@ -54,14 +55,15 @@ class Precision:
             (dtype,) = given
         if not has_kernel(node, dtype):
             return FLOAT
-        if is_pinned or is_layer(node):
+        if is_pinned or (is_layer(node) and not self.is_ruined(node)):
             return dtype
         # What is in float already stays so until a layer gains from integers.
         return FLOAT if given == {FLOAT} or self.is_ruined(node) else dtype
 
     def is_ruined(self, node: Node) -> bool:
         """Whether `floats` knows, without a trial, that rounding would ruin it."""
-        return node.output in self._kept and not is_layer(node)
+        is_filter_bank = node.kind == "FULLY_CONNECTED" and is_banded(node.inputs[1])
+        return node.output in self._kept and (is_filter_bank or not is_layer(node))
 
 
 def is_layer(node: Node) -> bool:

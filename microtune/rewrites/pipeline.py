@@ -12,6 +12,7 @@ from microtune.rewrites.lookups import tabulate
 from microtune.rewrites.order import leanest_order
 from microtune.rewrites.rings import histories_in_rings
 from microtune.rewrites.sharing import share_weights
+from microtune.rewrites.spectra import join_spectra
 from microtune.rewrites.streams import is_window, keep_windows
 from microtune.rewrites.transposed import as_convolution
 
@@ -33,7 +34,7 @@ def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
     ]
     if may_grow:
         nodes = [part for node in nodes for part in as_convolution(node)]
-    graph = replace(graph, nodes=tuple(nodes))
+    graph = join_spectra(replace(graph, nodes=tuple(nodes)))
     for rule in (
         fusion.merge_transposes,
         fusion.fold_padding,

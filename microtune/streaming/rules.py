@@ -138,6 +138,17 @@ def _along_last_axis(node: Node, axes: Mapping[Tensor, int]) -> Rule:
     return _row_by_row(node, source, axis)
 
 
+def _transform(node: Node, axes: Mapping[Tensor, int]) -> Rule:
+    """A Fourier transform along the last axis. A SPECTRUM may cut frames from that first."""
+    source, axis = _only(node, axes)
+    if axis < len(source.shape) - 1:
+        return _row_by_row(node, source, axis, axis)
+    require(node.kind == "SPECTRUM", _ALL_AT_ONCE)
+    size, step = node.options["frame_size"], node.options["frame_step"]
+    window = Axis(source.shape[axis], node.output.shape[axis], size, step)
+    return Rule(axis, window, lambda made, read: node)
+
+
 def _reduction(node: Node, axes: Mapping[Tensor, int]) -> Rule:
     source, axis = _only(node, axes)
     reduced = {axis_of(source, each) for each in integers(node.inputs[1], "axes")}
@@ -234,6 +245,7 @@ _RULES = {
         "SLICE STRIDED_SLICE": _slice,
         "PAD PADV2 MIRROR_PAD": _pad,
         "GATHER": _gather,
+        "SIGNAL_RFFT SIGNAL_IRFFT SPECTRUM": _transform,
     }.items()
     for kind in kinds.split()
 }

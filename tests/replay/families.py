@@ -41,6 +41,12 @@ def _softmax(rng, classes, dtype):
     return layers.single("SOFTMAX", (data,), output, beta=1.0)
 
 
+def _banded(rng):
+    data, output = (layers.activations(rng, (2, size), "float32") for size in (40, 5))
+    weights = layers.constant(np.eye(5, 40) + np.eye(5, 40, 3), "float32")
+    return layers.single("FULLY_CONNECTED", (data, weights), output)
+
+
 def _lookup(rng):
     data, table = layers.activations(rng, _ROWS), layers.constant(np.arange(256) - 128, "int8")
     return layers.single("LOOKUP", (data, table), layers.reshaped(data, _ROWS))
@@ -86,6 +92,7 @@ LAYERS = {
     "multiply": lambda rng: _plain(rng, "MUL", (_ROWS, _ROWS[1:], _ROWS)),
     "difference": lambda rng: _plain(rng, "SQUARED_DIFFERENCE", [_ROWS] * 3, reach=30),
     "tanh": lambda rng: _plain(rng, "TANH", [_ROWS] * 2, "float32"),
+    "banded": _banded,
     "lookup": _lookup,
     "quantize": lambda rng: _plain(rng, "QUANTIZE", [_ROWS] * 2, "float32", output_dtype="int8"),
     "dequantize": lambda rng: _plain(rng, "DEQUANTIZE", [_ROWS] * 2, output_dtype="float32"),

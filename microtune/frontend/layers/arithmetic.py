@@ -9,6 +9,7 @@ from microtune.frontend.graph_builder import GraphBuilder, ints
 from microtune.frontend.layers.movement import sliced
 from microtune.frontend.pivots import MOVES_PIVOT
 from microtune.model import limits
+from microtune.model.bands import is_banded
 from microtune.model.graph import Tensor, constant
 from microtune.ops.operator import integers, require
 
@@ -44,6 +45,12 @@ def matmul(graph: GraphBuilder, left: Tensor, right: Tensor) -> Tensor:
     if right.is_constant and right.size == right.shape[-2] * right.shape[-1]:
         weights = graph.transpose(graph.reshape(right, right.shape[-2:]), (1, 0))
         result = dense(graph, left, weights)
+    elif left.size == left.shape[-2] * left.shape[-1] and is_banded(left):
+        # A dense layer can skip its zeros, and a spectrum is made with its bins last anyway.
+        last = len(right.shape) - 1
+        swap = (*range(last - 1), last, last - 1)
+        weights = graph.reshape(left, left.shape[-2:])
+        result = graph.transpose(dense(graph, graph.transpose(right, swap), weights), swap)
     else:
         require(left.shape[-1] == right.shape[-2], "its matrices do not fit each other")
         result = graph.add("BATCH_MATMUL", [left, right], (*batch, left.shape[-2], right.shape[-1]))
@@ -61,7 +68,9 @@ def reduce(
     if graph.is_image(data) and axes == list(range(2, rank)):
         operands = [graph.channels_last(data), ints(range(1, rank - 1))]
         return graph.add(kind, operands, shape, keep_dims=keeps_axes)
-    if kind in ("MEAN", "SUM") and not graph.is_quantized:  # For logs, in the user's order.
+    is_of_pairs = axes == [rank - 1] and data.shape[-1] == 2  # Such as complex numbers.
+    if kind in ("MEAN", "SUM") and not (graph.is_quantized or is_of_pairs):
+        # For logs, in the user's order.
         return graph.add(kind, [data, ints(axes)], shape, keep_dims=keeps_axes)
     (source,), order = graph.aligned(data)
     moved = sorted(order[axis] for axis in axes)

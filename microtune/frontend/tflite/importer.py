@@ -12,6 +12,7 @@ from functools import cache
 from microtune.frontend.folding import Folder
 from microtune.frontend.pivots import with_pivoted_means
 from microtune.frontend.tflite import control_flow, cutting, flaws, variables
+from microtune.frontend.tflite.complex_numbers import ComplexNumbers
 from microtune.frontend.tflite.contract import Contract, Shape
 from microtune.frontend.tflite.hybrid import HYBRID_NOTE, FloatWeights
 from microtune.frontend.tflite.operators import CONTRACTS
@@ -47,6 +48,7 @@ class Importer:
             variables.Variables(),
             FloatWeights(),
         )
+        self._complex = ComplexNumbers()
         self._nodes: list[Node] = []
         self._notes: dict[str, None] = {}
         self._micro_flaw: str | None = None
@@ -152,6 +154,10 @@ class Importer:
             with problems_named():
                 if add := control_flow.IMPORTERS.get(node.kind):
                     return add(self, node)
+                if self._complex.takes(node):
+                    nodes, output = self._complex.restated(node)
+                    self.emit(*nodes)
+                    return (output,)
                 node = self._conforming(node, written)
         except UnsupportedError as problem:
             inside = f"{node.kind}, inside it: " * bool(self._depth)

@@ -7,7 +7,7 @@ from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Node
 from microtune.ops.registry import OPERATORS
 from microtune.ops.running import running_totals
-from microtune.targets.work import ops
+from microtune.targets.work import NOTHING, ops
 from microtune.tir.compute import as_stage
 from microtune.tir.kernel import Kernel
 
@@ -22,7 +22,8 @@ class PlainLoops(Schedule):
 
     def describe(self, knobs: Knobs) -> Description:
         node, found = self.node, super().describe(knobs)
-        if self._kernel.routines:  # An operator that is written in C is taken to be linear.
+        if any(routine.work is NOTHING for routine in self._kernel.routines):
+            # An operator in C that does not count its work is taken to be linear.
             elements = sum(tensor.size for tensor in (*node.inputs, *node.outputs))
             each = ops(load=1, store=0.5, alu=3 if node.kind == "RUNNING_TOTALS" else 18).compiled()
             found = found._replace(work=elements * each)

@@ -107,8 +107,18 @@ static inline float mt_sqrtf(float x) {
     int is_tiny = x < 1.0e-30f;
     mt_float root;
     root.value = x = is_tiny ? x * 0x1p64f : x;
+#if defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))
+    /* A bit at a time, which takes less than one division in software. It rounds correctly. */
+    uint32_t exponent = (uint32_t)root.bits >> 23, digits = 0;
+    uint32_t rest = (((uint32_t)root.bits & 0x7FFFFFu) | 0x800000u) << (2 - (exponent & 1));
+    for (uint32_t bit = 1u << 24; bit; bit >>= 1, rest <<= 1) {
+        if (rest >= 2 * digits + bit) rest -= 2 * digits + bit, digits += bit;
+    }
+    root.bits = (int32_t)(((exponent + 125) >> 1 << 23) + ((digits + 1) >> 1));
+#else
     root.bits = (root.bits >> 1) + 0x1FBD0000; /* Halving the exponent is a guess within 4%. */
     for (int step = 0; step < 3; step++) root.value = 0.5f * (root.value + x / root.value);
+#endif
     return is_tiny ? root.value * 0x1p-32f : root.value;
 #endif
 }

@@ -19,6 +19,7 @@ from microtune.quantizer.portable import indices, loops, ranks, unsigned, window
 from microtune.quantizer.portable.substitutes import substituted
 from microtune.quantizer.portable.writing import NodeWriter, ints, strided_slice
 from microtune.rewrites import fusion
+from microtune.rewrites.spectra import without_squared_roots
 
 APPROXIMATED = ("ERF", "GELU")
 
@@ -31,7 +32,7 @@ def portable(graph: Graph, imported: Graph, dtype: str) -> Graph:
     graph = without_pivots(replace(graph, nodes=tuple(_recomposed(graph, imported))))
     graph = unsigned.without_uint8(indices.without_int64(loops.unrolled(graph)))
     nodes = (as_dense(each) for node in graph.nodes for each in substituted(node))
-    graph = replace(graph, nodes=tuple(nodes)).pruned()
+    graph = without_squared_roots(replace(graph, nodes=tuple(nodes)).pruned())
     _refuse_what_is_left(graph)
     graph = fusion.free_transposes(fusion.fuse_pairs(graph, fusion.merge_transposes))
     for rule in (fusion.fold_affine, fusion.fold_activation):
