@@ -160,7 +160,7 @@ class LayerTask(Task):
         """The first of the layers, with its state as ordinary buffers."""
         node = self.nodes[0]
         states = [tensor for tensor in (*node.inputs, *node.outputs) if tensor.is_state]
-        buffers = {tensor: replace(tensor, data=None, is_state=False) for tensor in states}
+        buffers = {t: replace(t, data=None, is_state=False, view=None) for t in states}
         return node.substitute(buffers) if states else node
 
     def call(self, config: Config, node: Node) -> Call:

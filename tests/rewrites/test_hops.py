@@ -177,3 +177,13 @@ def test_an_unclear_axis_or_a_long_hop_is_refused(tmp_path, flattened):
     )
     assert "need --stream" in refusal("inspect", flattened, "--stream-axis", 1)
     assert "int8 [1, 8]" in cli("inspect", flattened, "--stream", 8, "--board", NUCLEO).stdout
+
+
+@pytest.mark.slow
+def test_a_layer_that_reads_a_ring_in_place_is_tuned(tmp_path):
+    model = Chain((1, ROWS, 1, 4)).layer(layers.conv, 4, kernel=(3, 1), padding="VALID").tflite()
+    streamed = rewrite(microtune.load_model(model, stream=1))
+    assert any(node.kind == "CONV_2D" and node.inputs[0].view for node in streamed.nodes)
+    search = microtune.Search(trials=2)
+    report = microtune.run(model, microtune.Device(NUCLEO), out=tmp_path, search=search, stream=1)
+    assert report.trials.measured >= 2
