@@ -118,7 +118,7 @@ def _joined(graph: Graph, transform: Node) -> Graph:
     spectra = Tensor(name, (*shape[:-1], frames, (length + 2) // (2 if after else 1)), "float32")
     indices = tuple(sorted({index for node in parts for index in node.indices}))
     joined = (
-        Node("RESHAPE", (signal,), (samples,), {}, indices[:1]),
+        Node("RESHAPE", (signal,), (samples,), {}, indices),
         Node("SPECTRUM", (samples, *window), (spectra,), options, indices),
     )
     last = Node("RESHAPE", (spectra,), parts[-1].outputs, {}, parts[-1].indices)
