@@ -17,6 +17,7 @@ from microtune.ops.convolution import epilogue
 from microtune.ops.expressions import cast, is_quantized
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, axis_of, integers
 from microtune.ops.pooling import pool_axes, pooled, summed
+from microtune.targets.work import NOTHING, TURN, ops
 from microtune.tir.compute import ComputeBuilder
 from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
@@ -88,7 +89,12 @@ def running_totals(node: Node, is_stage: bool) -> Kernel:
         {each("totals[i + {j}] = total{j};")}
     }}
 }}"""
-    code.call(Routine("add_rows", source), *arguments)
+    add = ops(floating=1) if image.dtype == "float32" else ops(alu=1)
+    multiply = ops(floating=1) if image.dtype == "float32" else ops(multiply=1)
+    term = ops(load=1, alu=0.5) + add + (multiply if weights else NOTHING)
+    turn = lanes * term + TURN + (ops(load=1, load_run=1) + add if weights else NOTHING)
+    work = (weights[0].size if weights else image.size) / lanes * turn
+    code.call(Routine("add_rows", source, work=work), *arguments)
     return code.finish()
 
 

@@ -49,7 +49,7 @@ def check(limits, times, default_bytes, default_time):
         assert time <= default_time or limit.max_ram < default_bytes
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=SLOW) for seed in range(1, 7))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=SLOW) for seed in range(1, 8))])
 def test_by_estimate(seed):
     _, _, planner, unlimited, limits = drawn(seed, 8 if seed else 4)
     default, *builds = (planner.plan(each).first_guess for each in (unlimited, *limits))

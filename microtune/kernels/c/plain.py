@@ -25,7 +25,7 @@ class PlainLoops(Schedule):
         if any(routine.work is NOTHING for routine in self._kernel.routines):
             # An operator in C that does not count its work is taken to be linear.
             elements = sum(tensor.size for tensor in (*node.inputs, *node.outputs))
-            each = ops(load=1, store=0.5, alu=3 if node.kind == "RUNNING_TOTALS" else 18).compiled()
+            each = ops(load=1, store=0.5, alu=18).compiled()
             found = found._replace(work=elements * each)
         weight_bytes = node.inputs[1].nbytes if node.kind in CONVOLUTION_KINDS else 0
         return found._replace(weight_bytes=weight_bytes, code_bytes=0)
