@@ -36,7 +36,9 @@ def test_the_emulator_has_the_rules_that_were_held_to_published_times(name):
     rows = _rows("published_rules.csv", name)
     assert {int(row["revision"]) for row in rows} == {board.cpu.core.revision}
     found = {probe.name: cycles for probe, cycles in zip(probes, times, strict=True)}
-    assert found == pytest.approx({row["probe"]: float(row["cycles"]) for row in rows}, rel=0.01)
+    recorded = {row["probe"]: float(row["cycles"]) for row in rows}
+    # The firmware around a probe adds a few mispredictions, which move when its code does.
+    assert found == pytest.approx(recorded, rel=0.02, abs=0.05)
 
 
 def _recorded_evidence(board):

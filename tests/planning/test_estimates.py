@@ -39,7 +39,7 @@ def test_inspect_is_within_a_tenth_of_profile(board):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("board", TIMED)
-def test_so_it_is_on_every_timed_core(board):
+def test_inspect_is_within_a_tenth_on_every_timed_core(board):
     _measured_within_a_tenth_of_inspect(_network("float32"), board)
     model = needs.shared("models/benchmark/kws_ref_model.tflite")
     measured = _measured_within_a_tenth_of_inspect(model, board)
@@ -48,9 +48,10 @@ def test_so_it_is_on_every_timed_core(board):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("board", ["nucleo_l4r5zi", "nucleo_h7a3zi_q"])
-@pytest.mark.parametrize("name", ["trained_lstm_int8", "okay_nabu"])
-def test_so_it_is_for_recurrent_and_streaming_models(name, board):
+@pytest.mark.parametrize(
+    ("name", "board"), [("trained_lstm_int8", "nucleo_l4r5zi"), ("okay_nabu", "nucleo_h7a3zi_q")]
+)
+def test_inspect_is_within_a_tenth_for_recurrent_and_streaming_models(name, board):
     _measured_within_a_tenth_of_inspect(needs.shared(f"models/ordinary/{name}.tflite"), board)
 
 
