@@ -90,7 +90,7 @@ def _join(node: Node, builder: ComputeBuilder) -> Kernel:
     """Its operands are as a push's. It has no ring if no piece is in one."""
     code, options, output = LoopBuilder(), node.options, node.output
     (fresh, *state), result = map(code.tensor, node.inputs), code.tensor(output)
-    outer, ring, done = options["outer"], options.get("ring"), 0
+    outer, done = options["outer"], 0
     inner = output.size // outer // sum(piece.rows for piece in options["pieces"])
     with code.loop(outer) as i:
 
@@ -100,7 +100,7 @@ def _join(node: Node, builder: ComputeBuilder) -> Kernel:
 
         for piece in options["pieces"]:
             if piece.is_in_ring:
-                rows, cursor = state
+                (rows, cursor), ring = state, options["ring"]
                 start = ring.start(cursor, piece.start)
                 before_end = tirx.min(ring.capacity - start, piece.rows)
                 copy(done, rows.at(ring.at(cursor, i, start)), before_end)

@@ -70,7 +70,7 @@ class _Hops:
             wanted = (rows for tensor in node.outputs for rows in self._wanted[tensor])
             # A causal network that ends in its last row never reads the left edge.
             has_left = any(rows[0].start < line.left for rows in wanted)
-            made = (range(line.left), line.newest) if has_left else (line.newest,)
+            made: Rows = (range(line.left), line.newest) if has_left else (line.newest,)
             self._made |= dict.fromkeys(node.outputs, made)
         if rule:
             spread, whole = rule.spread, (range(rule.window.output),)

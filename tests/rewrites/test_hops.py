@@ -1,9 +1,9 @@
 """--stream gives what the model gives on each window, from the first call on."""
 
+import random
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import microtune
 from microtune.boards.catalog import load_board
@@ -37,72 +37,60 @@ def hops_and_windows(graph):
     return hops, windows
 
 
-@st.composite
-def streamed_models(draw):
-    axis, width = draw(st.sampled_from([1, 2])), draw(st.sampled_from([1, 3]))
+def drawn_model(draw):
+    axis, width = draw.choice([1, 2]), draw.choice([1, 3])
 
     def along(time, other=1):
         return (time, other) if axis == 1 else (other, time)
 
-    net = Chain(
-        (1, *along(ROWS, width), draw(st.sampled_from([1, 4]))), seed=draw(st.integers(0, 9))
-    )
-    for kind in draw(
-        st.lists(
-            st.sampled_from("conv depthwise residual pool table".split()), min_size=2, max_size=4
-        )
-    ):
-        rows, padding = net.last.shape[axis], draw(st.sampled_from(["SAME", "VALID"]))
-        taps, stride, dilation = (draw(st.sampled_from(x)) for x in ([3, 1, 2, 4], [1, 2], [1, 2]))
-        if rows < 10:
+    net = Chain((1, *along(ROWS, width), draw.choice([1, 4])), seed=draw.randrange(100))
+    for kind in draw.choices(["conv", "depthwise", "residual", "pool", "table"], k=4):
+        if net.last.shape[axis] < 10:
             break
-        window = {"kernel": along(taps), "padding": padding}
-        window |= {"stride": along(stride)} if stride > 1 else {"dilation": along(dilation)}
+        taps, stride, padding = (
+            along(draw.randint(1, 4)),
+            along(draw.choice([1, 1, 2, 3])),
+            draw.choice(["SAME", "VALID"]),
+        )
+        window = {"kernel": taps, "padding": padding, "stride": stride}
+        window["dilation"] = along(draw.randint(1, 2) if stride == (1, 1) else 1)
         if kind == "conv":
-            net.layer(layers.conv, draw(st.sampled_from([3, 4])), **window)
+            net.layer(layers.conv, draw.choice([3, 4]), **window)
         elif kind == "depthwise":
             net.layer(layers.depthwise, **window)
         elif kind == "residual":
             skipped = net.last
-            net.layer(layers.conv, skipped.shape[3], kernel=along(taps)).residual(skipped)
+            net.layer(layers.conv, skipped.shape[3], kernel=taps).residual(skipped)
         elif kind == "pool":
-            pool = draw(st.sampled_from(["MAX_POOL_2D", "AVERAGE_POOL_2D"]))
-            (node,) = layers.pool(
-                net.rng, pool, net.last.shape, along(taps), along(stride), padding
-            ).nodes
+            pool = draw.choice(["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+            (node,) = layers.pool(net.rng, pool, net.last.shape, taps, stride, padding).nodes
             net.add(pool, [net.last], layers.reshaped(net.last, node.output.shape), **node.options)
         else:
             net.unary("LEAKY_RELU", alpha=0.2)
-    if draw(st.booleans()):
+    if draw.random() < 0.5:
         net.reshape(1, net.last.size).layer(layers.dense, 5)
-    return to_tflite(net.graph()), axis, draw(st.sampled_from([1, 2, 3, 4, 7, ROWS]))
+    model, hop = to_tflite(net.graph()), draw.choice([1, 1, 2, 2, 3, 4, 7, ROWS])
+    return model, microtune.load_model(model, stream=hop, stream_axis=axis)
 
 
-def check_rewrite(drawn):
-    model, axis, hop = drawn
-    graph = microtune.load_model(model, stream=hop, stream_axis=axis)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stream_gives_the_oracles_output_on_each_window(seed):
+    model, graph = drawn_model(random.Random(seed))
     hops, windows = hops_and_windows(graph)
     assert_same(reference_outputs(rewrite(graph), hops), oracle_outputs(model, windows))
 
 
-@settings(max_examples=4)
-@given(streamed_models())
-def test_a_stream_gives_the_oracles_output_on_each_window(drawn):
-    check_rewrite(drawn)
-
-
 @pytest.mark.slow
+@pytest.mark.parametrize("spare_bytes", [100_000, 200])
 @pytest.mark.parametrize(
     "board", ["cortex-m0plus", NUCLEO, "cortex-m33", "cortex-m7", "cortex-m55", "rv32imc", "host"]
 )
-@settings(max_examples=2)
-@given(st.data())
-def test_so_it_does_on_every_core_and_under_limits(board, data):
-    model, axis, hop = data.draw(streamed_models(), board)
-    graph = microtune.load_model(model, stream=hop, stream_axis=axis)
-    planner, io_in_arena = Planner(graph, load_board(board), "net"), data.draw(st.booleans())
-    least = planner.smallest(Limits(io_in_arena=io_in_arena)).first_guess.library.ram_bytes
-    limit = least + data.draw(st.sampled_from([100_000, 0, 300]))
+def test_so_it_does_on_every_core_and_under_limits(board, spare_bytes):
+    draw = random.Random(f"{board} {spare_bytes}")
+    (model, graph), io_in_arena = drawn_model(draw), draw.random() < 0.5
+    planner = Planner(graph, load_board(board), "net")
+    smallest = planner.smallest(Limits(io_in_arena=io_in_arena)).first_guess.library
+    limit = smallest.ram_bytes + draw.randrange(spare_bytes)
     library = planner.plan(Limits(limit, None, io_in_arena)).first_guess.library
     assert library.ram_bytes <= limit
     hops, windows = hops_and_windows(graph)
