@@ -255,7 +255,7 @@ class _Run:
             pool.shutdown(cancel_futures=True)
 
     def _check_limits(self, result: Result) -> None:
-        """The choice went by estimates that are meant to be over. This is what was measured."""
+        """The planner used estimated sizes. This checks the measured ones against the limits."""
         limits, report = self._plan.problem.room.limits, result.report
         for kind, size, limit in (
             ("RAM", report.ram_bytes, limits.max_ram),

@@ -7,18 +7,18 @@ import math
 from microtune.planning.menus import Menus
 from microtune.planning.problem import Build, Costs, Problem
 
-_NEARLY = 1.005  # With no limit given, RAM that buys less than this is not spent.
+_NEARLY = 1.005  # With no limit given, take the smallest arena that is at most this much slower.
 _FLASH_TURNS = 3
 
 
 def choose(problem: Problem, costs: Costs) -> Build:
-    """If nothing fits the room, this is the nearest that was found."""
+    """If no build fits the room, it returns the one that came nearest, so callers must check."""
     room, menus = problem.room, Menus(problem, costs)
     is_unlimited = room.target.is_microcontroller and not (room.limits.max_ram or problem.chains)
     arena_bytes = _leanest(problem, menus) if is_unlimited else problem.arena_bytes
     build = _within_flash(problem, menus, arena_bytes)
     if build.library.flash_bytes > room.flash_bytes:
-        # The smallest by estimate may not be the smallest, and a refusal has to name that.
+        # A refusal names the least flash that works, so use real sizes in place of estimates.
         menus = Menus(problem, menus.with_exact_flash())
         build = _within_flash(problem, menus, problem.arena_bytes)
     if build.library.flash_bytes > room.flash_bytes:
@@ -33,7 +33,7 @@ def leanest_kernels(problem: Problem) -> Build:
 
 
 def _within_flash(problem: Problem, menus: Menus, arena_bytes: float) -> Build:
-    """Estimates are only near, so each turn aims lower by what the last was over."""
+    """Flash is only estimated, so each retry lowers the goal by the last build's excess."""
     flash = problem.room.flash_bytes
     for turn in range(_FLASH_TURNS):
         build, estimated = _within_ram(problem, menus, arena_bytes, flash)
@@ -63,7 +63,7 @@ def _within_ram(
         if excess <= 0 or not can_shrink:
             break
         over = plan.nodes_reaching_past(plan.arena_bytes - excess)
-        # Where those steps are at their smallest, it is others that leave them badly placed.
+        # If those steps cannot shrink, shrink the others, whose blocks pushed them up.
         blamed = [slot for slot in can_shrink if slot.step in over] or can_shrink
         less = max(used[slot] for slot in blamed) - max(excess, 16 << turn)
         arena |= {slot: min(arena[slot], less) for slot in blamed}

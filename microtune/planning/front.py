@@ -53,7 +53,7 @@ def _plans(planner: Planner, limits: Limits) -> Iterator[tuple[int, Plan]]:
 
 
 def _lowest(planner: Planner, limits: Limits, limit: int, plan: Plan) -> tuple[int, Plan]:
-    """A plan may leave much of its limit unused, and a lower one then gives as good a plan."""
+    """Lowers the limit to the RAM that the plan uses, if that gives a plan that is as fast."""
     needed = plan.first_guess.library.ram_bytes
     tight = planner.attempt(replace(limits, max_ram=needed)) if needed < limit else None
     is_as_good = tight and tight.first_guess.cost <= plan.first_guess.cost

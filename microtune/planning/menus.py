@@ -85,7 +85,7 @@ class Menus:
 
 
 def _least_flash(slot: Slot, menu: list[_Entry]) -> float:
-    """Of the fast kernels, if any fit. Plain ones are smaller, but no one wants them unasked."""
+    """Of the first tier's kernels, if any fit. Plain loops are smaller, but far too slow."""
     fast = [entry for entry in menu if entry.option.config.schedule in slot.task.first_tier]
     return min(entry.flash_bytes for entry in fast or menu)
 
@@ -117,7 +117,7 @@ def _flash_shares(slots: list[Slot]) -> dict[Slot, tuple[float, float, float]]:
 
 
 def _lowest_price(fits: Callable[[float], bool]) -> float:
-    """The cycles that a byte of flash has to be worth, for every layer alike, before all fit."""
+    """Bisects for the lowest price of flash, in cycles a byte, at which the choice fits."""
     if fits(0):
         return 0
     low, high = 1e-4, _HIGHEST_PRICE

@@ -82,7 +82,7 @@ class Problem:
     is_tight: bool  # Memory may be short, so slow kernels are worth weighing too.
     chains: Sequence[ChainSlots] = ()
     chain_cycles: float = 0  # What the chains cost beyond their kernels.
-    favourites: Mapping[Node, Config] = field(default_factory=dict)  # Only a clear gain beats them.
+    favourites: Mapping[Node, Config] = field(default_factory=dict)  # The default build's kernels.
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -143,7 +143,7 @@ class Problem:
         )
 
     def with_resident_weights(self, build: Build) -> Build:
-        """They get only the RAM that the kernels have left over."""
+        """Copies often-read weights to whatever RAM the chosen kernels have left over."""
         room, old = self.room, build.library
         arena_bytes = min(self.arena_bytes, room.arena_bytes(self.graph, old.stack_bytes))
         if calls := with_resident_weights(old.plan, room.target.memory, arena_bytes):
@@ -153,6 +153,7 @@ class Problem:
 
 
 def _doubt(config: Config, favourite: Config | None) -> float:
+    """A margin for the estimates' error, on every kernel except the default build's."""
     if favourite is None or config == favourite:
         return 1
     return _CLEAR_GAIN_WITHIN_A_FAMILY if config.schedule == favourite.schedule else CLEAR_GAIN

@@ -1,4 +1,4 @@
-"""A task is what the search tunes. Most are a layer, as far as its code depends on it."""
+"""A task is what the search tunes: a chain, or all the layers that have the same kernels."""
 
 import copy
 import math

@@ -151,7 +151,7 @@ class Runner:
             except ProgramTimeoutError as error:
                 return f"{error.problem} {error.remedy}"
             except (DeviceError, ProgramError, VerificationError) as error:
-                connection.session.restart()  # If this fails too, the device is to blame.
+                connection.session.restart()  # If this fails too, the device is at fault.
                 # Silence may be the link's fault, unless it comes every time.
                 silences += isinstance(error, DeviceError)
                 if is_fresh and (silences >= _SILENCES or not isinstance(error, DeviceError)):

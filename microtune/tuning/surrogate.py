@@ -17,7 +17,7 @@ _LEVEL, _SLOPE, _FAMILY, _NOISE = 100.0, 4.0, 1.0, 0.003
 _REACH = 2.0  # Points that are this many whole knobs apart have a correlation of 1/e.
 _FIRST_DOUBT = 0.1  # That scale, before the trials say more.
 _TIE = 1e-3  # The seed decides between predictions that are this near.
-_TRIALS_BEFORE_STRANGERS = 4
+_TRIALS_BEFORE_NEW_FAMILIES = 4
 _LOGISTIC_SLOPE = 1.7
 _FAILURE_SLOWDOWN = 2.0  # A failed trial counts as this many times the slowest.
 
@@ -67,21 +67,21 @@ class Surrogate:
             optimism = _OPTIMISM[turn % len(_OPTIMISM)]
             hoped = belief.mean + ties - optimism * scale * np.sqrt(belief.variance)
             hoped[tried] = np.inf
-            if turn == 0 and (strangers := self._strangers(tried)).any():
-                hoped[~strangers] = np.inf
+            if turn == 0 and (new := self._of_new_families(tried)).any():
+                hoped[~new] = np.inf
             tried.append(point := int(hoped.argmin()))
             # Taking it as measured removes the doubt around it, so the next one looks elsewhere.
             belief.observe(point, belief.mean[point], self._covariance(point))
         return [self._configs[point] for point in tried[len(times) :]]
 
-    def _strangers(self, tried: list[int]) -> np.ndarray:
+    def _of_new_families(self, tried: list[int]) -> np.ndarray:
         """The points of families that are due a first trial, however poor their estimates.
 
         A family's trials may agree with its estimates, and all be wrong by one factor. The plain
         loops, which have no knobs, take too long to try without a reason.
         """
         is_new = ~np.isin(self._families, self._families[tried])
-        return is_new & self._has_knobs & (len(tried) >= _TRIALS_BEFORE_STRANGERS)
+        return is_new & self._has_knobs & (len(tried) >= _TRIALS_BEFORE_NEW_FAMILIES)
 
     def _covariance(self, point: int) -> np.ndarray:
         """With every point. Knobs say nothing of another family's."""

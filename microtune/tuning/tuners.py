@@ -69,7 +69,7 @@ class Tuner(ABC):
         ]
 
     def next_round(self, budget: TrialBudget) -> list[Config]:
-        """What to measure before the search thinks again. Nothing, once it is over."""
+        """The configs to measure in the next round, or none if the search is over."""
         done, size = len(self.records), max(_SMALLEST_ROUND, math.ceil(budget.most / _ROUNDS))
         remaining = (budget.sure if done < budget.sure else budget.most) - done
         if remaining <= 0 or (done >= budget.sure and not self._may_gain(budget.least_gain, size)):
