@@ -120,9 +120,9 @@ def _log_mel():
     return _file(_LOG_MEL, window=_WINDOW, bank=_BANK, filters=(4, 12, 3), **numbers)
 
 
-def _windows_of(hops):
-    signal = np.concatenate([np.zeros((1, _SAMPLES), "float32"), *(hop for (hop,) in hops)], 1)
-    return [[window[None]] for window in _frames(signal[0], _SAMPLES, hops[0][0].size)[1:]]
+def _windows_of(hops, samples=_SAMPLES):
+    signal = np.concatenate([np.zeros((1, samples), "float32"), *(hop for (hop,) in hops)], 1)
+    return [[window[None]] for window in _frames(signal[0], samples, hops[0][0].size)[1:]]
 
 
 @pytest.mark.parametrize("hop", [_STEP, pytest.param(48, marks=pytest.mark.slow)])
@@ -194,6 +194,35 @@ def test_tflites_transform_and_its_readers(lengths):
     _assert_gives(graph, lambda x: [f(np.fft.rfft2(x, lengths)) for f in (abs, np.real, np.imag)])
     if LITERT.is_installed() and lengths[0] == 16:
         assert References(graph).held_to.startswith(LITERT.name)
+
+
+def test_tf_signals_padded_frames_are_streamed():
+    def floats(*shape):
+        return Tensor("floats", shape, "float32")
+
+    shapes = (1, 96), (1, 12, 8), (1, 5, 3, 8), (1, 5, 24), (1, 5, 24), (1, 5, 32), (1, 5, 1, 32)
+    chain = [*(floats(*shape) for shape in shapes), Tensor("z", (1, 5, 1, 17), "complex64")]
+    chain += [floats(1, 5, 1, 17), floats(1, 5, 1, 17)]
+    window, ints = np.hanning(24), layers.constant
+    steps = [
+        ("RESHAPE", [ints(shapes[1])], {}),
+        ("GATHER", [ints(np.add.outer(2 * np.arange(5), np.arange(3)))], {"axis": 1}),
+        ("RESHAPE", [ints(shapes[3])], {}),
+        ("MUL", [layers.constant(window, "float32")], {}),
+        ("PAD", [ints([[0, 0], [0, 0], [0, 8]])], {}),
+        ("RESHAPE", [ints(shapes[6])], {}),
+        ("RFFT2D", [ints([1, 32])], {}),
+        ("COMPLEX_ABS", [], {}),
+        ("MUL", chain[-2:-1], {}),
+    ]
+    nodes = (Node(k, (chain[i], *x), (chain[i + 1],), o) for i, (k, x, o) in enumerate(steps))
+    model = to_tflite(Graph((chain[0],), (chain[-1],), tuple(nodes)))
+    assert _kinds(rewrite(microtune.load_model(model))) == ["SPECTRUM"]
+    graph = microtune.load_model(model, stream=16)
+    streamed, hops = rewrite(graph), random_samples(graph, 8)
+    assert streamed.stream.work == 1 / 5
+    spectra = (np.fft.rfft(_frames(x, 24, 16) * window, 32) for (x,) in _windows_of(hops, 96))
+    assert_same(reference_outputs(streamed, hops), [[np.float32(abs(z) ** 2)] for z in spectra])
 
 
 @pytest.mark.parametrize(("readers", "said"), [((), "unsupported type"), (["CAST"], "COMPLEX64")])
