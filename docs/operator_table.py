@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from microtune.frontend.relax.operators import CONVERTERS
+from microtune.frontend.tflite import complex_numbers
 from microtune.frontend.tflite.operators import CONTRACTS
 from microtune.ops.operator import ALL_TYPES
 from microtune.ops.registry import OPERATORS
@@ -28,6 +29,7 @@ def _tflite_and_relax() -> str:
             by_types[types if operator.compute or operator.expand else "folded when read"].append(
                 f"`{kind}`"
             )
+    by_types["float32, complex64"] = [f"`{kind}`" for kind in sorted(complex_numbers.KINDS)]
     rows = (f"| {types} | {', '.join(kinds)} |" for types, kinds in sorted(by_types.items()))
     relax = _paragraph("Relax", CONVERTERS)
     return "\n".join(["| Input type | Operators |", "|---|---|", *rows, "", relax])
