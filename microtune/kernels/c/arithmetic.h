@@ -4,6 +4,9 @@
 static inline int32_t mt_saturate8(int32_t value) {
 #if defined(__ARM_FEATURE_SAT) && !defined(__clang__) && __GNUC__ >= 10
     return __builtin_arm_ssat(value, 8);
+#elif defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+    /* A clamp would take two branches, and these cores wait at each. This one is seldom taken. */
+    return __builtin_expect((int8_t)value == value, 1) ? value : (value >> 31) ^ 127;
 #else
     return mt_clamp(value, -128, 127);
 #endif

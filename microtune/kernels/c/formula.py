@@ -72,6 +72,10 @@ class Formula(Elementwise):
         values = np.array(list(self.constants.values()), np.int32)
         return [code.constant(values).at()] if values.size else []
 
+    def _loaded_at_once(self, run: Run) -> int:
+        """Thumb-1 gains nothing from loads side by side, and has no registers for them."""
+        return 1 if self.target.is_thumb1 else 4 if run.moving == 2 else 3
+
     def routine(self, run: Run, unroll: int) -> Routine:
         return c_routine(
             "make_run",
@@ -80,7 +84,7 @@ class Formula(Elementwise):
             step=run.steps[-1],
             length=run.length,
             unroll=unroll,
-            at_once=4 if run.moving == 2 else 3,
+            at_once=self._loaded_at_once(run),
             is_ordered=not self.has_vectors,
             formula=self.formula,
             constants=list(self.constants),
