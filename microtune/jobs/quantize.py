@@ -159,7 +159,7 @@ def _float_kinds(graph: Graph) -> dict[str, int]:
     """How many of the model's operators of each kind compute in float."""
     indices = {
         index
-        for node in graph.nodes
+        for node in graph.all_nodes
         for index in node.indices
         if node.kind != "QUANTIZE" and any(tensor.dtype == "float32" for tensor in node.inputs)
     }
@@ -167,9 +167,9 @@ def _float_kinds(graph: Graph) -> dict[str, int]:
 
 
 def _notes(graph: Graph, result: Graph, count: int, outputs: list[Output]) -> list[str]:
-    approximated = sorted({node.kind for node in graph.nodes}.intersection(APPROXIMATED))
+    approximated = sorted({node.kind for node in graph.all_nodes}.intersection(APPROXIMATED))
     edges = (*graph.inputs, *graph.outputs)
-    has_integers = any(t.quantization for node in result.nodes for t in node.outputs)
+    has_integers = any(t.quantization for node in result.all_nodes for t in node.outputs)
     notes: dict[str, object] = {
         f"TFLite Micro has no {' or '.join(approximated)}, so that is approximated.": approximated,
         "TFLite Micro takes no int64, so inputs and outputs of that type are now int32.": any(

@@ -14,6 +14,7 @@ from microtune.tir.kernel import SAME_ADDRESS, Expr, Kernel
 from microtune.tir.loops import LoopBuilder
 
 _INDEX_TYPES = ("int32", "int64")
+_SHORTEST_RUN = 32  # Bytes that are worth a call to copy them.
 
 
 def _inside(index: Expr, last: int) -> Expr:
@@ -83,15 +84,27 @@ def _gather_nd(node: Node, code: ComputeBuilder) -> te.Tensor:
     return code.compute((count, inner), gathered)
 
 
-def moving_slice(node: Node, code: ComputeBuilder) -> te.Tensor:
+def moving_slice(node: Node, code: ComputeBuilder) -> te.Tensor | Kernel:
     """A SLICE whose start is known only when the model runs."""
     source, shape = node.inputs[0], node.output.shape
     room = [whole - part for whole, part in zip(source.shape, shape, strict=True)]
     require(min(room) >= 0 and node.inputs[1].size == len(room), "its bounds are outside its input")
+    cut = [axis for axis, spare in enumerate(room) if spare]
+    if len(cut) == 1 and math.prod(shape[: cut[0]]) == 1 and node.output.nbytes >= _SHORTEST_RUN:
+        return _moving_run(node, cut[0], room[cut[0]])
     data, corner = code.read(source), code.read(node.inputs[1], (len(room),))
     return code.compute(
         shape, lambda *index: data(*(i + _inside(corner[a], room[a]) for a, i in enumerate(index)))
     )
+
+
+def _moving_run(node: Node, axis: int, room: int) -> Kernel:
+    code, (source, starts), output = LoopBuilder(), node.inputs[:2], node.output
+    require(output.dtype == source.dtype, f"its output cannot be {output.dtype}")
+    data, corner, result = map(code.tensor, (source, starts, output))
+    start = _inside(corner[axis], room) * math.prod(source.shape[axis + 1 :])
+    code.call("mt_copy", result.at(), data.at(start), output.nbytes)
+    return code.finish()
 
 
 def slice_is_inside(node: Node, starts: np.ndarray) -> bool:

@@ -54,12 +54,14 @@ class ChainFinder:
         return int(least[-1])
 
     def cuts(
-        self, slots: Sequence[Slot], arena_bytes: float, stack_bytes: int
+        self, steps: Sequence[Sequence[Slot]], arena_bytes: float, stack_bytes: int
     ) -> list[Segment] | None:
         """The chains, or None if nothing fits. It is a shortest path from step to step."""
-        costs = [self._slot_cost(slot, stack_bytes) for slot in slots]
-        alone = [cost(arena_bytes) for cost in costs]
-        cramped = [n for n, cost in enumerate(costs) if alone[n] > _WORTH_CHAINING * cost(math.inf)]
+        costs = [[self._slot_cost(slot, stack_bytes) for slot in slots] for slots in steps]
+        alone, least = (
+            [sum(cost(size) for cost in each) for each in costs] for size in (arena_bytes, math.inf)
+        )
+        cramped = [n for n, cycles in enumerate(least) if alone[n] > _WORTH_CHAINING * cycles]
         best, ways = [0.0, *[math.inf] * len(alone)], dict[int, Segment | None]()
         for step in (step for step in range(len(alone)) if best[step] < math.inf):
             if best[step] + alone[step] < best[step + 1]:
@@ -95,7 +97,7 @@ class ChainFinder:
 
     def _rank_slot(self, slot: Slot, stack_bytes: int) -> _CostWithin:
         front = (e for e in slot.task.front if e.stack_bytes <= stack_bytes)
-        return _cost_within([(slot.bytes_with(each), each.cycles) for each in front])
+        return _cost_within([(slot.bytes_with(each), slot.calls * each.cycles) for each in front])
 
 
 def _cost_within(points: list[tuple[int, float]]) -> _CostWithin:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import groupby, takewhile
 
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.control import repeats
 from microtune.planning.chains import ChainFinder
 from microtune.planning.choice import leanest_kernels
 from microtune.planning.identity import ChainOutline
@@ -32,8 +33,9 @@ def _footprints(lifetimes: Lifetimes, outer_bytes: int = 0) -> Iterator[tuple[No
         live_bytes = outer_bytes + footprint.live_bytes
         if not node.bodies:
             yield node, replace(footprint, live_bytes=live_bytes)
+        blocks = node.options.get("blocks")
         for body in node.bodies:
-            yield from _footprints(Lifetimes(body), live_bytes)
+            yield from _footprints(Lifetimes(body), live_bytes + (blocks.nbytes if blocks else 0))
 
 
 class Layout:
@@ -47,7 +49,6 @@ class Layout:
     ) -> None:
         """If `chains` are given, it makes no others."""
         self.name, self.graph, self._target, self._chains = name, graph, target, chains
-        self._may_chain = not any(node.bodies for node in graph.nodes)
         self._lifetimes = Lifetimes(graph, io_in_arena)
         self._footprints = dict(_footprints(self._lifetimes))
         self._tasks, self.state_bytes = LayerTasks(target), state_bytes(graph)
@@ -55,8 +56,7 @@ class Layout:
     @cached_property
     def least_arena_bytes(self) -> int:
         """No choice of kernels needs less. Finding this builds and estimates nothing."""
-        alone = self._least_alone
-        return self._finder.least_bytes(alone) if self._may_chain else max(alone)
+        return self._finder.least_bytes(self._least_alone)
 
     def may_fit(self, room: Room) -> bool:
         arena = room.arena_bytes(self.graph, _LEAST_STACK_BYTES)
@@ -68,7 +68,18 @@ class Layout:
 
     @cached_property
     def _least_alone(self) -> list[int]:
-        return [footprint.bytes_with(0) for footprint in self._footprints.values()]
+        return [
+            max((self._footprints[node].bytes_with(0) for node in nodes), default=0)
+            for nodes in self._within.values()
+        ]
+
+    @cached_property
+    def _within(self) -> dict[Node, list[Node]]:
+        """The nodes with kernels that each step runs: itself, or those in its bodies."""
+        return {
+            step: [node for node in (step, *repeats(step)) if node in self._footprints]
+            for step in self._lifetimes.steps
+        }
 
     @property
     def _whole_bytes(self) -> int:
@@ -80,14 +91,19 @@ class Layout:
         return ChainFinder(segments, self._tasks, self._chains)
 
     @cached_property
-    def _slots(self) -> list[Slot]:
-        steps = {
-            node: step for step in self.graph.nodes for b in step.bodies for node in b.all_nodes
-        }
-        return [self._slot(*item, steps.get(item[0])) for item in self._footprints.items()]
+    def _slots_by_step(self) -> list[list[Slot]]:
+        def slots(step: Node, nodes: list[Node]) -> list[Slot]:
+            times = {step: 1} | repeats(step)
+            return [
+                Slot(node, node, step, self._tasks.of(node), self._footprints[node], times[node])
+                for node in nodes
+            ]
 
-    def _slot(self, node: Node, footprint: Footprint, step: Node | None = None) -> Slot:
-        return Slot(node, node, step or node, self._tasks.of(node), footprint)
+        return [slots(*item) for item in self._within.items()]
+
+    @cached_property
+    def _slots(self) -> list[Slot]:
+        return [slot for slots in self._slots_by_step for slot in slots]
 
     @cached_property
     def _least_unchained(self) -> int:
@@ -110,8 +126,8 @@ class Layout:
             fronts = (estimate for slot in self._slots for estimate in slot.task.front)
             for stack in sorted({0, *(estimate.stack_bytes for estimate in fronts)}, reverse=True):
                 arena = room.arena_bytes(self.graph, _CHAINED_STACK_BYTES + stack)
-                budgets = (arena * (1 - margin) for margin in _MARGINS if self._may_chain)
-                cuts = (self._finder.cuts(self._slots, budget, stack) for budget in budgets)
+                budgets = (arena * (1 - margin) for margin in _MARGINS)
+                cuts = (self._finder.cuts(self._slots_by_step, budget, stack) for budget in budgets)
                 found = takewhile(lambda segments: segments is not None, cuts)
                 chained = (segments for segments, _ in groupby(found) if segments)
                 if (
@@ -127,8 +143,8 @@ class Layout:
         found: dict[tuple[Segment, ...], tuple[Problem, Build]] = {}
         arena, least_ram = self.least_arena_bytes, math.inf
         while arena + self.state_bytes + _LEAST_STACK_BYTES < least_ram:
-            is_whole = arena >= self._least_unchained or not self._may_chain
-            segments = [] if is_whole else self._finder.cuts(self._slots, arena, 0)
+            is_whole = arena >= self._least_unchained
+            segments = [] if is_whole else self._finder.cuts(self._slots_by_step, arena, 0)
             if segments is not None and tuple(segments) not in found:
                 problem = self._problem(segments, room, arena, 0)
                 found[tuple(segments)] = problem, (build := leanest_kernels(problem))
@@ -141,13 +157,12 @@ class Layout:
     def _problem(self, segments: list[Segment], room: Room, arena: float, stack: int) -> Problem:
         chains = list(map(self._chain_slots, segments))
         inside = {step for segment in segments for step in range(segment.first, segment.last + 1)}
-        layers = [slot for step, slot in enumerate(self._slots) if step not in inside]
+        whole = (slots for step, slots in enumerate(self._slots_by_step) if step not in inside)
+        layers = [slot for slots in whole for slot in slots]
         for segment in segments:
-            if segment.finish:
-                after = (
-                    self._lifetimes.bytes_before(segment.last + 1) + segment.finish.inputs[0].nbytes
-                )
-                layers.append(self._slot(segment.finish, Footprint(after)))
+            if last := segment.finish:
+                after = self._lifetimes.bytes_before(segment.last + 1) + last.inputs[0].nbytes
+                layers.append(Slot(last, last, last, self._tasks.of(last), Footprint(after)))
         cycles = sum(segment.cycles for segment in segments)
         graph = self._cut(segments) if segments else self.graph
         return Problem(self.name, graph, room, layers, arena, stack, True, chains, cycles)

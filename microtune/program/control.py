@@ -11,14 +11,16 @@ live in its outputs:
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from microtune.c_text import render
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.limits import MAX_TURNS
-from microtune.ops.control import OVERRAN
+from microtune.ops.control import OVERRAN, Blocks, is_filler
 from microtune.program.call import Call, Inner
 from microtune.program.memory import MemoryPlan, Place, plan_memory
 from microtune.program.packing import aligned
@@ -37,6 +39,21 @@ def calls_of(graph: Graph, given: Mapping[Node, Call]) -> list[Call]:
         for node in graph.nodes
         if node.bodies or node in given
     ]
+
+
+def passing_on(call: Call, tensor: Tensor, changed: Callable[[Call], Call]) -> Call:
+    """A loop with one more argument, for inner calls that are changed to read it."""
+    name, inner = f"given{len(call.kernel.arguments)}", []
+    for old, addresses, label in call.inner:
+        new = changed(old)
+        scratch = {new: addresses[old]} if old in addresses else {}
+        inner.append(Inner(new, addresses | {tensor: name} | scratch, label))
+    return replace(
+        call,
+        kernel=replace(call.kernel, arguments=(tensor, *call.kernel.arguments)),
+        function=replace(call.function, parameters=(f"uint8_t *{name}", *call.function.parameters)),
+        inner=tuple(inner),
+    )
 
 
 class _Control:
@@ -71,26 +88,55 @@ class _Control:
         return render(__package__, "branch.c", flag=flag, sides=sides)
 
     def _loop(self) -> str:
-        node, turn = self._node, self._node.bodies[0]
-        count = len(turn.outputs)
-        initial, variables = self._named(node.inputs[:count]), self._named(node.outputs[:count])
-        inputs = variables + self._named(node.inputs[count:])
-        sizes = [tensor.nbytes for tensor in turn.outputs]
-        results = [
-            name if _can_replace(self._plans[0], position) else self._spare(sizes[position])
-            for position, name in enumerate(variables)
-        ]
+        node = self._node
+        if blocks := node.options.get("blocks"):
+            return self._start(len(node.outputs)) + self._loop_in_blocks(blocks)
+        count = len(node.bodies[0].outputs)
+        inputs = self._named((*node.outputs[:count], *node.inputs[count:]))
+        turn = self._turn(0, inputs, count, [])
         flag = self._spare(1) if len(self._plans) > 1 else None
-        return render(
+        return self._start(count) + render(
             __package__,
             "loop.c",
-            variables=list(zip(initial, variables, results, sizes, strict=True)),
             turns=node.options.get("turns", MAX_TURNS),
-            turn=self._statements(0, inputs, results),
+            turn=turn,
             test=self._statements(1, inputs, [flag]) if flag else [],
             flag=flag,
             overran=self._names.get(OVERRAN),
         )
+
+    def _loop_in_blocks(self, blocks: Blocks) -> str:
+        node, parts = self._node, []
+        operands = self._named((*node.outputs, *node.inputs[len(node.outputs) :]))
+        places = dict(zip(blocks.inputs, operands, strict=True))
+        for row, whole in blocks.buffers.items():
+            places[whole] = self._spare(whole.nbytes)
+            places[row] = f"({places[whole]} + row * {whole.nbytes // blocks.rows})"
+        for number, part in enumerate(node.bodies):
+            given = [places[tensor] for tensor in part.outputs if tensor in places]
+            inputs, count = [places[t] for t in part.inputs], len(part.outputs) - len(given)
+            parts.append((self._turn(number, inputs, count, given), blocks.runs_once(part)))
+        turns = node.options["turns"]
+        return render(__package__, "blocks.c", turns=turns, rows=blocks.rows, parts=parts)
+
+    def _start(self, count: int) -> str:
+        """Gives each variable its initial value."""
+        lines = []
+        for initial, final in zip(self._node.inputs[:count], self._node.outputs, strict=False):
+            function, source = "mt_copy", self._names[initial]
+            if is_filler(initial):
+                function, source = "mt_fill_with", _word_of(initial)
+            lines.append(f"  {function}({self._names[final]}, {source}, {final.nbytes});\n")
+        return "".join(lines)
+
+    def _turn(self, number: int, inputs: list[str], count: int, others: list[str]) -> list[str]:
+        """A body that updates its first `count` inputs. Its other outputs go to `others`."""
+        results, copies = inputs[:count], []
+        for position, tensor in enumerate(self._node.bodies[number].outputs[:count]):
+            if not _can_replace(self._plans[number], position):
+                results[position] = spare = self._spare(tensor.nbytes)
+                copies.append(f"mt_copy({inputs[position]}, {spare}, {tensor.nbytes});")
+        return self._statements(number, inputs, results + others) + copies
 
     def _named(self, tensors: Sequence[Tensor]) -> list[str]:
         return [self._names[tensor] for tensor in tensors]
@@ -114,6 +160,11 @@ class _Control:
         }
         self._inner += [Inner(call, addresses, call.node.label) for call in plan.calls]
         return [f"$call{position}" for position in range(first, len(self._inner))]
+
+
+def _word_of(element: Tensor) -> str:
+    word = np.tile(np.ravel(np.asarray(element.data)), 4 // element.item_bytes).view(np.uint32)
+    return f"(int32_t){word.item():#x}u"
 
 
 def _can_replace(plan: MemoryPlan, position: int) -> bool:

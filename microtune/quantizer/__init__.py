@@ -10,5 +10,5 @@
 A `recipe` is all that has been chosen, with the `extents` that `calibration` measured. From it,
 `precision` gives each node its type and `ranges` each tensor its scale, and `conversion` rebuilds
 the graph by the tables in `rules` and the arithmetic in `scales`. `trials` runs that in
-`simulation`, for `judging`.
+`simulation`, for `judging`. All the while, `loops` lie flat among the other nodes.
 """

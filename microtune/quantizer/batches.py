@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microtune.model.graph import Graph
+from microtune.quantizer.loops import loops_of
 from microtune.samples.reader import Samples
 
 _BATCH_BYTES = 2**24  # Of all the model's tensors, for all of a batch's samples.
@@ -84,4 +85,6 @@ class Batches:
 
     @property
     def _sample_bytes(self) -> int:
-        return sum(4 * tensor.size for tensor in (*self.graph.inputs, *self.graph.producers()))
+        turns = {t: each.turns for each in loops_of(self.graph).values() for t in each.changing}
+        tensors = (*self.graph.inputs, *self.graph.producers())
+        return sum(4 * tensor.size * turns.get(tensor, 1) for tensor in tensors)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 from microtune.quantizer import rules
+from microtune.quantizer.loops import carried
 from microtune.quantizer.precision import FLOAT
 from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.scales import for_range, range_of, stored, symmetric, weights_and_bias
@@ -43,7 +44,12 @@ class _Converter:
         source, types, sources = self._recipe.graph, self._recipe.types, {}
         inputs = tuple(self._written(t, self._own(t, types.get(t, FLOAT))) for t in source.inputs)
         for node in source.nodes:
-            new = self._float(node) if types[node] == FLOAT else self._integer(node, types[node])
+            if node.kind == rules.LOOP_END:
+                new = self._loop_end(node)
+            elif types[node] == FLOAT:
+                new = self._float(node)
+            else:
+                new = self._integer(node, types[node])
             self._nodes.append(new)
             sources[new] = node
         outputs = tuple(self._any_scale(t, types.get(t, FLOAT)) for t in source.outputs)
@@ -80,6 +86,16 @@ class _Converter:
             return self._version(tensor, (dtype, for_range(range_of(tensor.data), dtype)))
         first = next(iter(self._versions[tensor]))
         return self._version(tensor, first if first[0] == dtype else self._own(tensor, dtype))
+
+    def _loop_end(self, node: Node) -> Node:
+        """A variable's next value and its final one take the form that it has."""
+        columns = []
+        for variable, result, final in carried(node):
+            form = next(iter(self._versions.get(variable, [_REAL])))
+            own = self._version(result, form), self._written(variable, form)
+            columns.append((*own, self._written(final, form)))
+        results, variables, finals = zip(*columns, strict=True)
+        return replace(node, operands=results + variables, outputs=finals)
 
     def _float(self, node: Node) -> Node:
         return replace(

@@ -3,6 +3,7 @@
 from microtune.model.graph import Graph, Node
 from microtune.ops.registry import OPERATORS
 from microtune.quantizer import rules
+from microtune.quantizer.loops import turns_of
 from microtune.quantizer.precision import FLOAT, is_layer
 
 # Beside one product in int8.
@@ -12,7 +13,7 @@ _COPIED_BYTE = 0.5
 
 
 def work(graph: Graph) -> float:
-    return sum(map(_node_work, graph.nodes))
+    return sum(turns * _node_work(node) for node, turns in turns_of(graph).items())
 
 
 def products(node: Node) -> int:
@@ -23,8 +24,10 @@ def products(node: Node) -> int:
 
 
 def _node_work(node: Node) -> float:
-    if OPERATORS[node.kind].is_view:
+    if OPERATORS[node.kind].is_view or node.kind in rules.LOOP_MARKS:
         return 0
+    if node.kind == "DYNAMIC_UPDATE_SLICE":
+        return _COPIED_BYTE * node.inputs[1].nbytes
     if node.kind in rules.MOVING:
         return _COPIED_BYTE * sum(tensor.nbytes for tensor in node.outputs)
     tensors = [t for t in (*node.inputs, *node.outputs) if t.data is None and t.dtype in _ELEMENT]

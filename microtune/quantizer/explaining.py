@@ -10,6 +10,7 @@ from microtune.model.graph import Graph, Node
 from microtune.ops.registry import OPERATORS
 from microtune.quantizer import costs, rules
 from microtune.quantizer.judging import worst
+from microtune.quantizer.loops import turns_of
 from microtune.quantizer.portable.restating import APPROXIMATED
 from microtune.quantizer.precision import FLOAT, Part, Precision, has_kernel, is_layer
 from microtune.quantizer.recipe import Recipe
@@ -55,7 +56,7 @@ def wide_layers(outcome: Outcome) -> list[WideLayer]:
             return "no_kernel"
         return "ruined" if precision.is_ruined(node) else "beside"
 
-    found = []
+    found, turns = [], turns_of(recipe.graph)
     for (indices, dtype), nodes in groups.items():
         failures = [narrower[node] for node in nodes if node in narrower]
         weights = {n.inputs[1] for n in nodes if n.kind in rules.LAYERS and n.inputs[1].is_constant}
@@ -66,7 +67,7 @@ def wide_layers(outcome: Outcome) -> list[WideLayer]:
                 dtype,
                 min(map(reason, nodes), key=_REASONS.index),
                 worst(failures) if failures else None,
-                sum(map(costs.products, nodes)),
+                sum(turns[node] * costs.products(node) for node in nodes),
                 sum(t.size for t in weights) * (4 if dtype == FLOAT else 1),
             )
         )

@@ -104,6 +104,10 @@ def _key(node: Node) -> Hashable:
 def _in_numpy(node: Node) -> FloatKernel | None:
     if OPERATORS[node.kind].is_view or node.kind in rules.VARIABLES:
         return lambda inputs: [inputs[0].reshape(-1, *node.output.shape)]
+    if node.kind == rules.LOOP_VARIABLE:
+        ones = np.ones(node.output.shape, node.output.dtype)
+        shape = ones.shape if node.inputs[0].size == ones.size else (1,) * ones.ndim
+        return lambda inputs: [inputs[0].reshape(-1, *shape) * ones]
     conv = Convolution.matching(node, "float32")
     if not conv or conv.groups > 1 or conv.activation not in ACTIVATION_BOUNDS:
         return None

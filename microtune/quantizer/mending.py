@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from microtune.frontend.load import load_model
 from microtune.frontend.tflite.writer import to_tflite
 from microtune.model.graph import Graph
+from microtune.quantizer.additions import with_linear_additions
 from microtune.quantizer.checking import Check, check
 from microtune.quantizer.conversion import converted
+from microtune.quantizer.loops import rolled_up
 from microtune.quantizer.portable.restating import APPROXIMATED, portable
 from microtune.quantizer.search import GOAL_DB, Outcome, Request, Search
 from microtune.quantizer.simulation import Simulator
@@ -32,7 +34,9 @@ def mended(request: Request, simulator: Simulator) -> Attempt:
     goals_db = search.goals_db()
     attempt = _attempted(request, search.outcome(goals_db), search.trials)
     # A trial compares with the restated graph, so it cannot see what an approximation loses.
-    is_coarse = request.base == "int8" and any(n.kind in APPROXIMATED for n in request.model.nodes)
+    is_coarse = request.base == "int8" and any(
+        n.kind in APPROXIMATED for n in request.model.all_nodes
+    )
     for higher in _RISING_GOALS_DB:
         verdicts = attempt.check.verdicts
         if all(verdict.is_sound for verdict in verdicts):
@@ -51,6 +55,7 @@ def mended(request: Request, simulator: Simulator) -> Attempt:
 
 def _attempted(request: Request, outcome: Outcome, trials: Trials) -> Attempt:
     request.progress.stage("Checking the result")
-    data = to_tflite(converted(outcome.recipe).graph, DESCRIPTION)
+    graph = with_linear_additions(converted(outcome.recipe).graph)
+    data = to_tflite(rolled_up(graph), DESCRIPTION)
     result = load_model(data)
     return Attempt(outcome, trials, data, result, check(result, request.model, request.batches))

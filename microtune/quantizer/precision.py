@@ -6,6 +6,7 @@ from microtune.model.bands import is_banded
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.quantizer import rules
 from microtune.quantizer.floats import kept_in_float
+from microtune.quantizer.loops import carried
 
 FLOAT = "float32"
 WIDTHS = ("int8", "int16", FLOAT)  # From the narrowest.
@@ -30,6 +31,10 @@ class Precision:
         }
         types = dict[Part, str](written.items())
         for node in graph.nodes:
+            if node.kind == rules.LOOP_END:
+                types[node] = base
+                written |= {final: written[v] for v, _, final in carried(node) if v in written}
+                continue
             is_pinned = pins.get(node, base) != base
             types[node] = dtype = self._type(node, asked.get(node, base), is_pinned, written)
             written |= {tensor: dtype for tensor in node.outputs if tensor.dtype == FLOAT}
@@ -83,7 +88,10 @@ def has_kernel(node: Node, dtype: str) -> bool:
 
 
 def _variables(node: Node) -> set[Tensor]:
-    return {tensor for tensor in node.inputs if tensor.dtype == FLOAT and not tensor.is_constant}
+    """A buffer keeps its type whatever is put in it, or all of it would be converted."""
+    is_update = node.kind == "DYNAMIC_UPDATE_SLICE" and not node.inputs[0].is_constant
+    inputs = node.inputs[:1] if is_update else node.inputs
+    return {tensor for tensor in inputs if tensor.dtype == FLOAT and not tensor.is_constant}
 
 
 def _follows_its_input(node: Node) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 from microtune.quantizer import rules
 from microtune.quantizer.extents import Extents
+from microtune.quantizer.loops import carried
 from microtune.quantizer.precision import Types
 from microtune.quantizer.scales import Range, for_range
 
@@ -22,7 +23,7 @@ def choose_scales(
 
     A range that is `given` is known to hold. Those that were measured grow by `headroom`.
     """
-    nodes = [node for node in graph.nodes if types[node] == dtype]
+    nodes = [node for node in graph.nodes if types[node] == dtype or node.kind == rules.LOOP_END]
     ranges = {
         tensor: (extent.likely_range[0] * headroom, extent.likely_range[1] * headroom)
         for tensor, extent in extents.items()
@@ -62,15 +63,19 @@ def _needed_ranges(graph: Graph, ranges: Mapping[Tensor, Range]) -> dict[Tensor,
     return needed
 
 
+def _alike(node: Node) -> Iterable[Sequence[Tensor]]:
+    if node.kind == rules.LOOP_END:
+        return carried(node)
+    if node.kind == rules.LSTM:
+        return [(node.output, node.inputs[-2])]  # Its output is its hidden state.
+    return [(*node.inputs, *node.outputs)] if node.kind in rules.KEEP_SCALE else []
+
+
 def _groups(nodes: Iterable[Node], tensors: Iterable[Tensor]) -> list[list[Tensor]]:
     group_of = {tensor: [tensor] for tensor in tensors}
     for node in nodes:
-        alike = []
-        if node.kind in rules.KEEP_SCALE:
-            alike = [tensor for tensor in (*node.inputs, *node.outputs) if tensor in group_of]
-        elif node.kind == rules.LSTM:
-            alike = [node.output, node.inputs[-2]]  # Its output is its hidden state.
-        for one, other in itertools.pairwise(alike):
+        measured = ([tensor for tensor in alike if tensor in group_of] for alike in _alike(node))
+        for one, other in itertools.chain(*map(itertools.pairwise, measured)):
             smaller, larger = sorted((group_of[one], group_of[other]), key=len)
             if smaller is not larger:
                 larger += smaller

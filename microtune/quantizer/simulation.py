@@ -5,7 +5,8 @@ for a new choice of types or scales. It leaves out the error inside integer kern
 a table, so `checking` has the last word.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack
 from functools import partial
 
@@ -18,6 +19,7 @@ from microtune.quantizer import rules
 from microtune.quantizer.batches import Batch
 from microtune.quantizer.conversion import Conversion
 from microtune.quantizer.float_kernels import FloatKernel, FloatKernels
+from microtune.quantizer.loops import Loop, carried, loops_of
 from microtune.quantizer.precision import FLOAT
 from microtune.quantizer.scales import Range
 from microtune.samples.values import dequantized, quantized
@@ -48,16 +50,20 @@ class Simulator(ExitStack):
         graph, limits = model.graph, limits or {}
         whole = [node for node in graph.nodes if node.kind in rules.RECURRENT]
         kernels = self._kernels.of(
-            [n for n in model.sources.values() if n.kind not in rules.RECURRENT]
+            [n for n in model.sources.values() if n.kind not in (*rules.RECURRENT, rules.LOOP_END)]
         )
         with ExitStack() as builds:
             exact = {node: _Exact(node, builds) for node in whole}
-            steps: list[_Step] = []
+            loops, by_node = loops_of(graph), dict[Node, list[_Step]]()
             for node in graph.nodes:
-                source = model.sources.get(node)
-                steps.append(exact.get(node) or _rounding_step(node, source, kernels))
-                steps += [partial(_clip, t, limits[t]) for t in node.outputs if t in limits]
-            steps[:0] = [partial(_clip, t, limits[t]) for t in graph.inputs if t in limits]
+                if loop := loops.get(node):
+                    turn = _clips((variable for variable, _, _ in carried(node)), limits)
+                    turn += [step for each in loop.nodes for step in by_node.pop(each)]
+                    own: _Step = partial(_go_round, loop, turn, {*loop.changing} & {*tensors})
+                else:
+                    own = exact.get(node) or _rounding_step(node, model.sources.get(node), kernels)
+                by_node[node] = [own, *_clips(node.outputs, limits)]
+            steps = _clips(graph.inputs, limits) + list(itertools.chain(*by_node.values()))
             values = {t: _real(t)[None] for t in graph.state}
             # Where a variable is fed back, each sample has to wait for the one before it.
             is_fed_back = any(node.kind in rules.VARIABLES for node in graph.nodes)
@@ -95,6 +101,23 @@ def _rounded(values: np.ndarray, source: Tensor, tensor: Tensor) -> np.ndarray:
     np.maximum(steps, -half - tensor.zero_point, out=steps)
     np.minimum(steps, half - 1 - tensor.zero_point, out=steps)
     return np.multiply(steps, scale, out=steps)
+
+
+def _go_round(loop: Loop, turn: Sequence[_Step], watched: Set[Tensor], values: Values) -> None:
+    """A tensor that is watched is left with all its turns, along a second axis."""
+    ends, seen = list(carried(loop.end)), {tensor: list[np.ndarray]() for tensor in watched}
+    for _ in range(loop.turns):
+        for step in turn:
+            step(values)
+        for tensor, turns in seen.items():
+            turns.append(values[tensor])
+        values |= {variable: values[result] for variable, result, _ in ends}
+    values |= {final: values[variable] for variable, _, final in ends}
+    values |= {tensor: np.stack(np.broadcast_arrays(*turns), 1) for tensor, turns in seen.items()}
+
+
+def _clips(tensors: Iterable[Tensor], limits: Mapping[Tensor, Range]) -> list[_Step]:
+    return [partial(_clip, tensor, limits[tensor]) for tensor in tensors if tensor in limits]
 
 
 def _clip(tensor: Tensor, limits: Range, values: Values) -> None:

@@ -43,8 +43,8 @@ def standardised(graph: Graph, extents: Extents) -> Graph | None:
 def _before_any_layer(graph: Graph) -> set[Tensor]:
     found = set(graph.inputs)
     for node in graph.nodes:
-        if node.kind not in rules.WEIGHTED and all(
-            t in found or t.is_constant for t in node.inputs
+        if node.kind not in (*rules.WEIGHTED, rules.LOOP_VARIABLE) and all(
+            t in found or t.is_constant or not t.holds_reals for t in node.inputs
         ):
             found.update(node.outputs)
     return found

@@ -14,6 +14,7 @@ from microtune.model.graph import Node, Tensor
 from microtune.quantizer import costs
 from microtune.quantizer.conversion import converted
 from microtune.quantizer.judging import worst
+from microtune.quantizer.loops import turns_of
 from microtune.quantizer.precision import FLOAT, WIDTHS, Part, Precision, is_layer
 from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.trials import Trials
@@ -45,7 +46,8 @@ def widened(
     units = _units(recipe)
     layers = [unit for unit in units if isinstance(unit[0], Node) and is_layer(unit[0])]
     others = [unit for unit in units if unit not in layers]
-    layers.sort(key=lambda unit: -sum(costs.products(n) for n in unit if isinstance(n, Node)))
+    turns = turns_of(recipe.graph)
+    layers.sort(key=lambda u: -sum(turns[n] * costs.products(n) for n in u if isinstance(n, Node)))
     narrower = WIDTHS[WIDTHS.index(recipe.base) : -1]
     rounds = [(dtype, chosen) for dtype in reversed(narrower) for chosen in (layers, others)]
     done, total = 0, len(units) * (len(narrower) + 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from microtune.kernels.c.plain import PlainLoops
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.control import repeats
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
 from microtune.program.call import padded_size
@@ -73,7 +74,9 @@ def macs_of(node: Node) -> int:
     """Of an IF's longer branch, and of all a loop's turns, or one where they are not counted."""
     if not node.bodies:
         return OPERATORS[node.kind].macs(node)
-    return node.options.get("turns", 1) * max(sum(map(macs_of, body.nodes)) for body in node.bodies)
+    times = repeats(node)
+    each = [sum(times[inner] * macs_of(inner) for inner in body.nodes) for body in node.bodies]
+    return max(each) if node.kind == "IF" else sum(each)
 
 
 def _own_names(imported: Graph) -> dict[int, str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from microtune.model.graph import Graph
 from microtune.ops.convolution import as_dense
 from microtune.rewrites import fusion
+from microtune.rewrites.blocks import can_block, in_blocks
 from microtune.rewrites.channels import drop_dead_channels
 from microtune.rewrites.dilation import restore_dilation
 from microtune.rewrites.hops import by_hops
@@ -20,7 +21,7 @@ from microtune.rewrites.transposed import as_convolution
 def rewrite(graph: Graph, may_grow: bool = True) -> Graph:
     """`may_grow` allows the rewrites that buy speed with memory."""
     graph = _rewrite_any(graph, may_grow)
-    return histories_in_rings(keep_windows(graph)) if may_grow else graph
+    return in_blocks(histories_in_rings(keep_windows(graph))) if may_grow else graph
 
 
 def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
@@ -54,5 +55,5 @@ def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
 def can_grow(graph: Graph) -> bool:
     has_windows = bool(graph.state) and any(map(is_window, graph.nodes))
     return has_windows or any(
-        n.kind in ("TRANSPOSE_CONV", "CIRCULAR_PUSH") for n in graph.all_nodes
+        n.kind in ("TRANSPOSE_CONV", "CIRCULAR_PUSH") or can_block(n) for n in graph.all_nodes
     )

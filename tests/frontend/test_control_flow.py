@@ -10,6 +10,7 @@ from microtune.frontend.tflite.writer import to_tflite
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.limits import MAX_TURNS
 from microtune.planning.planner import prepare
+from microtune.quantizer.loops import rolled_up
 from microtune.quantizer.portable.restating import portable
 from microtune.verify.cases import References
 from microtune.verify.reference import reference_outputs, run_natively
@@ -58,9 +59,12 @@ def _assert_right(graph, samples):
     assert_same(run_natively(_first_guess(graph).library, samples), expected)
 
 
-@pytest.mark.parametrize(("turns", "loops"), [(0, 0), (3, 0), (300, 1)])
-def test_a_counted_loop_is_unrolled_only_if_it_is_short(turns, loops):
-    graph = microtune.load_model(_loop(turns))
+@pytest.mark.parametrize(
+    ("turns", "dtype", "loops"),
+    [(0, "int8", 0), (3, "float32", 0), (3, "int8", 1), (300, "int8", 1)],
+)
+def test_a_counted_loop_is_unrolled_only_if_it_is_short_and_float(turns, dtype, loops):
+    graph = microtune.load_model(_loop(turns, dtype))
     assert sum(node.kind == "WHILE" for node in graph.nodes) == loops and not graph.notes
     _assert_right(graph, random_samples(graph))
 
@@ -75,11 +79,14 @@ def test_a_counted_loop_has_fast_kernels_and_one_copy_of_its_weights(turns):
     assert layers and all(config.schedule != "plain_loops" for config in layers)
 
 
-def test_a_loop_that_was_kept_is_unrolled_for_quantising():
+@pytest.mark.parametrize("can_stay", [True, False])
+def test_a_loop_is_rolled_up_again_after_quantising_or_else_unrolled(can_stay, monkeypatch):
+    if not can_stay:
+        monkeypatch.setattr("microtune.quantizer.portable.loops._COUNTING", ())
     graph = microtune.load_model(_loop(200, "float32"))
-    flat, samples = portable(graph, graph, "int8"), random_samples(graph)
-    assert "WHILE" in [node.kind for node in graph.nodes]
-    assert_same(oracle_outputs(to_tflite(flat), samples), oracle_outputs(graph, samples))
+    written, samples = rolled_up(portable(graph, graph, "int8")), random_samples(graph)
+    assert any(node.kind == "WHILE" for node in written.nodes) == can_stay
+    assert_same(oracle_outputs(to_tflite(written), samples), oracle_outputs(graph, samples))
 
 
 def test_a_loop_without_a_count_turns_as_its_input_says():

@@ -15,7 +15,8 @@ from microtune.ops.operator import require
 if TYPE_CHECKING:
     from microtune.frontend.tflite.importer import Importer
 
-_MOST_UNROLLED = 512  # Operators. Each takes about 40 bytes of code, and its layer can be tuned.
+# Operators, of about 40 bytes of code each. That is little beside float weights, but not int8 ones.
+_MOST_UNROLLED = 512
 _MOST_COUNTED_TURNS = 4096
 
 
@@ -49,7 +50,8 @@ def _add_while(importer: "Importer", node: Node) -> Sequence[Tensor]:
     require(len(test.outputs) == 1, "its condition must have one output")
     require(len(body.outputs) == len(node.inputs), "its body changes the number of values")
     turns = _count_turns(importer, node, test, body)
-    if turns is None or turns * len(body.nodes) > _MOST_UNROLLED:
+    is_quantized = any(tensor.quantization for each in body.nodes for tensor in each.inputs)
+    if turns is None or turns * len(body.nodes) > (0 if is_quantized else _MOST_UNROLLED):
         with importer.apart() as nodes:
             outputs = _add_loop(importer, node, test, body, turns)
         # Where a shape hangs on the turn, only unrolling can settle it.

@@ -12,6 +12,7 @@ from flatbuffers import flexbuffers
 
 from microtune.frontend.tflite import schema
 from microtune.frontend.tflite.custom import KINDS as CUSTOM_KINDS
+from microtune.frontend.tflite.subgraphs import with_loop_subgraphs
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 
 
@@ -20,7 +21,7 @@ def to_tflite(
 ) -> bytes:
     """Options that a node leaves out take the schema's defaults. `subgraphs` count from 1."""
     graphs = [graph, *subgraphs] if subgraphs else _with_resource_variables(graph)
-    return _Writer().model(graphs, description)
+    return _Writer().model(with_loop_subgraphs(*graphs), description)
 
 
 def _with_resource_variables(graph: Graph) -> list[Graph]:

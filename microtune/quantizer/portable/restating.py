@@ -30,7 +30,7 @@ _WITHOUT_SUBSTITUTE = {"BUCKETIZE", "CONV_3D_TRANSPOSE", "TOPK_V2"}  # Only Lite
 def portable(graph: Graph, imported: Graph, dtype: str) -> Graph:
     """`graph` is `imported` after checking. `dtype` decides how fine approximations are."""
     graph = without_pivots(replace(graph, nodes=tuple(_recomposed(graph, imported))))
-    graph = unsigned.without_uint8(indices.without_int64(loops.unrolled(graph)))
+    graph = unsigned.without_uint8(indices.without_int64(loops.without_bodies(graph)))
     nodes = (as_dense(each) for node in graph.nodes for each in substituted(node))
     graph = without_squared_roots(replace(graph, nodes=tuple(nodes)).pruned())
     _refuse_what_is_left(graph)
@@ -49,7 +49,7 @@ def portable(graph: Graph, imported: Graph, dtype: str) -> Graph:
 
 
 def _refuse_what_is_left(graph: Graph) -> None:
-    known = (CONTRACTS.keys() | _RULES.keys()) - _WITHOUT_SUBSTITUTE
+    known = {*CONTRACTS, *_RULES, *rules.LOOP_MARKS} - _WITHOUT_SUBSTITUTE
 
     def is_writable(node: Node) -> bool:
         """A file has no place for the state of a custom operator, once that is a tensor."""

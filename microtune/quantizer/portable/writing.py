@@ -10,6 +10,7 @@ from microtune.frontend.tflite import schema
 from microtune.frontend.tflite.custom import KINDS as CUSTOM_KINDS
 from microtune.frontend.tflite.operators import CONTRACTS
 from microtune.model.graph import Node, Tensor, constant
+from microtune.quantizer.rules import LOOP_MARKS
 
 
 def ints(values: Any) -> Tensor:
@@ -60,6 +61,8 @@ class NodeWriter:
 
 
 def _conforming(node: Node) -> Node:
+    if node.kind in LOOP_MARKS:
+        return node
     if node.kind not in CUSTOM_KINDS.values():
         table = schema.options_table(node.kind)
         defaults = table.defaults if table else {}

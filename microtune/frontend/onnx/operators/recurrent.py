@@ -1,7 +1,6 @@
-"""LSTM, GRU and RNN, unrolled into dense layers and elementwise nodes.
+"""LSTM, GRU and RNN, as loops over dense layers and elementwise nodes.
 
-TFLite's own LSTM keeps its state from one run to the next, and these start afresh each time. One
-dense layer takes all the steps of the input at once, and the steps share the recurrent weights.
+TFLite's own LSTM keeps its state from one run to the next, and these start afresh each time.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,107 +14,116 @@ from microtune.frontend.layers import movement
 from microtune.frontend.layers.arithmetic import dense
 from microtune.frontend.onnx.call import Call, Converter
 from microtune.frontend.onnx.operators.elementwise import hard_sigmoid
-from microtune.model import limits
+from microtune.frontend.scans import State, scan
 from microtune.model.graph import Tensor, constant
 from microtune.ops.operator import known, require
 
-Activation = Callable[[Tensor], Tensor]
-State = list[Tensor]  # The hidden state, and then an LSTM's cell state.
-Step = Callable[[Tensor, State], State]  # From a step's share of the input's dense layer.
+Activation = Callable[[GraphBuilder, Tensor], Tensor]
 
 _ACTIVATIONS = {"sigmoid": "LOGISTIC", "tanh": "TANH", "relu": "RELU"}
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction of a layer."""
+    """One direction of a layer. Its state is the hidden one, and then an LSTM's cell state."""
 
-    graph: GraphBuilder
     call: Call
     direction: int
-    weights: np.ndarray  # The recurrent ones.
-    bias: np.ndarray  # Likewise.
+    weights: np.ndarray
+    recurrent: np.ndarray
+    bias: np.ndarray
+    recurrent_bias: np.ndarray
     activations: list[Activation]
 
-    def __call__(self, kind: str, *operands: Tensor | float) -> Tensor:
-        return self.graph.elementwise(kind, *operands)
+    def fed(self, graph: GraphBuilder, row: Tensor, more_bias: np.ndarray) -> Tensor:
+        """The input's dense layer, which also adds what it can of the recurrent bias."""
+        bias = constant("bias", self.bias + more_bias)
+        return dense(graph, row, constant("weights", self.weights), bias)
+
+    def fed_in_two(
+        self, graph: GraphBuilder, row: Tensor, more_bias: np.ndarray, first: int
+    ) -> list[Tensor]:
+        """Two layers save splitting the result. For logs, a lone step keeps its one."""
+        if self.call.data.size == row.size:
+            sizes = [first, len(self.weights) - first]
+            return movement.split(graph, self.fed(graph, row, more_bias), 1, sizes)
+        halves = (np.split(x, [first]) for x in (self.weights, self.bias + more_bias))
+        return [
+            dense(graph, row, constant("weights", weights), constant("bias", bias))
+            for weights, bias in zip(*halves, strict=True)
+        ]
 
 
-def _rnn(cell: _Cell) -> tuple[Step, np.ndarray]:
-    """Like the other two: the step, and the part of its bias that the input's layer can add."""
-    weights, (activation,) = constant("recurrent", cell.weights), cell.activations
-
-    def step(fed: Tensor, state: State) -> State:
-        return [activation(cell("ADD", fed, dense(cell.graph, state[0], weights)))]
-
-    return step, cell.bias
+def _rnn(cell: _Cell, graph: GraphBuilder, row: Tensor, state: State) -> State:
+    fed, (activation,) = cell.fed(graph, row, cell.recurrent_bias), cell.activations
+    recalled = dense(graph, state[0], constant("recurrent", cell.recurrent))
+    return [activation(graph, graph.elementwise("ADD", fed, recalled))]
 
 
-def _gru(cell: _Cell) -> tuple[Step, np.ndarray]:
-    graph, (gate, activation), units = cell.graph, cell.activations, cell.weights.shape[1]
-    resets_last = cell.call.attributes.get("linear_before_reset", 0)
-    for_gates, for_new = (constant("recurrent", x) for x in np.split(cell.weights, [2 * units]))
-    new_bias = constant("bias", cell.bias[2 * units :])
-
-    def step(fed: Tensor, state: State) -> State:
-        (hidden,), (fed_gates, fed_new) = state, movement.split(graph, fed, 1, [2 * units, units])
-        gates = gate(cell("ADD", fed_gates, dense(graph, hidden, for_gates)))
-        update, reset = movement.split_columns(graph, gates, 2)
-        if resets_last:
-            recalled = cell("MUL", reset, dense(graph, hidden, for_new, new_bias))
-        else:
-            recalled = dense(graph, cell("MUL", reset, hidden), for_new, new_bias)
-        new = activation(cell("ADD", fed_new, recalled))
-        return [cell("ADD", new, cell("MUL", update, cell("SUB", hidden, new)))]
-
-    return step, np.where(np.arange(3 * units) < 2 * units, cell.bias, 0)
+def _gru(cell: _Cell, graph: GraphBuilder, row: Tensor, state: State) -> State:
+    (gate, activation), (hidden,), apply = cell.activations, state, graph.elementwise
+    units, bias = cell.recurrent.shape[1], cell.recurrent_bias
+    for_gates, for_new = (constant("recurrent", x) for x in np.split(cell.recurrent, [2 * units]))
+    new_bias = constant("bias", bias[2 * units :])
+    gates_bias = np.where(np.arange(3 * units) < 2 * units, bias, 0)
+    fed_gates, fed_new = cell.fed_in_two(graph, row, gates_bias, 2 * units)
+    gates = gate(graph, apply("ADD", fed_gates, dense(graph, hidden, for_gates)))
+    update, reset = movement.split_columns(graph, gates, 2)
+    if cell.call.attributes.get("linear_before_reset", 0):
+        recalled = apply("MUL", reset, dense(graph, hidden, for_new, new_bias))
+    else:
+        recalled = dense(graph, apply("MUL", reset, hidden), for_new, new_bias)
+    new = activation(graph, apply("ADD", fed_new, recalled))
+    return [apply("ADD", new, apply("MUL", update, apply("SUB", hidden, new)))]
 
 
-def _lstm(cell: _Cell) -> tuple[Step, np.ndarray]:
-    graph, (gate, activation, squash) = cell.graph, cell.activations
-    weights, peepholes = constant("recurrent", cell.weights), cell.call.optional(7)
+def _lstm(cell: _Cell, graph: GraphBuilder, row: Tensor, state: State) -> State:
+    (gate, activation, squash), (hidden, memory) = cell.activations, state
+    apply, peepholes = graph.elementwise, cell.call.optional(7)
     is_coupled = cell.call.attributes.get("input_forget", 0)
 
     def opened(total: Tensor, number: int, memory: Tensor) -> Tensor:
         if peepholes:
             factors = np.split(known(peepholes, "peepholes")[cell.direction], 3)[number]
-            total = cell("ADD", total, cell("MUL", memory, constant("peephole", factors)))
-        return gate(total)
+            total = apply("ADD", total, apply("MUL", memory, constant("peephole", factors)))
+        return gate(graph, total)
 
-    def step(fed: Tensor, state: State) -> State:
-        hidden, memory = state
-        totals = cell("ADD", fed, dense(graph, hidden, weights))
-        admit, emit, forget, new = movement.split_columns(graph, totals, 4)
-        admit = opened(admit, 0, memory)
-        forget = cell("SUB", 1, admit) if is_coupled else opened(forget, 2, memory)
-        memory = cell("ADD", cell("MUL", forget, memory), cell("MUL", admit, activation(new)))
-        return [cell("MUL", opened(emit, 1, memory), squash(memory)), memory]
-
-    return step, cell.bias
+    fed = cell.fed(graph, row, cell.recurrent_bias)
+    totals = apply("ADD", fed, dense(graph, hidden, constant("recurrent", cell.recurrent)))
+    admit, emit, forget, new = movement.split_columns(graph, totals, 4)
+    admit = opened(admit, 0, memory)
+    forget = apply("SUB", 1, admit) if is_coupled else opened(forget, 2, memory)
+    kept = apply("MUL", forget, memory)
+    memory = apply("ADD", kept, apply("MUL", admit, activation(graph, new)))
+    return [apply("MUL", opened(emit, 1, memory), squash(graph, memory)), memory]
 
 
-def _activations(graph: GraphBuilder, call: Call, names: list[str]) -> Iterator[Activation]:
+def _activations(call: Call, names: list[str]) -> Iterator[Activation]:
     get = call.attributes.get
     alphas, betas = iter(get("activation_alpha", [])), iter(get("activation_beta", []))
     for name in names:
         if name.lower() == "hardsigmoid":
-            yield partial(hard_sigmoid, graph, alpha=next(alphas, 0.2), beta=next(betas, 0.5))
+            yield partial(hard_sigmoid, alpha=next(alphas, 0.2), beta=next(betas, 0.5))
         else:
             require(name.lower() in _ACTIVATIONS, f"the activation {name} is not supported")
-            yield partial(graph.elementwise, _ACTIVATIONS[name.lower()])
+            yield partial(_activated, _ACTIVATIONS[name.lower()])
 
 
-def _clipped(graph: GraphBuilder, limit: float | None, activation: Activation) -> Activation:
+def _activated(kind: str, graph: GraphBuilder, data: Tensor) -> Tensor:
+    return graph.elementwise(kind, data)
+
+
+def _clipped(limit: float | None, activation: Activation) -> Activation:
     if limit is None:
         return activation
-    return lambda x: activation(
-        graph.elementwise("MINIMUM", graph.elementwise("MAXIMUM", x, -limit), limit)
+    return lambda graph, x: activation(
+        graph, graph.elementwise("MINIMUM", graph.elementwise("MAXIMUM", x, -limit), limit)
     )
 
 
 @dataclass(frozen=True)
 class _Layer:
-    cell: Callable[[_Cell], tuple[Step, np.ndarray]]
+    step: Callable[[_Cell, GraphBuilder, Tensor, State], State]
     activations: list[str]  # By default.
     states: int = 1
 
@@ -134,40 +142,27 @@ class _Layer:
         require(is_whole, "sequences of different lengths are not supported")
         bias = call.optional(3)
         biases = known(bias, "bias") if bias else np.zeros((count, 2 * rows), np.float32)
-        activations = list(_activations(graph, call, get("activations", self.activations * count)))
+        activations = list(_activations(call, get("activations", self.activations * count)))
         zeros = constant("zeros", np.zeros((batch, units), np.float32))
 
         histories, finals, each = [], [], len(self.activations)
         for number, is_reversed in enumerate(reversals):
             own = activations[number * each : (number + 1) * each]
             # The limit does not apply to an LSTM's last activation, that of its cell state.
-            own[:2] = (_clipped(graph, get("clip", None), function) for function in own[:2])
-            cell = _Cell(graph, call, number, recurrent[number], biases[number, rows:], own)
-            step, shared_bias = self.cell(cell)
-            fed_bias = constant("bias", biases[number, :rows] + shared_bias)
-            fed = dense(graph, call.data, constant("weights", weights[number]), fed_bias)
+            own[:2] = (_clipped(get("clip", None), function) for function in own[:2])
+            both = np.split(biases[number], 2)
+            cell = _Cell(call, number, weights[number], recurrent[number], both[0], both[1], own)
             state = [
                 movement.gather(graph, given, ints(number), time) if given else zeros
                 for given in map(call.optional, range(5, 5 + self.states))
             ]
-            history, state = _unrolled(graph, step, fed, time, state, is_reversed)
+            step = partial(self.step, cell)
+            history, state = scan(graph, step, call.data, time, state, is_reversed)
             histories.append(history)
             finals.append(state)
         lasts = (movement.stack(graph, states, time) for states in zip(*finals, strict=True))
-        return movement.stack(graph, histories, time + 1), *lasts
-
-
-def _unrolled(
-    graph: GraphBuilder, step: Step, fed: Tensor, time: int, state: State, is_reversed: bool
-) -> tuple[Tensor, State]:
-    order, hidden = slice(None, None, -1 if is_reversed else 1), []
-    turns, start = range(fed.shape[time])[order], len(graph.nodes)
-    for turn in turns:
-        state = step(movement.gather(graph, fed, ints(turn), time), state)
-        hidden.append(state[0])
-        expected = (len(graph.nodes) - start) * len(turns) // len(hidden)
-        limits.check_limit(limits.UNROLLED, expected, limits.MAX_OPERATORS)
-    return movement.stack(graph, hidden[order], time), state
+        every = movement.stack(graph, histories, 1)
+        return graph.transpose(every, (2, 0, 1, 3)) if time else every, *lasts
 
 
 CONVERTERS = {
