@@ -18,6 +18,7 @@ from microtune.planning.task import LayerTask, Task
 from microtune.program.control import untuned_calls
 from microtune.program.library import Library
 from microtune.rewrites.pipeline import can_grow, rewrite
+from microtune.rewrites.signals import has_signals, with_signals_turned
 
 _WORTH_BUILDING = 1.005  # A problem must promise to be this much faster than the best so far.
 
@@ -177,12 +178,16 @@ class Planner:
 
     def _layouts(self, limits: Limits) -> Iterator[Layout]:
         """From the fastest. Some rewrites buy speed with memory, so the last has none."""
-        for kind in ("rewritten", "frugal", "imported"):
-            if kind != "frugal" or can_grow(self._imported):
-                yield self._layout(kind, limits.io_in_arena)
+        for kind in ("rewritten", "frugal")[: 1 + can_grow(self._imported)]:
+            yield (layout := self._layout(kind, limits.io_in_arena))
+            if has_signals(layout.graph):
+                yield self._layout(kind, limits.io_in_arena, is_turned=True)
+        yield self._layout("imported", limits.io_in_arena)
 
-    def _new_layout(self, kind: str, io_in_arena: bool) -> Layout:
+    def _new_layout(self, kind: str, io_in_arena: bool, is_turned: bool = False) -> Layout:
         graph = self._imported
-        if kind != "imported":
+        if is_turned:
+            graph = with_signals_turned(self._layout(kind, io_in_arena).graph)
+        elif kind != "imported":
             graph = rewrite(graph, may_grow=kind == "rewritten")
         return Layout(self._name, graph, self._board.target, io_in_arena, self._chains)
