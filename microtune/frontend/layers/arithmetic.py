@@ -68,11 +68,11 @@ def reduce(
     if graph.is_image(data) and axes == list(range(2, rank)):
         operands = [graph.channels_last(data), ints(range(1, rank - 1))]
         return graph.add(kind, operands, shape, keep_dims=keeps_axes)
+    (source,), order = graph.aligned(data)
     is_of_pairs = axes == [rank - 1] and data.shape[-1] == 2  # Such as complex numbers.
-    if kind in ("MEAN", "SUM") and not (graph.is_quantized or is_of_pairs):
+    if kind in ("MEAN", "SUM") and not graph.is_quantized and (source is data or not is_of_pairs):
         # For logs, in the user's order.
         return graph.add(kind, [data, ints(axes)], shape, keep_dims=keeps_axes)
-    (source,), order = graph.aligned(data)
     moved = sorted(order[axis] for axis in axes)
     inner = [1 if axis in moved else size for axis, size in enumerate(source.shape)]
     result = graph.add(kind, [source, ints(moved)], inner, keep_dims=True)

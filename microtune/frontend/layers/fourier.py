@@ -77,8 +77,10 @@ def _times(graph: GraphBuilder, data: Tensor, factors: np.ndarray) -> Tensor:
 
 def _of_reals(graph: GraphBuilder, samples: Tensor, length: int, bins: np.ndarray) -> Tensor:
     """A bin past the middle is the conjugate of its mirror image."""
-    rows, options = samples.shape[:-1], {"T": _FLOAT_CODE, "fft_length": length}
-    half = graph.add("SIGNAL_RFFT", [samples], (*rows, length + 2), **options)
+    rows = samples.shape[:-1]
+    half = graph.add(
+        "SIGNAL_RFFT", [samples], (*rows, length + 2), T=_FLOAT_CODE, fft_length=length
+    )
     half = graph.reshape(half, (*rows, length // 2 + 1, 2))
     spectrum = take(graph, half, np.minimum(bins, length - bins), len(rows))
     signs = np.where(2 * bins[:, None] > length, [1, -1], 1)
@@ -89,8 +91,8 @@ def _real_inverse(graph: GraphBuilder, data: Tensor, length: int) -> Tensor:
     *rows, bins, parts = data.shape
     widths = np.array([*[(0, 0)] * len(rows), (0, length // 2 + 1 - bins), (0, 2 - parts)])
     half = movement.pad(graph, data, widths) if widths.any() else data
-    half, options = graph.reshape(half, (*rows, length + 2)), {"T": _FLOAT_CODE}
-    samples = graph.add("SIGNAL_IRFFT", [half], (*rows, length), fft_length=length, **options)
+    half = graph.reshape(half, (*rows, length + 2))
+    samples = graph.add("SIGNAL_IRFFT", [half], (*rows, length), T=_FLOAT_CODE, fft_length=length)
     return graph.reshape(samples, (*rows, length, 1))
 
 
