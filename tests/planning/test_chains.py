@@ -101,6 +101,20 @@ def random_network(rng, dtype):
     return net.graph()
 
 
+def random_signal(rng, dtype):
+    """A single column, as the rewrite of a 1-D network leaves it."""
+    net = Chain((1, pick(rng, 45, 64, 67), 1, pick(rng, 1, 3, 8)), dtype, seed=rng.integers(2**31))
+    for _ in range(3):
+        stride, padding = pick(rng, 1, 1, 2), pick(rng, "SAME", "VALID")
+        dilation = pick(rng, 1, 2, 4) if stride == 1 and padding == "SAME" else 1
+        window = {"kernel": (pick(rng, 1, 3, 4), 1), "stride": stride, "dilation": dilation}
+        if rng.integers(4):
+            net.layer(layers.conv, pick(rng, 4, 8, 9), padding=padding, **window)
+        else:
+            net.layer(layers.depthwise, padding=padding, **window)
+    return net.graph()
+
+
 def random_cuts(rng, finder, slots):
     """Mostly the longest chain that there is, whatever it costs."""
     segments, step = [], 0
@@ -147,9 +161,9 @@ def guarded_outputs(device, library, samples):
     return results
 
 
-def check_chains(board, dtype, seed, count):
+def check_chains(board, dtype, seed, count, network=random_network):
     rng, device = np.random.default_rng(seed), microtune.Device(board, hardware=False)
-    cases = layers.side_by_side(random_network(rng, dtype) for _ in range(count))
+    cases = layers.side_by_side(network(rng, dtype) for _ in range(count))
     graph, limits = microtune.load_model(cases), Limits(2**19, io_in_arena=bool(seed % 2))
     layout = Layout("cases", rewrite(graph), device.profile.target, limits.io_in_arena)
     segments = random_cuts(rng, layout._finder, layout._slots)
@@ -158,6 +172,8 @@ def check_chains(board, dtype, seed, count):
     chosen = {}
     for slot in problem.slots:
         configs = pick(rng, *[slot.task.shortlist] * 4, slot.task.fallbacks) or slot.task.shortlist
+        if network is random_signal:
+            configs = [each for each in configs if each.knobs.get("transposed")] or configs
         config = configs[rng.integers(pick(rng, 5, 10**6)) % len(configs)]
         chosen[slot] = Option(config, 0, slot.task.estimate(config))
     samples = random_samples(graph, 2, seed)
@@ -189,6 +205,22 @@ def test_any_chain_equals_the_oracle(board, dtype, seed):
     if board == "cortex-m55":
         needs.tool("qemu-system-arm")
     check_chains(board, dtype, seed, 4)
+
+
+@pytest.mark.parametrize(
+    ("board", "dtype", "seed"),
+    [
+        (NUCLEO, "int8", 0),
+        pytest.param(NUCLEO, "float32", 1, marks=SLOW),
+        pytest.param("cortex-m0plus", "int8", 2, marks=SLOW),
+        pytest.param("rv32imc", "int8", 3, marks=SLOW),
+        pytest.param("cortex-m55", "int8", 4, marks=SLOW),
+    ],
+)
+def test_any_chain_along_a_signal_equals_the_oracle(board, dtype, seed):
+    if board == "cortex-m55":
+        needs.tool("qemu-system-arm")
+    check_chains(board, dtype, seed, 4, random_signal)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=SLOW) for seed in range(1, 6))])

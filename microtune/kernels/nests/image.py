@@ -30,9 +30,8 @@ class Image:
             batch, rows, columns = 1, Axis(), Axis(pixels, pixels)
         image = cls.between(conv.node, batch, rows, columns, bands)
         if transposed:
-            return cls(
-                batch, columns, rows, image.input_steps[::-1], image.output_steps[::-1], True
-            )
+            steps = image.input_steps[::-1], image.output_steps[::-1]
+            return cls(batch, columns, rows, *steps, True, bands)
         return image
 
     @classmethod
@@ -48,11 +47,21 @@ class Image:
     @property
     def rows_per_call(self) -> int:
         """Of outputs, at the most."""
-        return self.bands.most if self.bands else self.rows.output
+        return self.bands.most if self.bands and not self.is_transposed else self.rows.output
+
+    @property
+    def columns_per_call(self) -> int:
+        return self.bands.most if self.bands and self.is_transposed else self.columns.output
+
+    @property
+    def has_bands_of_columns(self) -> bool:
+        """A chain's rows, seen transposed. That is how it gets tiles along a 1-D signal."""
+        return bool(self.bands) and self.is_transposed
 
     @property
     def calls(self) -> int:
-        return -(-self.rows.output // self.rows_per_call)
+        across = -(-self.columns.output // self.columns_per_call)
+        return across * -(-self.rows.output // self.rows_per_call)
 
     @property
     def input_size(self) -> int:

@@ -65,6 +65,7 @@ class MatrixNest:
     gather: Gather
     parts: Sequence[tuple[int, Multiplier]]  # Of a strip, each with its first pixel.
     storage: Storage
+    single: Multiplier | None = None  # Of one pixel, for a strip that its band cuts short.
 
     @property
     def blocks(self) -> int:
@@ -97,10 +98,22 @@ class MatrixNest:
         def multiply(
             group: Expr, first: Expr, weights: Expr, rows: list[Expr], count: Expr
         ) -> None:
-            for name, (pixel, part) in zip(("multiply", "multiply_rest"), self.parts, strict=False):
+            def emit(name: str, pixel: Expr, part: Multiplier) -> None:
                 inputs = buffer.at(patches.start_of(pixel))
                 target = output.at(first + pixel * pixel_step)
                 part.emit(code, TileCall(name, inputs, weights, target, rows, count, group, first))
+
+            if not self.single:
+                for name, part in zip(("multiply", "multiply_rest"), self.parts, strict=False):
+                    emit(name, *part)
+                return
+            start, pixels = code.band()
+            last = (start + pixels - patches.width) * pixel_step
+            with code.when(first <= last):
+                emit("multiply", *self.parts[0])
+            left = tirx.truncmod(pixels, patches.width)
+            with code.when(first > last), code.loop(left, "pixel") as pixel:
+                emit("multiply_one", pixel, self.single)
 
         with code.loop(conv.groups, "group") as group:
             filling = patches.fill(code, data, buffer, self.gather, group)

@@ -150,6 +150,7 @@ class MatrixLayer(ConvolutionSchedule):
     alignment: ClassVar[int] = 1  # Of each run of the patches, in elements.
     widths: ClassVar[tuple[int, ...]] = (4, 6, 16, 64)  # Strips are tried at about these.
     weight_format: ClassVar[WeightFormat]
+    has_single_pixels: ClassVar[bool] = True  # A tile can also make just one.
     patches_type: ClassVar[type[Patches]] = Patches
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
@@ -177,11 +178,21 @@ class MatrixLayer(ConvolutionSchedule):
         """Lets a family leave out points of a tile that is worth trying."""
         return True
 
+    def _orientations(self) -> list[bool]:
+        """A band of a 1-D signal is a single column."""
+        columns = self.conv.columns
+        is_signal = self.bands and self.bands.most > 1 and columns.input == columns.output == 1
+        return (
+            list(EITHER)
+            if is_signal and self.has_single_pixels
+            else orientations(self.conv, self.bands)
+        )
+
     def domains(self) -> Domains:
         return {
             "pixels": sorted({pixels for pixels, _ in self.shapes}),
             "channels": sorted({channels for _, channels in self.shapes}),
-            "transposed": orientations(self.conv, self.bands),
+            "transposed": self._orientations(),
             "width": range(1, self.conv.output.size + 1),
             "shares_inputs": EITHER,
             "exact_tail": EITHER,
@@ -191,16 +202,23 @@ class MatrixLayer(ConvolutionSchedule):
         }
 
     def is_possible(self, knobs: Knobs) -> bool:
-        columns = self._images[knobs["transposed"]].columns
+        image = self._images[knobs["transposed"]]
+        columns = image.columns
         if not (
             (knobs["pixels"], knobs["channels"]) in self.shapes
-            and knobs["pixels"] <= knobs["width"] <= columns.output
+            and knobs["pixels"] <= knobs["width"] <= image.columns_per_call
             and (knobs["shares_inputs"] or columns.dilation == 1)
         ):
             return False
         tile = self._main_tile(knobs)
         fits = knobs["unroll"] <= tile.steps and knobs["staged"] <= self._blocks(knobs)
-        return fits and tile.is_possible
+        return fits and tile.is_possible and self._can_end_bands(knobs)
+
+    def _can_end_bands(self, knobs: Knobs) -> bool:
+        """A band of columns is made in whole tiles, and then a pixel at a time."""
+        if not self._images[knobs["transposed"]].has_bands_of_columns:
+            return True
+        return knobs["width"] % knobs["pixels"] == 0 and self._tile(knobs, 1, 1).is_possible
 
     def space(self) -> Iterator[Knobs]:
         for knobs, tiles in self._outlines():
@@ -213,15 +231,14 @@ class MatrixLayer(ConvolutionSchedule):
 
     def _outlines(self) -> Iterator[tuple[Knobs, dict[int, MatrixTile]]]:
         """Each choice of all the knobs but `unroll` and `staged`, with a tile for each unroll."""
-        for transposed in orientations(self.conv, self.bands):
-            columns = self._images[transposed].columns
+        for transposed in self._orientations():
+            columns, most = (image := self._images[transposed]).columns, image.columns_per_call
             sharing = EITHER if 1 < columns.taps <= 8 else [False]
             for pixels, channels in self.shapes:
-                if pixels > columns.output or not self.is_worth_trying(
-                    pixels, channels, columns.output
-                ):
+                if pixels > most or not self.is_worth_trying(pixels, channels, most):
                     continue
-                for width in piece_sizes(columns.output, pixels, self.widths):
+                total = most - most % pixels * image.has_bands_of_columns
+                for width in piece_sizes(total, pixels, self.widths):
                     for knobs in grid(
                         pixels=[pixels],
                         channels=[channels],
@@ -236,8 +253,8 @@ class MatrixLayer(ConvolutionSchedule):
     def _unrolled(self, knobs: Knobs) -> dict[int, MatrixTile]:
         tiles = {}
         for unroll in range(1, _LONGEST_UNROLL + 1):
-            tile = self._main_tile({**knobs, "unroll": unroll, "shares_weights": False})
-            if unroll > tile.steps or not tile.is_possible:
+            tile = self._main_tile(point := {**knobs, "unroll": unroll, "shares_weights": False})
+            if unroll > tile.steps or not tile.is_possible or not self._can_end_bands(point):
                 break
             tiles[unroll] = tile
         return tiles
@@ -285,7 +302,8 @@ class MatrixLayer(ConvolutionSchedule):
             size = left_over if knobs["exact_tail"] else knobs["pixels"]
             parts[knobs["width"] - size] = self._tile(knobs, size, 1)
         storage = Storage(tile.block_bytes, self.weight_format, knobs["staged"])
-        nest = MatrixNest(tile.patches, self.gather, list(parts.items()), storage)
+        single = self._tile(knobs, 1, 1) if tile.patches.image.has_bands_of_columns else None
+        nest = MatrixNest(tile.patches, self.gather, list(parts.items()), storage, single)
         return nest, list(parts.values())
 
     def describe(self, knobs: Knobs) -> Description:
@@ -309,7 +327,7 @@ class MatrixLayer(ConvolutionSchedule):
         group_bytes = nest.blocks * (tiles[0].block_bytes + tiles[0].table_bytes)
         work += waits.unless_cached(group_bytes, sharers=_STAGES if self.bands else 1)
         weight_bytes = groups * nest.blocks * tiles[0].block_bytes
-        code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles)
+        code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles) * (1 + bool(nest.single))
         return Description(
             groups * work,
             patches.buffer_size * np.dtype(self.gather.dtype).itemsize

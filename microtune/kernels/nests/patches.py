@@ -6,7 +6,7 @@ pixel's is a fixed step on. Padding is written into the buffer, so the product h
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -102,7 +102,8 @@ class Patches:
 
     @property
     def blocks(self) -> int:
-        return -(-self.image.columns.output // self.width)
+        """In a row, for one call."""
+        return -(-self.image.columns_per_call // self.width)
 
     @property
     def strips(self) -> int:
@@ -111,7 +112,8 @@ class Patches:
     @property
     def passes(self) -> int:
         """How many times the buffer is filled, for each group."""
-        return self.image.batch * self.blocks * self.strips
+        calls = self.image.calls if self.image.has_bands_of_columns else 1
+        return calls * self.image.batch * self.blocks * self.strips
 
     @property
     def passes_per_call(self) -> int:
@@ -127,7 +129,8 @@ class Patches:
 
     def filling_work(self, gather: Gather) -> Work:
         each = self.lines * (CALL + self.buffer_columns * gather.pixel_work)
-        if self.image.bands and self.image.columns.is_padded:  # Each call pads the edges afresh.
+        # Each call pads the edges afresh.
+        if self.image.bands and self.image.columns.is_padded and not self.image.is_transposed:
             return (1 + min(2 / self.blocks, 1) / self._strips_per_call) * each
         return each
 
@@ -153,9 +156,19 @@ class Patches:
         """Where a pixel's window is in the buffer."""
         return pixel * self.pixel_step
 
-    def first_pixel(self, block: Expr) -> Expr:
-        """The last block is moved back, to end where the row does."""
+    def first_pixel(self, code: LoopBuilder, block: Expr) -> Expr:
+        """The last block is moved back, to end where the row does. That of a band is cut short."""
+        if self.image.has_bands_of_columns:
+            return code.band()[0] + block * self.width
         return tirx.min(block * self.width, self.image.columns.output - self.width)
+
+    def _each_block(self, code: LoopBuilder) -> AbstractContextManager[Expr]:
+        if not self.image.has_bands_of_columns:
+            return code.loop(self.blocks, "block")
+        return code.loop(tirx.truncdiv(code.band()[1] + self.width - 1, self.width), "block")
+
+    def _left_in_band(self, code: LoopBuilder, block: Expr) -> Expr:
+        return code.band()[1] - block * self.width
 
     @contextmanager
     def _each_strip(
@@ -163,7 +176,8 @@ class Patches:
     ) -> Iterator[tuple[Expr, Filling]]:
         """Repeat the body with the first row of each strip. The last strip is moved back too."""
         image, (row_step, column_step) = self.image, self.image.output_steps
-        first, count = code.band() if image.bands else (0, self.strips * self.height)
+        is_banded = image.bands and not image.is_transposed
+        first, count = code.band() if is_banded else (0, self.strips * self.height)
         last = image.rows.output - self.height
         with code.loop(count // self.height, "y") as strip:
             row = first + strip * self.height
@@ -172,7 +186,9 @@ class Patches:
                 row,
                 Filling(
                     (n * self.blocks + block) * self._strips_per_call + strip,
-                    n * image.output_size + row * row_step + self.first_pixel(block) * column_step,
+                    n * image.output_size
+                    + row * row_step
+                    + self.first_pixel(code, block) * column_step,
                 ),
             )
 
@@ -206,14 +222,17 @@ class Patches:
         def pad(line: Expr) -> None:
             code.call(copy, padding.at(), buffer.at(line * self._line_size), count, 0)
 
-        with code.loop(image.batch, "n") as n, code.loop(self.blocks, "block") as block:
-            start = self.first_pixel(block) * columns.stride - columns.before
+        with code.loop(image.batch, "n") as n, self._each_block(code) as block:
+            start = self.first_pixel(code, block) * columns.stride - columns.before
             low, high = 0, count
             if columns.is_padded:
                 low, high = tirx.max(-start, 0), tirx.min(columns.input - start, count)
                 is_at_an_edge = tirx.any(low > 0, high < count)
                 with code.when(is_at_an_edge), code.loop(self.lines, "ky") as line:
                     pad(line)
+            if image.has_bands_of_columns:  # What lies past the band's windows is not made yet.
+                step, left = columns.stride // self._skip, self._left_in_band(code, block)
+                high = tirx.min(high, (left - 1) * step + columns.span)
             with self._each_strip(code, n, block) as (first_row, filling):
                 with code.loop(self.lines, "ky") as line:
                     row = first_row * rows.stride + line * rows.dilation - rows.before

@@ -65,14 +65,16 @@ class SpreadPatches(Patches):
 
         with (
             code.loop(image.batch, "n") as n,
-            code.loop(self.blocks, "block") as block,
+            self._each_block(code) as block,
             self._each_strip(code, n, block) as (first_row, filling),
         ):
             with code.loop(columns.taps, "kx") as kx, code.loop(rows.taps, "ky") as ky:
                 row = first_row * rows.stride + ky * rows.dilation - rows.before
-                start = self.first_pixel(block) * columns.stride - columns.before
+                start = self.first_pixel(code, block) * columns.stride - columns.before
                 start += kx * columns.dilation
                 low, high = pixels_before(0, start), pixels_before(columns.input, start)
+                if image.has_bands_of_columns:
+                    high = tirx.min(high, self._left_in_band(code, block))
                 is_inside = tirx.all(row >= 0, row < rows.input)
                 line = (kx * rows.taps + ky) * self._line_size
                 with code.when(tirx.any(tirx.Not(is_inside), high - low < self.width)):

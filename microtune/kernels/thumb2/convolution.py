@@ -64,6 +64,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
     types = INT8 | {("int8", "int16")}
     shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
     weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
+    has_single_pixels = False
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
