@@ -11,7 +11,7 @@ live in its outputs:
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,21 +39,6 @@ def calls_of(graph: Graph, given: Mapping[Node, Call]) -> list[Call]:
         for node in graph.nodes
         if node.bodies or node in given
     ]
-
-
-def passing_on(call: Call, tensor: Tensor, changed: Callable[[Call], Call]) -> Call:
-    """A loop with one more argument, for inner calls that are changed to read it."""
-    name, inner = f"given{len(call.kernel.arguments)}", []
-    for old, addresses, label in call.inner:
-        new = changed(old)
-        scratch = {new: addresses[old]} if old in addresses else {}
-        inner.append(Inner(new, addresses | {tensor: name} | scratch, label))
-    return replace(
-        call,
-        kernel=replace(call.kernel, arguments=(tensor, *call.kernel.arguments)),
-        function=replace(call.function, parameters=(f"uint8_t *{name}", *call.function.parameters)),
-        inner=tuple(inner),
-    )
 
 
 class _Control:
@@ -115,7 +100,9 @@ class _Control:
         for number, part in enumerate(node.bodies):
             given = [places[tensor] for tensor in part.outputs if tensor in places]
             inputs, count = [places[t] for t in part.inputs], len(part.outputs) - len(given)
-            parts.append((self._turn(number, inputs, count, given), blocks.runs_once(part)))
+            first, statements = len(self._inner), self._turn(number, inputs, count, given)
+            setups = "".join(f"${{setup{position}}}" for position in range(first, len(self._inner)))
+            parts.append((statements, setups, blocks.runs_once(part)))
         turns = node.options["turns"]
         return render(__package__, "blocks.c", turns=turns, rows=blocks.rows, parts=parts)
 

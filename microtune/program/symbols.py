@@ -102,6 +102,8 @@ class SymbolTable:
             names[routine.name] = self._routines[key].name
         for number, inner in enumerate(call.inner):
             names[f"call{number}"] = self.invocation(inner.call, inner.addresses)
+            copies = (self.invocation(copy, inner.addresses) for copy in inner.call.setup)
+            names[f"setup{number}"] = "".join(f"{copy}\n    " for copy in copies)
         code = call.function.parameters, Template(call.function.body).substitute(names)
         name = f"{self._prefix}_kernel_{len(self._functions)}_{call.node.kind.lower()}"
         return self._functions.setdefault(code, Function(name, *code))

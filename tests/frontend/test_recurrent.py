@@ -15,7 +15,6 @@ from tests.support.oracle import random_samples
 
 SLOW = pytest.mark.slow
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
-_UNITS = 4
 # What the model returns of `all`, which is [steps, batch, features] as PyTorch has it.
 _ENDINGS = {
     "every step": "y = Identity(all)",
@@ -25,19 +24,19 @@ _ENDINGS = {
 }
 
 
-def stacked(layers, ending, steps=19, batch=1):
+def stacked(layers, ending, steps=19, batch=1, units=4):
     """Each layer is a kind and a direction. The input has its channels before its steps."""
     lines, weights, depth = ["x0 = Transpose<perm=[2,0,1]>(x)"], {}, 8
     for n, (kind, direction) in enumerate(map(str.split, layers)):
-        count, rows = 1 + (direction == "bidirectional"), _GATES[kind] * _UNITS
+        count, rows = 1 + (direction == "bidirectional"), _GATES[kind] * units
         lines += [
-            f'y{n}, h{n} = {kind}<hidden_size={_UNITS}, direction="{direction}">'
+            f'y{n}, h{n} = {kind}<hidden_size={units}, direction="{direction}">'
             f"(x{n}, w{n}, r{n}, b{n})",
             f"t{n} = Transpose<perm=[0,2,1,3]>(y{n})",
             f"x{n + 1} = Reshape(t{n}, flat)",
         ]
-        weights |= {f"w{n}": (count, rows, depth), f"r{n}": (count, rows, _UNITS)}
-        weights[f"b{n}"], depth = (count, 2 * rows), count * _UNITS
+        weights |= {f"w{n}": (count, rows, depth), f"r{n}": (count, rows, units)}
+        weights[f"b{n}"], depth = (count, 2 * rows), count * units
     lines += [f"all = Identity(x{n + 1})", f"final = Identity(h{n})", _ENDINGS[ending]]
     text = f"(float[{batch},8,{steps}] x) => (float[] y) {{ {' '.join(lines)} }}"
     return onnx_model(text, flat=[0, 0, -1], last=np.int64(-1), second=np.int64(1), **weights)
@@ -57,7 +56,7 @@ def _library(model, board=NUCLEO, limits=None):
     [
         (["GRU forward", "LSTM forward"], "last step", 2, 1, 0),
         (["RNN reverse", "GRU reverse"], "every step", 1, 1, 1),
-        (["GRU bidirectional"], "last step", 2, 2, 0),
+        pytest.param(["GRU bidirectional"], "last step", 2, 2, 0, marks=SLOW),
         pytest.param(["GRU forward", "RNN reverse"], "final state", 1, 2, 1, marks=SLOW),
         pytest.param(["LSTM bidirectional"] * 2, "final state", 3, 4, 2, marks=SLOW),
         pytest.param(["RNN forward"] * 3, "second step", 1, 1, 1, marks=SLOW),
@@ -104,6 +103,17 @@ def test_blocks_give_way_to_a_limit():
     samples = random_samples(graph, 2)
     with loader_for(NUCLEO) as loader:
         assert_same(device_outputs(loader, fast, samples), reference_outputs(graph, samples))
+
+
+@SLOW
+def test_stacked_layers_take_turns_in_the_ram_for_weights():
+    model = stacked(["LSTM forward"] * 2, "final state", units=24)
+    graph, library = microtune.load_model(model.SerializeToString()), _library(model)
+    (loop,) = (call for call in library.plan.calls if call.inner)
+    assert sum(bool(each.call.setup) for each in loop.inner) == 2
+    samples = random_samples(graph, 2)
+    with loader_for(NUCLEO) as loader:
+        assert_same(device_outputs(loader, library, samples), reference_outputs(graph, samples))
 
 
 @pytest.mark.parametrize(
