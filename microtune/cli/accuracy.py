@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, flag, input_options_from, value
 from microtune.cli.output import show, show_json
@@ -13,6 +14,7 @@ from microtune.errors import InputError
 Inputs = Annotated[list[Path], value("FILE", shared.INPUTS_HELP)]
 
 
+@groups.takes(groups.MODEL, groups.SAMPLES)
 def quantize(
     context: typer.Context,
     model: shared.Model,
@@ -28,19 +30,6 @@ def quantize(
     allow_loss: Annotated[
         bool, flag("--allow-loss", "Write the file even if it has lost the model's answer.")
     ] = False,
-    input_values: shared.InputValues = None,
-    input_range: shared.InputRange = None,
-    resize: shared.Resize = False,
-    label_column: shared.LabelColumn = None,
-    skip_column: shared.SkipColumn = None,
-    first_row: shared.FirstRow = None,
-    column_axis: shared.ColumnAxis = None,
-    file_range: shared.FileRange = None,
-    sample_rate: shared.SampleRate = None,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
     as_json: shared.Json = False,
 ) -> None:
     """Turn a float model into an int8 one that keeps its answers."""
@@ -70,6 +59,7 @@ def _layer_types(given: list[str]) -> dict[str | int, str]:
     return {layer: word for layer, _, word in (text.rpartition("=") for text in given)}
 
 
+@groups.takes(groups.MODEL, groups.SAMPLES, groups.FIRMWARE, groups.TRACKER)
 def evaluate(
     context: typer.Context,
     model: shared.Model,
@@ -92,33 +82,10 @@ def evaluate(
     keep_state: Annotated[
         bool, flag("--keep-state", "Carry a model's state from each sample to the next.")
     ] = False,
-    input_values: shared.InputValues = None,
-    input_range: shared.InputRange = None,
-    resize: shared.Resize = False,
-    label_column: shared.LabelColumn = None,
-    skip_column: shared.SkipColumn = None,
-    first_row: shared.FirstRow = None,
-    column_axis: shared.ColumnAxis = None,
-    file_range: shared.FileRange = None,
-    sample_rate: shared.SampleRate = None,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
     as_json: shared.Json = False,
     log: shared.Log = None,
     timeout: shared.Timeout = 60.0,
     hardware: shared.Hardware = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
-    tracker: shared.Tracker = None,
-    key: shared.Key = None,
 ) -> None:
     """Show a compiled model's accuracy on your data."""
     device = device_from(context.params)

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from microtune.boards.catalog import list_boards
 from microtune.boards.profile import Board
+from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, value
 from microtune.cli.output import show, show_json
@@ -60,6 +61,7 @@ def boards(as_json: shared.Json = False) -> None:
     return show(["Nothing has been run on a real board."])
 
 
+@groups.takes(groups.FIRMWARE)
 def doctor(
     context: typer.Context,
     board: Annotated[
@@ -68,14 +70,6 @@ def doctor(
     hardware: Annotated[
         bool, shared.flag("--hardware", "Look for a real board and a flasher. Nothing is flashed.")
     ] = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
 ) -> None:
     """Look for everything that a run on the board needs."""
     device = device_from(context.params)
@@ -100,6 +94,7 @@ def doctor(
     show([f"Ready to run.{hint}"])
 
 
+@groups.takes(groups.FIRMWARE, groups.TRACKER)
 def calibrate(
     context: typer.Context,
     board: shared.BoardName,
@@ -108,16 +103,6 @@ def calibrate(
     ] = None,
     as_json: shared.Json = False,
     hardware: shared.Hardware = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
-    tracker: shared.Tracker = None,
-    key: shared.Key = None,
 ) -> None:
     """Check a board's timing model against the board, and write a corrected profile."""
     device = device_from(context.params)

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, value
 from microtune.cli.output import show, show_json
@@ -29,6 +30,7 @@ def _wait_for_ever() -> NoReturn:
         time.sleep(1)
 
 
+@groups.takes(groups.FIRMWARE)
 def serve(
     context: typer.Context,
     board: shared.BoardName,
@@ -40,14 +42,6 @@ def serve(
         value("N", "The first board's port. By default, a free one from 9091.", min=1, max=65000),
     ] = None,
     hardware: shared.Hardware = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
 ) -> None:
     """Offer this computer's boards, attached or emulated, through a tracker."""
     address, device = (

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from microtune.boards.units import parse_seconds
+from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, flag, input_options_from, limits_from, value
 from microtune.cli.output import show, show_json
@@ -15,6 +16,7 @@ from microtune.errors import MicrotuneError, ModelError
 _TUTORIAL_NAME = "conv2d"
 
 
+@groups.takes(groups.MODEL, groups.STREAM, groups.FIRMWARE, groups.TRACKER)
 def run(
     context: typer.Context,
     board: shared.BoardName,
@@ -43,27 +45,11 @@ def run(
         int | None, value("N", "Candidates in each image; 1 flashes each alone.", min=1)
     ] = None,
     timeout: shared.Timeout = 60.0,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
     hop_time: shared.HopTime = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
     hardware: shared.Hardware = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
-    tracker: shared.Tracker = None,
-    key: shared.Key = None,
 ) -> None:
     """Tune a model, verify it, time it, and leave a C library."""
     device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
@@ -105,6 +91,7 @@ def _tutorial() -> object:
     return tutorial_convolution()
 
 
+@groups.takes(groups.MODEL, groups.STREAM, groups.SAMPLES, groups.FIRMWARE, groups.TRACKER)
 def profile(
     context: typer.Context,
     model: shared.Model,
@@ -113,15 +100,6 @@ def profile(
     untuned: shared.Untuned = False,
     require_tuned: shared.RequireTuned = False,
     inputs: Annotated[list[Path] | None, value("FILE", shared.INPUTS_HELP)] = None,
-    input_values: shared.InputValues = None,
-    input_range: shared.InputRange = None,
-    resize: shared.Resize = False,
-    label_column: shared.LabelColumn = None,
-    skip_column: shared.SkipColumn = None,
-    first_row: shared.FirstRow = None,
-    column_axis: shared.ColumnAxis = None,
-    file_range: shared.FileRange = None,
-    sample_rate: shared.SampleRate = None,
     outputs: Annotated[
         Path | None, value("FILE", "Save the device's outputs: .npy, .npz, .csv or raw.")
     ] = None,
@@ -130,27 +108,11 @@ def profile(
     ] = None,
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
     hop_time: shared.HopTime = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
     hardware: shared.Hardware = False,
-    template: shared.Template = None,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
-    tracker: shared.Tracker = None,
-    key: shared.Key = None,
 ) -> None:
     """Verify and time one build, without tuning."""
     allowed = None if max_time is None else parse_seconds(max_time)
@@ -185,6 +147,7 @@ def profile(
         )
 
 
+@groups.takes(groups.MODEL, groups.STREAM)
 def tradeoffs(
     context: typer.Context,
     model: shared.Model,
@@ -193,12 +156,6 @@ def tradeoffs(
     io_in_arena: shared.IoInArena = False,
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
     toolchain: shared.Toolchain = None,
 ) -> None:
     """Show what each amount of RAM buys in time, and the --max-ram that selects it."""
@@ -220,6 +177,7 @@ def tradeoffs(
     show_json(found) if as_json else show(tradeoffs_summary(found))
 
 
+@groups.takes(groups.MODEL, groups.STREAM)
 def export(
     context: typer.Context,
     model: shared.Model,
@@ -232,12 +190,6 @@ def export(
     format: Annotated[
         str, value("WORD", "c (the default), zephyr, mlf, arduino, esp-idf or cmsis-pack.")
     ] = "c",
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
@@ -278,6 +230,7 @@ def export(
     show_json(files.report) if as_json else show([wrote])
 
 
+@groups.takes(groups.MODEL, groups.STREAM)
 def inspect(
     context: typer.Context,
     model: shared.Model,
@@ -285,12 +238,6 @@ def inspect(
         str | None, value("BOARD", "A board's name or profile. By default, every built-in board.")
     ] = None,
     as_json: shared.Json = False,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""
     from microtune.jobs.inspection import inspect_model

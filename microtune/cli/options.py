@@ -27,24 +27,6 @@ def value(metavar: str, help: str, **more: Any) -> Any:
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .tflite file, a C array of one, or an ONNX file.")
 ]
-InputShape = Annotated[
-    list[str] | None,
-    value("[NAME=]SIZES", "Fix an input's open sizes, such as x=1,3,96,96; repeatable."),
-]
-Signature = Annotated[
-    str | None, value("NAME", "Which of a TFLite file's signatures; serving_default by default.")
-]
-Cut = Annotated[
-    list[str] | None, value("TENSOR", "End the model at this tensor; repeat it for several.")
-]
-State = Annotated[
-    list[str] | None,
-    value("OUTPUT=INPUT", "That output is that input's next value, kept inside; repeatable."),
-]
-Stream = Annotated[
-    int | None, value("HOP", "Take only the newest HOP elements of a window that slides.", min=1)
-]
-StreamAxis = Annotated[int | None, value("AXIS", "The input's time axis, counted from 0.", min=0)]
 HopTime = Annotated[
     str | None, value("TIME", "How long a hop lasts, such as 20ms, to show the share of the CPU.")
 ]
@@ -74,37 +56,9 @@ Timeout = Annotated[
 ]
 
 INPUTS_HELP = "Samples: .npy, .npz, CSV, WAV, images, a folder, or .bin. Repeat it for each input."
-InputValues = Annotated[
-    str | None, value("WORD", "real or stored: what the samples' whole numbers stand for.")
-]
-InputRange = Annotated[
-    str | None, value("LOW,HIGH", "The real values of black and white, or of full-scale sound.")
-]
-Resize = Annotated[bool, flag("--resize", "Stretch images to the model's size.")]
-LabelColumn = Annotated[
-    str | None, value("NAME", "The column or array that holds labels. A column may go by number.")
-]
-SkipColumn = Annotated[
-    list[str] | None, value("NAME", "A column that is no input, by name or number; repeatable.")
-]
-FirstRow = Annotated[
-    str | None, value("WORD", "header or sample: what a table's first row of numbers is.")
-]
-ColumnAxis = Annotated[
-    str | None, value("WORD", "first or last: the input's axis that a table's columns run along.")
-]
-FileRange = Annotated[
-    str | None, value("LOW,HIGH", "The files' numbers for --input-range's ends, such as 0,4095.")
-]
-SampleRate = Annotated[
-    int | None, value("HZ", "The model's sample rate. Sound at another is resampled.", min=1)
-]
 
 Hardware = Annotated[
     bool, flag("--hardware", "Use a real board, and write to its flash. Or set TVM_MICRO_USE_HW.")
-]
-Template = Annotated[
-    str | None, value("WORD", "probe, zephyr, arduino, baremetal, crt, or a template's folder.")
 ]
 Toolchain = Annotated[str | None, value("WORD", "auto, zig (bundled), gcc or cc.")]
 SerialNumbers = Annotated[
@@ -112,16 +66,11 @@ SerialNumbers = Annotated[
     value("SERIAL", "The probe's; repeat it to use several boards. Or set TVM_MICRO_SERIAL."),
 ]
 Port = Annotated[str | None, value("DEVICE", "The serial port, or a pyserial URL.")]
-Baud = Annotated[int | None, value("RATE", "The serial link's speed.", min=1)]
 Flasher = Annotated[str | None, value("TOOL", "stm32cubeprogrammer, openocd, jlink or pyocd.")]
 Pack = Annotated[Path | None, value("FILE", "A CMSIS pack that describes the chip to pyOCD.")]
 ProjectOptions = Annotated[
     list[str] | None, value("KEY=VALUE", "Any other option of the template; repeatable.")
 ]
-Tracker = Annotated[
-    str | None, value("HOST:PORT", "Measure on devices behind this TVM RPC tracker.")
-]
-Key = Annotated[str | None, value("WORD", "The devices' key on the tracker.")]
 
 _TEMPLATE_OPTIONS = ("toolchain", "port", "baud", "flasher", "pack")
 
@@ -161,7 +110,7 @@ def input_options_from(given: dict[str, Any]) -> "InputOptions":
     return InputOptions(
         values=given["input_values"],
         range=_two_numbers("--input-range", given["input_range"]),
-        resize=given["resize"],
+        resize=bool(given["resize"]),
         label_column=given["label_column"],
         first_row=given.get("first_row"),
         skip_columns=given.get("skip_column") or (),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, limits_from, template_options, value
 from microtune.cli.output import show
@@ -18,32 +19,19 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The project's folde
 
 
 @app.command()
+@groups.takes(groups.MODEL, groups.STREAM, groups.FIRMWARE)
 def create(
     context: typer.Context,
     model: shared.Model,
     board: shared.BoardName,
     out: Annotated[Path, value("DIR", "A new or empty folder.")],
-    template: shared.Template = None,
     log: shared.Log = None,
     untuned: shared.Untuned = False,
     require_tuned: shared.RequireTuned = False,
     name: shared.Name = None,
-    input_shape: shared.InputShape = None,
-    signature: shared.Signature = None,
-    cut: shared.Cut = None,
-    state: shared.State = None,
-    stream: shared.Stream = None,
-    stream_axis: shared.StreamAxis = None,
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
-    toolchain: shared.Toolchain = None,
-    serial_number: shared.SerialNumbers = None,
-    port: shared.Port = None,
-    baud: shared.Baud = None,
-    flasher: shared.Flasher = None,
-    pack: shared.Pack = None,
-    project_option: shared.ProjectOptions = None,
 ) -> None:
     """Generate a project around a model."""
     device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
