@@ -44,7 +44,8 @@ class Blocks:
 
 def repeats(node: Node) -> dict[Node, int]:
     """How often each node within it runs, where that is known, and otherwise 1."""
-    turns, blocks, found = node.options.get("turns", 1), node.options.get("blocks"), {}
+    turns, blocks = node.options.get("turns", 1), node.options.get("blocks")
+    found: dict[Node, int] = {}
     for body in node.bodies:
         times = math.ceil(turns / blocks.rows) if blocks and blocks.runs_once(body) else turns
         for inner in body.nodes:

@@ -52,5 +52,5 @@ def test_a_log_that_is_required_gets_the_chain_that_it_has(limit):
 @SLOW
 def test_a_layer_that_could_not_be_tuned_then_asks_for_another_run(tmp_path):
     (board := tmp_path / "board.yaml").write_text(f"extends: {NUCLEO}\ncpu: cortex-m3")
-    with pytest.raises(LogError, match="no record:\n  ADD 10x12x16 -> 10x12x16\nRun .* again"):
+    with pytest.raises(LogError, match=r"no record:\n  ADD 10x12x16 -> 10x12x16\nRun .* again"):
         choose_build(models.every_family(), board, log=FOLDER / EVERY_FAMILY, require_tuned=True)
