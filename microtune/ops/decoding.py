@@ -77,4 +77,8 @@ def _decode(node: Node, *arrays: np.ndarray) -> list[np.ndarray]:
     return results
 
 
-OPERATORS = (Operator("DECODE", ALL_TYPES, fold=_decode),)
+OPERATORS = (
+    Operator("DECODE", ALL_TYPES, fold=_decode),
+    # The reader has already filled in its input's zeros.
+    Operator("DENSIFY", (*ALL_TYPES, "float16"), fold=lambda node, values: values),
+)

@@ -90,10 +90,6 @@ def _options(model):
     ("edit", "cause"),
     [
         (lambda model: setattr(_weights(model), "externalBuffer", 1), "external weights"),
-        (
-            lambda m: setattr(_weights(m), "sparsity", _newest_schema().SparsityParametersT()),
-            "sparse",
-        ),
         (lambda model: setattr(_weights(model), "type", 19), "has the type INT2"),
         (lambda model: setattr(model, "version", 2), "version 2 of the format"),
         (lambda model: setattr(_options(model), "weightsFormat", 1), "weights_format is SHUFFLED"),

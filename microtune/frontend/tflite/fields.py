@@ -71,10 +71,7 @@ FIELDS: dict[str, dict[str, str | Refused]] = {
         "name": READ,
         "quantization": READ,
         "is_variable": READ,
-        "sparsity": Refused(
-            "is stored in a sparse format",
-            "Convert the model again without tf.lite.Optimize.EXPERIMENTAL_SPARSITY.",
-        ),
+        "sparsity": READ,
         "shape_signature": HARMLESS,  # Every shape is worked out from those of the inputs.
         "has_rank": HARMLESS,
         "variant_tensors": HARMLESS,  # Its type is refused.
@@ -94,6 +91,15 @@ FIELDS: dict[str, dict[str, str | Refused]] = {
             "Quantise the model again by tensor or by channel.",
         ),
         "quantized_dimension": READ,
+    },
+    "SparsityParameters": {"traversal_order": READ, "block_map": READ, "dim_metadata": READ},
+    "DimensionMetadata": {
+        "format": READ,
+        "dense_size": READ,
+        "array_segments_type": READ,
+        "array_segments": READ,
+        "array_indices_type": READ,
+        "array_indices": READ,
     },
     "Buffer": {"data": READ, "offset": READ, "size": READ},
 }

@@ -7,6 +7,7 @@ from microtune.ops.binary import quotient_scaling
 from microtune.ops.expressions import fused_activation
 
 STALE_SHAPES = "it trusts the file's stored shapes, which do not follow from the inputs' shapes"
+SPARSE_TENSORS = "it reads a sparse tensor as if it were dense"
 
 
 def addition(node: Node) -> str | None:

@@ -117,6 +117,7 @@ class Importer:
 
     def _read(self, number: int) -> Graph:
         graph = read_subgraph(self._data, number)
+        self._micro_flaw = self._micro_flaw or graph.provenance.micro_flaw
         updated = with_slice_updates(graph) if number else graph
         if updated is not graph:
             self._micro_flaw = self._micro_flaw or flaws.STALE_SHAPES

@@ -204,6 +204,7 @@ _MOVEMENT = {
     "RESHAPE": Contract(
         [_MOVED_IN, _indices("shape").optional], [_MOVED_OUT], shapes.reshaped, "new_shape"
     ),
+    "DENSIFY": Contract([_MOVED_IN], [_MOVED_OUT], shapes.same),
     "SQUEEZE": Contract([_MOVED_IN], [_MOVED_OUT], shapes.squeezed, "squeeze_dims"),
     "EXPAND_DIMS": Contract([_MOVED_IN, _indices("axis")], [_MOVED_OUT], shapes.expanded),
     "TRANSPOSE": Contract([_MOVED_IN, _int32("permutation", 1)], [_MOVED_OUT], shapes.transposed),

@@ -13,7 +13,7 @@ import numpy as np
 import tflite
 
 from microtune.errors import InputError, ModelError
-from microtune.frontend.tflite import custom, schema
+from microtune.frontend.tflite import custom, flaws, schema, sparsity
 from microtune.frontend.tflite.fields import check_fields
 from microtune.frontend.tflite.signature import signature_names
 from microtune.model import limits
@@ -77,6 +77,7 @@ class _SubgraphReader:
         self.tensors: dict[int, Tensor] = {}
         self.opaque_types: dict[Tensor, str] = {}
         self.operand_count = 0
+        self.sparse_bytes = 0  # Of the sparse tensors, once their zeros are filled in.
         self.kind = cache(self.read_kind)
         check_fields(self.subgraph, f"Subgraph {number}")
 
@@ -91,7 +92,8 @@ class _SubgraphReader:
         outputs = tuple(map(self.tensor, returned))
         unused = {index: iter(self.output_names[index]) for index in returned}
         names = tuple(next(unused[index], None) for index in returned)
-        provenance = Provenance({tensor: index for index, tensor in self.tensors.items()})
+        flaw = flaws.SPARSE_TENSORS if self.sparse_bytes else None
+        provenance = Provenance({tensor: index for index, tensor in self.tensors.items()}, flaw)
         return Graph(inputs, outputs, nodes, self.data, output_names=names, provenance=provenance)
 
     def indices(self, table: Any, field: str) -> list[int]:
@@ -157,10 +159,13 @@ class _SubgraphReader:
         check_fields(entry, f"Tensor {name!r}")
         raw, size = self.buffer(entry.Buffer()), math.prod(shape)
         dtype = schema.DTYPES.get(entry.Type(), schema.OPAQUE)
-        if entry.Type() == tflite.TensorType.INT4 and raw.size:
+        is_sparse = entry.Sparsity() is not None
+        if entry.Type() == tflite.TensorType.INT4 and (raw.size or is_sparse):
             dtype, raw = "int8", _unpack_nibbles(raw[: (size + 1) // 2])
         if dtype == schema.OPAQUE:
             return Tensor(name, shape, dtype)
+        if is_sparse:
+            raw = self.densified(entry, Tensor(name, shape, dtype), raw)
 
         quantization = _read_quantization(entry, name, shape, dtype)
         if quantization and not any(quantization.scales) and not raw.size:
@@ -175,6 +180,20 @@ class _SubgraphReader:
             raise damaged(f"tensor {name!r} has less data than its shape needs")
         data = (raw[:size] != 0) if dtype == "bool" else np.frombuffer(raw, dtype, size)
         return Tensor(name, shape, dtype, quantization, np.reshape(data, shape))
+
+    def densified(self, entry: tflite.Tensor, tensor: Tensor, raw: np.ndarray) -> np.ndarray:
+        """The bytes of the whole tensor. As in LiteRT, a gap is 0 whatever the zero point."""
+        self.sparse_bytes += tensor.nbytes
+        limits.check_limit("The size of sparse tensors", self.sparse_bytes, limits.MAX_FOLDED_BYTES)
+        try:
+            places = sparsity.positions(entry.Sparsity(), tensor.shape, f"Tensor {tensor.name!r}")
+        except sparsity.BadIndexError:
+            raise damaged(f"the index of sparse tensor {tensor.name!r} is invalid") from None
+        if raw.size < places.size * tensor.item_bytes:
+            raise damaged(f"sparse tensor {tensor.name!r} has less data than its index needs")
+        dense = np.zeros(tensor.size, tensor.dtype)
+        dense[places] = np.frombuffer(raw, tensor.dtype, places.size)
+        return dense.view(np.uint8)
 
     def buffer(self, index: int) -> np.ndarray:
         entry = _item(self.model, "Buffers", index)
