@@ -17,11 +17,13 @@ def choose_scales(
     dtype: str,
     extents: Extents,
     given: Mapping[Tensor, Range],
+    full_scales: Mapping[Tensor, float],
     headroom: float,
 ) -> dict[Tensor, Quantization]:
     """Tensors that an operator needs alike get one scale, which covers them all.
 
     A range that is `given` is known to hold. Those that were measured grow by `headroom`.
+    In int16, an input of sound spans its full scale, so that it takes a microphone's PCM as it is.
     """
     nodes = [node for node in graph.nodes if types[node] == dtype or node.kind == rules.LOOP_END]
     ranges = {
@@ -33,6 +35,10 @@ def choose_scales(
         for node in nodes
         if node.kind in rules.FIXED_OUTPUTS[dtype]
     }
+    for tensor, full_scale in full_scales.items():
+        is_within = tensor in extents and max(map(abs, extents[tensor].range)) <= full_scale
+        if dtype == "int16" and is_within:
+            fixed[tensor] = Quantization((full_scale / 2**15,), (0,))
     needed, scales = _needed_ranges(graph, {**ranges, **given}), dict[Tensor, Quantization]()
     for group in _groups(nodes, extents):
         # An operator's fixed scale serves the whole group if it can, which saves a QUANTIZE.

@@ -19,6 +19,7 @@ class Recipe:
     base: str  # The type of the activations, where nothing else is wished or pinned.
     extents: Extents
     known_ranges: Mapping[Tensor, Range] = field(default_factory=dict)  # Such as a byte's.
+    full_scales: Mapping[Tensor, float] = field(default_factory=dict)  # Of the inputs of sound.
     pins: Types = field(default_factory=dict)
     wishes: Types = field(default_factory=dict)
     biases: Mapping[Node, Tensor] = field(default_factory=dict)  # For layers in integers.
@@ -33,5 +34,11 @@ class Recipe:
             _WIDENED_HEADROOM if (self.base, dtype) == ("int8", "int16") else 1
         )
         return choose_scales(
-            self.graph, self.types, dtype, self.extents, self.known_ranges, headroom
+            self.graph,
+            self.types,
+            dtype,
+            self.extents,
+            self.known_ranges,
+            self.full_scales,
+            headroom,
         )

@@ -119,7 +119,10 @@ class Search:
             graph, self._request.batches, self._simulator
         )
         pins = pins_for(graph, self._request.operator_types)
-        return Recipe(graph, self._request.base, calibration.whole, self._known_ranges, pins)
+        inputs = zip(graph.inputs, self._request.batches.samples.sources, strict=True)
+        sounds = {tensor: first.full_scale for tensor, (first, *_) in inputs if first.full_scale}
+        ranges = calibration.whole, self._known_ranges, sounds
+        return Recipe(graph, self._request.base, *ranges, pins)
 
     def _count_done(self, done: int, total: int) -> None:
         self._request.progress.trials(done, total, None)

@@ -1,7 +1,6 @@
 """Sound files, cut into consecutive windows of the tensor's length."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,7 +75,8 @@ def audio_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
                 window, held = np.split(np.concatenate(pieces) if pieces[1:] else held, [length])
                 yield decode(window.T if is_planar else window)
 
-    return Source(path, count, read, tuple(filter(notes.__getitem__, notes)), rate=rate)
+    said = tuple(filter(notes.__getitem__, notes))
+    return Source(path, count, read, said, rate=rate, full_scale=_full_scale(options))
 
 
 def _blocks(sound: soundfile.SoundFile, rate: int) -> Iterator[np.ndarray]:
@@ -98,11 +98,8 @@ def _decoder(path: Path, tensor: Tensor, options: InputOptions) -> tuple[Decoder
         return (lambda sound: (low + high) / 2 + sound * (high - low) / 2), ""
     if options.values == "real":
         return (lambda sound: sound), ""
-    is_pcm = tensor.dtype == "int16" or not (tensor.quantization or tensor.dtype == "float32")
-    if options.values == "stored" or is_pcm:
-        is_plain = options.values or not tensor.scale or math.isclose(tensor.scale * _FULL_SCALE, 1)
-        words = "as 16-bit stored values. For real values, give --input-range -1,1"
-        return _as_pcm(stored_decoder(path, tensor)), "" if is_plain else words
+    if options.values == "stored" or _takes_pcm(tensor):
+        return _as_pcm(stored_decoder(path, tensor)), ""
     if tensor.quantization and real_range(tensor)[1] > _WIDEST_UNIT_RANGE:
         low, high = real_range(tensor)
         raise InputError(
@@ -111,6 +108,19 @@ def _decoder(path: Path, tensor: Tensor, options: InputOptions) -> tuple[Decoder
             "Give the real values of full scale, such as --input-range -32768,32768.",
         )
     return (lambda sound: sound), "as real values from -1 to 1. --input-range changes that"
+
+
+def _takes_pcm(tensor: Tensor) -> bool:
+    """With any other scale, a converter fitted the range to its samples: PCM would be too loud."""
+    if not tensor.quantization:
+        return tensor.dtype != "float32"
+    return tensor.dtype == "int16" and tensor.scale in (1, 1 / _FULL_SCALE)
+
+
+def _full_scale(options: InputOptions) -> float | None:
+    """The real value that it stands for in a float input, if silence stands for 0."""
+    low, high = options.range or (-1, 1)
+    return _FULL_SCALE if options.values == "stored" else high if low == -high else None
 
 
 def _as_pcm(store: Decoder) -> Decoder:

@@ -99,6 +99,7 @@ class Source:
     notes: tuple[str, ...] = ()  # What was assumed, for the user to check.
     unscaled: str | None = None  # The type of the file's numbers, if --input-range is yet to apply.
     rate: int | None = None  # Of sound, in hertz.
+    full_scale: float | None = None  # Of sound, as a real value.
     ids: Callable[[], list[str]] | None = None  # Each sample's, if the file has them.
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import microtune as api
 from microtune.frontend.load import load_model
@@ -41,6 +42,15 @@ def test_a_network_keeps_its_signal(activations, least_db):
     assert found["differences"][0]["snr_db"] > least_db
     graph = load_model("q.tflite")
     assert {tensor.dtype for tensor in (*graph.inputs, *graph.outputs)} == {activations}
+
+
+@pytest.mark.parametrize("full_scale", [1, 2**15])
+def test_an_int16_input_of_sound_takes_pcm_as_it_is(full_scale):
+    chain = Chain((1, 32), "float32").reshape(1, 1, 32, 1).layer(layers.conv, 4)
+    soundfile.write("x.wav", np.random.default_rng(0).uniform(-0.3, 0.3, 32 * 24), 16000)
+    options = api.InputOptions(range=(-full_scale, full_scale))
+    api.quantize(chain.tflite(), "x.wav", "q.tflite", activations="int16", input_options=options)
+    assert load_model("q.tflite").inputs[0].scale == full_scale / 2**15
 
 
 _ONNX = {

@@ -215,9 +215,12 @@ def test_only_a_plainly_raw_file_is_raw(read):
 
 
 def test_sound(read, tmp_path):
-    pcm = stored(1, 22, dtype="int16", scale=2**-13, zero_point=0)  # As long as the header.
-    assert read("a.wav", _wav(range(22)), pcm) == [list(range(22))]
-    assert read("a.bin", _wav([4] * 22), pcm, range=(-1, 1)) == [[1] * 22]
+    for scale in (1, 2**-15):
+        pcm = stored(1, 22, dtype="int16", scale=scale, zero_point=0)  # As long as the header.
+        assert read("a.wav", _wav(range(22)), pcm) == [list(range(22))]
+    calibrated = stored(1, 22, dtype="int16", scale=2**-13, zero_point=0)
+    assert read("a.bin", _wav([4] * 22), calibrated) == [[1] * 22]
+    assert read("a.wav", _wav([4] * 22), calibrated, values="stored") == [[4] * 22]
     sound = _wav([16384, -32768, 0, 8192, 1])
     assert read("a.wav", sound, real(1, 2)) == [[0.5, -1], [0, 0.25]]
     assert read("a.wav", sound, stored(6, scale=0.01, zero_point=0)) == [[50, -100, 0, 25, 0, 0]]
@@ -230,6 +233,7 @@ def test_sound(read, tmp_path):
         (sound, real(1, 49, 10), "spectrogram"),
         (stereo, real(6), "2 channels"),
         (sound, stored(5, scale=256), "--input-range"),
+        (sound, stored(5, dtype="int16", scale=0.6, zero_point=0), "--input-range"),
         (sound[:30], real(5), "damaged"),
     ):
         with pytest.raises(InputError, match=message):
