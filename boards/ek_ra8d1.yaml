@@ -24,6 +24,8 @@ probe:
     - {name: SCKDIVCR, address: 0x4001E020, value: 0x11111111}
     - {name: PRCR, address: 0x4001E3FA, bits: 16, value: 0xA500}
     - {name: FLWT, address: 0x4001C11C, bits: 8, value: 4}
+    - {name: FCACHEIV, address: 0x4001C104, bits: 16, value: 1}
+    - {name: FCACHEIV, address: 0x4001C104, bits: 16, mask: 0x1, until: 0}
     - {name: FCACHEE, address: 0x4001C100, bits: 16, value: 1}
   before_run:
     - {name: FCACHEIV, address: 0x4001C104, bits: 16, value: 1}

@@ -20,14 +20,21 @@ probe:
   usb_ids: ["2E8A:000C"]
   wiring: It needs a Raspberry Pi Debug Probe, with its UART on GP0 and GP1.
   pyocd: rp2040
-  # Quad output reads (command 6B) take 56 clocks at half the core's rate, which is as long as the
-  # product's reads take, and they leave the flash in no special mode.
+  # What the SDK's boot2_w25q080.S does: one quad read (command EB) that leaves the flash in
+  # continuous mode, and then reads with no command. The divider is Zephyr's. The Pico SDK's is 2.
   setup:
     - {name: SSI_SSIENR, address: 0x18000008, value: 0}
-    - {name: SSI_BAUDR, address: 0x18000014, value: 2}
+    - {name: SSI_BAUDR, address: 0x18000014, value: 4}
+    - {name: SSI_RX_SAMPLE_DLY, address: 0x180000F0, value: 1}
     - {name: SSI_CTRLR0, address: 0x18000000, value: 0x005F0300}
     - {name: SSI_CTRLR1, address: 0x18000004, value: 0}
-    - {name: SSI_SPI_CTRLR0, address: 0x180000F4, value: 0x6B004218}
+    - {name: SSI_SPI_CTRLR0, address: 0x180000F4, value: 0x00002221}
+    - {name: SSI_SSIENR, address: 0x18000008, value: 1}
+    - {name: SSI_DR0, address: 0x18000060, value: 0xEB}
+    - {name: SSI_DR0, address: 0x18000060, value: 0xA0}
+    - {name: SSI_SR, address: 0x18000028, mask: 0x1, until: 0}
+    - {name: SSI_SSIENR, address: 0x18000008, value: 0}
+    - {name: SSI_SPI_CTRLR0, address: 0x180000F4, value: 0xA0002022}
     - {name: SSI_SSIENR, address: 0x18000008, value: 1}
   before_run:
     - {name: XIP_FLUSH, address: 0x14000004, value: 1}
