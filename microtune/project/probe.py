@@ -153,6 +153,7 @@ class ProbeTemplate(Template[ProbeOptions]):
             "MT_HAS_PERIPHERALS": int(is_real),
             "MT_USES_ITCM": int("ITCM" in coupled),
             "MT_BEFORE_RUN": as_c(self._usable(board.probe.before_run)),
+            "MT_STOP_WATCHDOG": as_c(family.stop_watchdog),
             "MT_KEEP_DEBUG_OPEN": as_c(family.keep_debug_open),
         }
         gap = layout.code_start - layout.vectors - _VECTORS_BYTES if layout.code_start else 0
@@ -278,10 +279,10 @@ class ProbeTemplate(Template[ProbeOptions]):
         with self._borrow() as board:
             measured_hz = board.clock_hz
         calls = [f"mt_board_setup() of {Path(probe.setup_file).name}"] if probe.setup_file else []
+        steps = [*family.calm_watchdog, *self._usable(probe.setup), *family.stop_watchdog]
         return ChipSetup(
             target=self.chip.target,
-            after_reset=[*map(str, [*family.calm_watchdog, *self._usable(probe.setup)])]
-            + calls * self.options.hardware,
+            after_reset=[*map(str, steps)] + calls * self.options.hardware,
             before_run=[*map(str, self._usable([*family.feed_watchdog, *probe.before_run]))],
             measured_clock_hz=measured_hz,
             reported_clock_hz=self.board.clock_hz or bare.NOMINAL_HZ,

@@ -30,6 +30,7 @@ __attribute__((noinline)) static void start(void) {
 }
 
 void mt_start(void) {
+    MT_STOP_WATCHDOG
 #ifdef __ARM_FP
     SCB_CPACR |= FPU_ACCESS;
     BARRIER();
@@ -39,6 +40,7 @@ void mt_start(void) {
 
 /* With no host, as after a power cut, the chip does nothing but stay within a probe's reach. */
 void mt_reset(void) {
+    MT_STOP_WATCHDOG
     MT_KEEP_DEBUG_OPEN
     for (;;) continue;
 }

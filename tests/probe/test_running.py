@@ -119,6 +119,20 @@ def test_a_watchdog_is_fed_or_else_named(attach):
         assert connection.session.run(0).ticks > 0
 
 
+def test_a_kinetis_watchdog_is_stopped_by_the_firmwares_first_writes(attach):
+    probe, writes = attach(board := board_with("k64f", cpu="cortex-m4f")), []
+    write = probe.chip._write_register
+
+    def record(address, value):
+        writes.extend([(address, value)] * bool(probe.chip.core and not probe.chip.is_halted))
+        write(address, value)
+
+    probe.chip._write_register = record
+    with running(board, "output[0] = 1;", hardware=True):
+        firmwares = [each for each in writes if each[0] != DHCSR]
+    assert firmwares[:3] == [(0x4005_200E, 0xC520), (0x4005_200E, 0xD928), (0x4005_2000, 0)]
+
+
 def test_the_profiles_set_up_is_done_and_reported(attach, tmp_path):
     (tmp_path / "clock.h").write_text("#define PLL (*(volatile int *)0x40023804)")
     (tmp_path / "clock.c").write_text('#include "clock.h"\nvoid mt_board_setup(void) { PLL = 77; }')
