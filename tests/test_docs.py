@@ -63,10 +63,13 @@ def test_the_lists_of_operators_are_current(name):
     assert (needs.CHECKOUT / "docs" / name).read_text("utf-8") == script["current_page"](name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def _anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, needs.CHECKOUT / "CHANGELOG.md"], ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
-    assert [
-        link
-        for link in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text("utf-8"))
-        if not (page.parent / link).exists()
-    ] == []
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in _anchors(target)), f"{file}#{anchor}"

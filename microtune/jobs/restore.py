@@ -1,5 +1,7 @@
 """Put back the flash that a run saved, and did not live to put back itself."""
 
+import os
+
 from microtune.errors import InputError
 from microtune.jobs.device import requested_serial_number
 from microtune.probe.backup import Backup, backup_folder
@@ -12,9 +14,13 @@ def restore(serial_number: str | None = None) -> int:
     wanted = serial_number or requested_serial_number().get("serial_number")
     probe = choose_probe(all_probes(), wanted)
     if not (chip := Backup(backup_folder(), probe.unique_id).chip):
+        others = sorted(backup_folder().glob("*.hex"), key=os.path.getmtime, reverse=True)
         raise InputError(
             f"No flash is saved for the probe {probe.unique_id} in {backup_folder()}.",
-            "A run that ends puts the flash back itself, and deletes its copy.",
+            "There are copies that were set aside, or made through other probes, newest first:"
+            f" {', '.join(path.name for path in others[:8])}. `pyocd load` writes one back."
+            if others
+            else "A run that ends puts the flash back itself, and deletes its copy.",
         )
     with borrow(probe.unique_id, lambda: ProbedBoard(probe, chip), gives_back=False) as board:
         return board.restore()

@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 _FLASH_REMEDY = (
     "Check the board's supply, that no sector is write-protected, and the target's name."
 )
+# From `kill`, and from a terminal that is closed. Windows has only the first.
+_ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 # A probe can be opened only once, so all of this process's jobs share it. By the probe's id.
 _borrowed: dict[str, "ProbedBoard"] = {}
@@ -89,14 +91,15 @@ class ProbedBoard:
             self.backup = Backup(self._reserve(resources), probe.unique_id)
             self._resources = resources.pop_all()
         self._trusts_backup = not self.backup.originals
+        self._may_be_another_board = False  # Than the one that the backup came from.
 
     def _reserve(self, resources: ExitStack) -> Path:
         """Keep other processes off the board, and return the folder for its backup."""
         resources.enter_context(locked(self.probe))
         atexit.register(self.close)  # A script need not close its loader.
         resources.callback(atexit.unregister, self.close)
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            resources.enter_context(_handling(signal.SIGTERM, lambda *_: sys.exit(143)))
+        fatal = [each for each in _ENDING_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
+        resources.enter_context(_handling(fatal, lambda number, _: sys.exit(128 + number)))
         return backup_folder()
 
     @contextmanager
@@ -174,6 +177,7 @@ class ProbedBoard:
             self._read(flash, [range(at, at + len(data)) for at, data in saved.items()])
         self._trusts_backup = True
         if is_same_chip and self.backup.explains(self._known, flash.erased):
+            self._may_be_another_board |= not self.backup.is_traced_in(self._known, flash.erased)
             if not self._has_written:
                 _log.warning("An earlier run did not put this board's flash back. This one will.")
             return None
@@ -232,6 +236,12 @@ class ProbedBoard:
             if changed := {at: data for at, data in saved.items() if self._known[at] != data}:
                 with self._slow_step("Putting the board's flash back"):
                     self._write(changed, is_restoring=True)
+            if saved and self._may_be_another_board:
+                _log.warning(
+                    "This board had none of microtune's firmware, so the saved flash may be"
+                    " another's. It is kept as %s.",
+                    self.backup.set_aside(),
+                )
             self.backup.discard()
             self._start_firmware(target)
         return sum(map(len, saved.values()))
@@ -243,7 +253,8 @@ class ProbedBoard:
         self._disconnect(resume=True)
 
     def close(self, gives_back: bool = True) -> None:
-        with self._busy, self._resources, _handling(signal.SIGINT, signal.SIG_IGN):
+        uninterrupted = _handling([signal.SIGINT, *_ENDING_SIGNALS], signal.SIG_IGN)
+        with self._busy, self._resources, uninterrupted:
             is_changed = self.backup.originals and (self._has_written or self._trusts_backup)
             try:
                 if self._is_closed:
@@ -286,16 +297,16 @@ def _laid_over(sector: bytes, start: int, parts: Mapping[int, bytes]) -> bytes:
 
 
 @contextmanager
-def _handling(number: signal.Signals, handler: Any) -> Iterator[None]:
+def _handling(numbers: list[signal.Signals], handler: Any) -> Iterator[None]:
     """Only the main thread gets signals, or may say how they are handled."""
 
-    def install(handler: Any) -> Any:
+    def install(number: signal.Signals, handler: Any) -> Any:
         is_main = threading.current_thread() is threading.main_thread()
-        return signal.signal(number, handler) if is_main else None
+        return signal.signal(number, handler) if is_main and handler is not None else None
 
-    before = install(handler)
+    before = {number: install(number, handler) for number in numbers}
     try:
         yield
     finally:
-        if before is not None:
-            install(before)
+        for number, earlier in before.items():
+            install(number, earlier)

@@ -1,10 +1,13 @@
 """Whatever happens, the board's own flash is not lost."""
 
+import signal
+
 import pytest
 from intelhex import IntelHex
 
 import microtune
 from microtune.errors import DeviceError, FlashError
+from microtune.probe.backup import backup_folder
 from tests.support.cli import microtune as run_cli
 from tests.support.cli import refusal
 from tests.support.planted import programs
@@ -142,6 +145,30 @@ def test_an_old_copy_never_replaces_newer_firmware(probe, tmp_path, next_step):
         assert "newer firmware" in refusal("restore", status=1)
     (kept,) = (tmp_path / "backups").iterdir()
     assert flash_of(probe) == newer and IntelHex(str(kept)).gets(0, 1024) == old[:1024]
+
+
+def test_a_blank_board_on_the_same_probe_does_not_cost_the_only_copy(probe, attach):
+    before = flash_of(probe)
+    crash(probe)
+    BenchProbe.attached.clear()
+    attach(BOARD, probe.unique_id)
+    with loader() as loading, loading(MODULE):
+        pass
+    (kept,) = backup_folder().iterdir()
+    assert IntelHex(str(kept)).gets(0, 1024) == before[:1024]
+    assert kept.name in "".join(refusal("restore").split())
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has no such signal.")
+def test_a_closed_terminal_restores_it_and_no_signal_stops_that(probe):
+    before, numbers = flash_of(probe), (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+    usual, pending = signal.signal(signal.SIGHUP, signal.SIG_DFL), list(numbers)
+    with pytest.raises(SystemExit, match="129"), loader() as loading, loading(MODULE):
+        assert signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # Or pytest itself would end.
+        probe.on_write = lambda: pending and signal.raise_signal(pending.pop())
+        signal.raise_signal(signal.SIGHUP)
+    assert signal.signal(signal.SIGHUP, usual) == signal.SIG_DFL
+    assert flash_of(probe) == before and not pending
 
 
 def test_a_project_built_for_the_emulator_is_built_again_for_the_board(probe, tmp_path):
