@@ -138,10 +138,14 @@ class Epilogue:
             return "float"
         if self.is_wide:
             return "wide"
-        is_ordinary = (self.largest < _SUM_LIMIT) & self._can_shift_by(-self.shifts)
-        if not np.all(is_ordinary | self.is_step):
+        if not np.all(self.is_ordinary | self.is_step):
             return "general"
         return "signed" if self.keeps_negatives else "rectified"
+
+    @property
+    def is_ordinary(self) -> np.ndarray:
+        """The channels whose own multiplier and shift the short forms can take."""
+        return np.asarray((self.largest < _SUM_LIMIT) & self._can_shift_by(-self.shifts))
 
     @cached_property
     def fits_32_bits(self) -> bool:

@@ -75,6 +75,27 @@ def few_outputs():
     ]
 
 
+def _compact(make, taps):
+    """With one pixel, a bias shares a word with its shift. The last two meet ties in rounding."""
+    weights, biases = filters(127 * taps, taps)[:4], (2**23 - 1, 2**23)
+    ties = partial(make, np.ones((64, taps)), [0.25, 0.125, 0.3], bias=np.arange(-32, 32))
+    return [
+        *(make(weights, 1.1e-5 * np.arange(4, 0, -1), bias=[n, -n, -n, n]) for n in biases),
+        ties(zero_point=3),
+        ties(zero_point=-20, activation="RELU"),
+    ]
+
+
+def compact_biases():
+    return _compact(partial(layer, pixels=(1, 1)), 2)
+
+
+def compact_windows():
+    """Of 19 taps, some are looped over, some are a pair, and one is alone."""
+    makers = {taps: partial(depthwise, window=(1, taps), pixels=(1, 1)) for taps in (1, 19)}
+    return [each for taps, make in makers.items() for each in _compact(make, taps)]
+
+
 def far_steps():
     """Channels with one step, at one end of sums that span nearly 2**30, or over 2**31."""
 
@@ -276,12 +297,12 @@ VECTORS = {
 }
 LADDERS = {
     "cortex-m4f": {
-        "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights),
+        "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights, compact_biases),
         "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
         "dsp_winograd": (winograd_sums,),
         "dsp_sliding": (gains, largest_windows, wide_sums),
         "dsp_depthwise": (largest_windows,),
-        "dsp_direct_depthwise": (largest_windows,),
+        "dsp_direct_depthwise": (largest_windows, compact_windows),
         "rescaled_addition": (additions,),
         "dsp_product": (products,),
         "dsp_pool": (pools,),

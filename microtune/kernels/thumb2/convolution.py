@@ -43,7 +43,8 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
 
     def tile(self, shape: Shape, knobs: Knobs) -> Product:
         has_table = knobs["shares_weights"]
-        return Product(*shape, self.gather, self.requantizer, self._is_packed, has_table)
+        requantizer = self.compact_requantizer if knobs["pixels"] == 1 else self.requantizer
+        return Product(*shape, self.gather, requantizer, self._is_packed, has_table)
 
 
 class DilatedConvolution(MatrixConvolution):

@@ -1,5 +1,12 @@
 """int8 depthwise convolutions with so few outputs that copying the input would not pay, as in a
-streaming model. Four channels at a time, straight from the input."""
+streaming model. Four channels at a time, straight from the input.
+
+Taps go in pairs. Two input words, a and b, are repacked so that one SMLAD serves both:
+
+    a0 a1 a2 a3, b0 b1 b2 b3    ->    a0 a1 b0 b1, a2 a3 b2 b3    ->    (a0 b0) (a1 b1), ...
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -7,9 +14,10 @@ from microtune.kernels.nests.direct import each_strip
 from microtune.kernels.nests.image import Image
 from microtune.kernels.schedule import INT8, Bands, Description, Knobs
 from microtune.kernels.thumb2.layer import QuantizedLayer
+from microtune.kernels.thumb2.loads import Sums
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
-from microtune.machine.operands import at, post, ror
+from microtune.machine.operands import Register, asr, at, lsl, post, ror
 from microtune.model.convolution import Convolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
@@ -47,22 +55,30 @@ class DirectDepthwise(QuantizedLayer):
 
     def describe(self, knobs: Knobs) -> Description:
         taps, quads = len(self._offsets), self.conv.out_channels // _LANES
-        record_bytes = _LANES * (taps + 16)
+        requantizer = self.compact_requantizer
+        constants = _LANES * (requantizer.scaling_words + (not requantizer.is_compact))
         written = taps - _LOOPED_TAPS * max(self._rounds - 1, 0)
-        code_bytes = 38 * written + 4 * _LANES * (self.requantizer.instructions + 5)
-        tap = ops(load=2, load_run=1, simd=4, multiply=4, chained=4)
-        quad = taps * tap + _LANES * (self.requantizer.work + ops(load=4, load_run=1, store=1))
-        quad = (quad + ops(alu=5)).looped(code_bytes, share=0.75)
-        pixels, weight_bytes = self.conv.output.size // self.conv.out_channels, quads * record_bytes
+        code_bytes = 34 * written + 4 * (_LANES * (requantizer.instructions + 1) + constants)
+        pair = ops(load=4, load_run=1, flash_run=1, simd=10, multiply=4, chained=4)
+        single = ops(load=2, load_run=1, flash_run=1, simd=4, multiply=4, chained=4)
+        ends = _LANES * requantizer.work + ops(load=constants, load_run=2, store=_LANES, alu=5)
+        quad = (taps // 2 * pair + taps % 2 * single + ends).looped(code_bytes, share=0.75)
+        pixels = self.conv.output.size // self.conv.out_channels
+        weight_bytes = quads * 4 * (taps + constants)
         work = pixels * (CALL + quads * quad) + flash_reads(weight_bytes, pixels)
         return Description(work, 0, weight_bytes + code_bytes + 300)
 
     def build(self, knobs: Knobs) -> Kernel:
-        conv, code = self.conv, LoopBuilder()
-        table = self.requantizer.table.reshape(-1, _LANES, 4)
+        conv, code, requantizer = self.conv, LoopBuilder(), self.compact_requantizer
+        table = requantizer.table.reshape(conv.out_channels // _LANES, _LANES, -1)
         taps = conv.weights.reshape(len(table), _LANES, -1).transpose(0, 2, 1)
+        paired = taps.shape[1] // 2 * 2
+        # [quad][pair][tap][half][lane] becomes [quad][pair][half][tap][lane].
+        pairs = taps[:, :paired].reshape(len(table), paired // 2, 2, 2, 2).swapaxes(2, 3)
+        biases = table[:, : 0 if requantizer.is_compact else _LANES, 0]
+        packed = records(biases, pairs, taps[:, paired:], table[..., 1:])
         with each_strip(code, self.node, Image.of(conv, bands=self.bands), 1) as pixel:
-            weights = code.constant(records(table[..., 0], taps, table[..., 1:]), "weights")
+            weights = code.constant(packed, "weights")
             code.call(self._routine(), pixel.source, weights.at(), pixel.output)
         return code.finish()
 
@@ -73,35 +89,69 @@ class DirectDepthwise(QuantizedLayer):
         )
         source, record, output = asm.arguments
         totals, operands = asm.registers(*["total"] * _LANES), asm.registers(*["operand"] * 6)
-        even_inputs, even_weights = operands[4:]
+        requantizer, sums = self.compact_requantizer, Sums(asm)
+        taken = 0  # Bytes of the record, since its pointer last moved.
+
+        def load(*registers: Register) -> None:
+            nonlocal taken
+            for register in registers:
+                asm.ldr(register, at(record, taken))
+                taken += 4
+
+        def move_on() -> None:
+            nonlocal taken
+            asm.add_constant(record, record, taken)
+            taken = 0
 
         def multiply(offsets: list[int]) -> None:
-            for start in range(0, len(offsets), 2):
-                loaded = list(zip(offsets[start:], operands[:2], operands[2:4], strict=False))
-                for offset, inputs, _ in loaded:
-                    asm.ldr(inputs, at(source, offset))
-                for _, _, weights in loaded:
-                    asm.ldr(weights, post(record, 4))
-                for _, inputs, weights in loaded:
-                    for word, even in ((inputs, even_inputs), (weights, even_weights)):
-                        asm.sxtb16(even, word)
-                        asm.sxtb16(word, ror(word, 8))
-                    for lane, total in enumerate(totals):
-                        pair = (inputs, weights) if lane % 2 else (even_inputs, even_weights)
-                        asm.emit("smlatt" if lane >= 2 else "smlabb", total, *pair, total)
+            first, second, low, low_weights, high_weights, even_weights = operands
+            for one, other in zip(offsets[::2], offsets[1::2], strict=False):
+                asm.ldr(first, at(source, one))
+                asm.ldr(second, at(source, other))
+                load(low_weights, high_weights)
+                asm.pkhbt(low, first, lsl(second, 16))
+                asm.pkhtb(second, second, asr(first, 16))
+                for lane, inputs, weights in ((0, low, low_weights), (2, second, high_weights)):
+                    widen((inputs, weights), (first, even_weights))
+                    sums.accumulate("smlad", totals[lane], first, even_weights)
+                    sums.accumulate("smlad", totals[lane + 1], inputs, weights)
+            if len(offsets) % 2:
+                asm.ldr(second, at(source, offsets[-1]))
+                load(low_weights)
+                widen(odd := (second, low_weights), even := (first, even_weights))
+                for lane, total in enumerate(totals):
+                    mnemonic = "smlatt" if lane >= 2 else "smlabb"
+                    sums.accumulate(mnemonic, total, *(odd if lane % 2 else even))
+
+        def widen(words: Sequence[Register], evens: Sequence[Register]) -> None:
+            """Each word keeps its odd bytes."""
+            for word, even in zip(words, evens, strict=True):
+                asm.sxtb16(even, word)
+                asm.sxtb16(word, ror(word, 8))
 
         step = self._offsets[_LOOPED_TAPS] if self._rounds else 0
-        with asm.repeat(self.conv.out_channels // _LANES):
-            for total in totals:
-                asm.ldr(total, post(record, 4))
+        # There is a register to count with for only one loop.
+        with (asm.repeat if self._rounds else asm.times)(self.conv.out_channels // _LANES):
+            if requantizer.is_compact:
+                sums.start_from_zero(totals)
+            else:
+                load(*totals)
             if self._rounds:
+                sums.settle()
+                move_on()
                 with asm.times(self._rounds):
                     multiply(self._offsets[:_LOOPED_TAPS])
                     asm.add_constant(source, source, step)
+                    move_on()
             multiply(self._offsets[: len(self._offsets) - self._rounds * _LOOPED_TAPS])
+            size = requantizer.scaling_words
+            for one, other in (totals[:2], totals[2:]):
+                load(*operands[: 2 * size])
+                requantizer.emit(asm, one, operands[:size])
+                requantizer.emit(asm, other, operands[size : 2 * size])
+            for lane in range(1, _LANES):
+                requantizer.store(asm, totals[lane], at(output, lane))
+            requantizer.store(asm, totals[0], post(output, _LANES))
             asm.add_constant(source, source, _LANES - self._rounds * step)
-            for total in totals:
-                for register in operands[:3]:
-                    asm.ldr(register, post(record, 4))
-                self.requantizer.finish(asm, total, operands[:3], post(output, 1))
+            move_on()
         return asm.finish()

@@ -6,6 +6,11 @@ narrower than the type adds two or three more.
 The rectified and signed forms lose an instruction when they are `aligned`. The kernel then
 multiplies each channel's sum by a power of two, its gain, such that all channels need the same
 right shift. That shift is a constant, which SSAT applies for nothing.
+
+They are also `compact` in a kernel that uses each constant only once, and so mostly waits for
+flash. A channel then has two words in place of four, for one or two more instructions:
+
+    [256 * bias + right shift - 1][twice the multiplier, wrapped]
 """
 
 from collections.abc import Sequence
@@ -21,6 +26,7 @@ from microtune.machine.operands import Address, Register, Shifted, asr
 from microtune.targets.work import Work, ops
 
 _LEAST_GAIN_BITS = 2  # With these, both roundings are within what SMMLA can add.
+_COMPACT_BIAS_LIMIT = 2**23
 
 
 class Scaling(NamedTuple):
@@ -35,6 +41,7 @@ class Scaling(NamedTuple):
 class Requantizer:
     epilogue: Epilogue
     common_shift: int = 0  # Of every channel, once its sum has its gain. 0 unless aligned.
+    is_compact: bool = False  # Its sums start from zero.
 
     def aligned(self, most_bits: int) -> "Requantizer":
         """With gains of so many bits, if that is exact for every sum. If not, this one as it is."""
@@ -52,6 +59,14 @@ class Requantizer:
         # Layers with the same shift can share a routine, so round numbers come first.
         return replace(self, common_shift=max(shifts, key=lambda n: n & -n, default=0))
 
+    def compact(self) -> "Requantizer":
+        """If that is exact and shorter. If not, this one as it is."""
+        if self.form not in ("rectified", "signed") or self.scales_alike:
+            return self
+        epilogue = self.epilogue
+        is_exact = epilogue.is_ordinary & (np.abs(epilogue.bias) < _COMPACT_BIAS_LIMIT)
+        return replace(self, is_compact=bool(np.all(is_exact & (epilogue.multipliers > 0))))
+
     @property
     def form(self) -> Form:
         return self.epilogue.form
@@ -66,7 +81,7 @@ class Requantizer:
     @property
     def scaling_words(self) -> int:
         """How many of a `Scaling`'s registers `emit` reads."""
-        return 2 if self.common_shift and self.form == "rectified" else 3
+        return 2 if self.is_compact or (self.common_shift and self.form == "rectified") else 3
 
     @property
     def needs_spare(self) -> bool:
@@ -93,6 +108,8 @@ class Requantizer:
         low, high = self.epilogue.output_range
         clamp = 3 if high < self.epilogue.limit - 1 else 2 if low > -self.epilogue.limit else 0
         scaling = {"rectified": 3, "wide": 3, "signed": 5, "general": 9}[self.form]
+        if self.is_compact:
+            scaling = 5 + (self.form == "signed")
         return scaling - bool(self.common_shift) + clamp
 
     @cached_property
@@ -102,6 +119,10 @@ class Requantizer:
     @cached_property
     def table(self) -> np.ndarray:
         """A row of int32 for each channel: what its sum starts from, then its `Scaling`."""
+        if self.is_compact:
+            bias, right = self.epilogue.bias.astype(np.int64), -self.epilogue.shifts
+            words = 0 * bias, 256 * bias + right - 1, 2 * self.epilogue.multipliers
+            return np.stack(words, axis=1).astype(np.int32)
         head_start, *scaling = self._constants()
         start = self.epilogue.bias * self.gains + head_start
         return np.stack([start, *scaling[: self.scaling_words]], axis=1).astype(np.int32)
@@ -110,6 +131,9 @@ class Requantizer:
         """Turn a sum into its output, in place. This changes the flags."""
         if self.common_shift:
             self._emit_aligned(asm, value, *scaling)
+            return
+        if self.is_compact:
+            self._emit_compact(asm, value, *scaling)
             return
         multiplier, offset, shift = scaling
         if self.form in ("rectified", "wide"):
@@ -142,6 +166,18 @@ class Requantizer:
         else:
             asm.smmla(value, value, *scaling)
         self._emit_clamp(asm, value, asr(value, self.common_shift - 1))
+
+    def _emit_compact(
+        self, asm: Thumb2Assembler, value: Register, bias_and_shift: Register, multiplier: Register
+    ) -> None:
+        """SMMLAR adds the sum back, which undoes the wrap. A shift reads only the low byte."""
+        asm.add(value, value, asr(bias_and_shift, 8))
+        asm.smmlar(value, value, multiplier, value)
+        if self.form == "signed":
+            asm.add(value, value, asr(value, 31))
+        asm.asrs(value, value, bias_and_shift)
+        asm.add_constant(value, value, 2 * self.epilogue.centre + 1)
+        self._emit_clamp(asm, value, asr(value, 1))
 
     def _emit_clamp(
         self, asm: Thumb2Assembler, value: Register, source: Register | Shifted

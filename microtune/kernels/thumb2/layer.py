@@ -15,5 +15,10 @@ class QuantizedLayer(ConvolutionSchedule):
     def requantizer(self) -> Requantizer:
         return Requantizer(self.epilogue)
 
+    @cached_property
+    def compact_requantizer(self) -> Requantizer:
+        """For routines that make one pixel at a time."""
+        return self.requantizer.compact()
+
     def facts(self) -> Facts:
-        return self.requantizer.facts
+        return {**self.requantizer.facts, "compact": self.compact_requantizer.is_compact}

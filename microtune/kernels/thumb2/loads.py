@@ -9,6 +9,8 @@ from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register
 from microtune.targets.work import Work, ops
 
+_WITHOUT_ADDEND = {"smlad": "smuad", "smlabb": "smulbb", "smlatt": "smultt"}
+
 
 class Word(NamedTuple):
     """A word of memory, by the name of its pointer and an offset in bytes."""
@@ -95,14 +97,21 @@ class Sums:
 
     def __init__(self, asm: Thumb2Assembler) -> None:
         self._asm = asm
-        self._starts: dict[Register, Register] = {}
+        self._starts: dict[Register, Register | int] = {}
+
+    def start_from_zero(self, registers: Sequence[Register]) -> None:
+        self._starts |= dict.fromkeys(registers, 0)
 
     def start(self, registers: Sequence[Register], address: Address) -> None:
         self._asm.ldr(registers[-1], address)
         self._starts |= dict.fromkeys(registers[:-1], registers[-1])
 
     def accumulate(self, mnemonic: str, total: Register, left: Register, right: Register) -> None:
-        self._asm.emit(mnemonic, total, left, right, self._starts.pop(total, total))
+        addend = self._starts.pop(total, total)
+        if isinstance(addend, Register):
+            self._asm.emit(mnemonic, total, left, right, addend)
+        else:
+            self._asm.emit(_WITHOUT_ADDEND[mnemonic], total, left, right)
 
     def settle(self) -> None:
         """Copy the starting values now, because a loop comes next."""

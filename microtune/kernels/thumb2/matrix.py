@@ -11,8 +11,8 @@ A block holds a tile of channels' constants in the order that the routine reads 
 
     [byte offset in the output][biases][weights][odd biases, if packed][scalings]
 
-Where layers share weights, the biases and the scalings are in a table of their own. Each word of
-weights then gives, for two pixels in the packed form:
+A compact requantiser has its biases in its scalings. Where layers share weights, the biases and the
+scalings are in a table of their own. Each word of weights gives, for two pixels in the packed form:
 
     smlad   odd0, x0, w, odd0
     smlad   odd1, x1, w, odd1
@@ -28,7 +28,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from microtune.kernels.nests.matrix_layer import MatrixTile
-from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
+from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.loads import LoadCost, Operation, Sums, Word, emit_operations
 from microtune.kernels.weights.layout import records
@@ -69,10 +69,6 @@ class Tile:
         reach = (self.pixels - 1) * self.pixel_step + (self.runs - 1) * self.run_step
         has_registers = self.operand_registers > self.pixels and self.pixels * self.channels <= 8
         return has_registers and reach <= LONGEST_OFFSET - 256 and self.step_bytes <= 1024
-
-    @property
-    def early_biases(self) -> int:
-        return self.channels // 2 if self.is_packed else self.channels
 
     @property
     def step_bytes(self) -> int:
@@ -141,8 +137,20 @@ class Product(MatrixTile):
         return 1 if self.requantizer.scales_alike else self.channels
 
     @property
+    def biases(self) -> int:
+        return 0 if self.requantizer.is_compact else self.channels
+
+    @property
+    def early_biases(self) -> int:
+        return self.biases // 2 if self.is_packed else self.biases
+
+    @property
+    def _constant_words(self) -> int:
+        return self.biases + self.requantizer.scaling_words * self._scalings
+
+    @property
     def _constant_bytes(self) -> int:
-        return 4 * self.channels + 12 * self._scalings
+        return 4 * self._constant_words
 
     @property
     def table_bytes(self) -> int:
@@ -155,7 +163,7 @@ class Product(MatrixTile):
     @cached_property
     def _epilogue_instructions(self) -> int:
         per_output = self.requantizer.instructions + 1 + self.is_packed
-        return self.pixels * self.channels * per_output + self.channels + 3 * self._scalings + 12
+        return self.pixels * self.channels * per_output + self._constant_words + 12
 
     @property
     def loop_bytes(self) -> int:
@@ -171,9 +179,9 @@ class Product(MatrixTile):
     def work(self, from_flash: bool) -> Work:
         tile, outputs = self.tile, self.tile.pixels * self.tile.channels
         turn = steps_work(tile, self.unroll, from_flash) + _LOOP
-        constants = tile.channels + 3 * self._scalings
+        runs = self._scalings + 1
         others = 9 + outputs * (tile.is_packed + (not self.lead))
-        ends = ops(load=constants + 2, load_run=self._scalings + 1, store=outputs, alu=others)
+        ends = ops(load=self._constant_words + 2, load_run=runs, store=outputs, alu=others)
         ends += outputs * self.requantizer.work
         return steps_work(tile, self.lead, from_flash) + self.rounds * turn + ends
 
@@ -183,7 +191,7 @@ class Product(MatrixTile):
         halves = 256 * odd + (even if self.is_packed else even & 0xFF)
         by_step = halves.reshape(*halves.shape[:3], self.steps, 2).transpose(0, 3, 2, 1, 4)
         weights, table = by_step.astype("<i2"), self.requantizer.table[channels]
-        biases, scalings = table[..., 0], table[:, : self._scalings, 1:]
+        biases, scalings = table[:, : self.biases, 0], table[:, : self._scalings, 1:]
         early, late = (biases[:, ::2], [biases[:, 1::2]]) if self.is_packed else (biases, [])
         offsets = channels[:, 0] * self.requantizer.output_bytes
         if self.has_table:
@@ -221,7 +229,7 @@ class _Emitter:
 
     def finish(self) -> Routine:
         asm, product, (first, second, *_) = self.asm, self.product, self.spare
-        biases = 0 if self.table else -4 * self.tile.early_biases
+        biases = 0 if self.table else -4 * product.early_biases
         row_bytes = self.tile.pixels * self.tile.pixel_step
         if self.table:
             asm.load_argument(first, 4)
@@ -264,7 +272,7 @@ class _Emitter:
         if self.table:
             self.asm.ldr(pointer, self.table)
             return lambda position: at(pointer, 4 * position)
-        early, weight_bytes = self.tile.early_biases, self.product.steps * self.tile.step_bytes
+        early, weight_bytes = self.product.early_biases, self.product.steps * self.tile.step_bytes
         return lambda position: self.weights.at(
             4 * (position - early) + (weight_bytes if position >= early else 0)
         )
@@ -274,7 +282,9 @@ class _Emitter:
         asm.remark("A tile")
         bias = self._constants(self.spare[0])
         for even in range(0, self.tile.channels, 2):
-            if self.tile.is_packed:  # The even bias goes into both sums, and cancels.
+            if not product.biases:
+                self.sums.start_from_zero(self.totals[even] + self.totals[even + 1])
+            elif self.tile.is_packed:  # The even bias goes into both sums, and cancels.
                 self.sums.start(self.totals[even + 1] + self.totals[even], bias(even // 2))
             else:
                 self.sums.start(self.totals[even], bias(even))
@@ -316,13 +326,13 @@ class _Emitter:
         asm, product, requantizer = self.asm, self.product, self.product.requantizer
         if self.tile.is_packed:
             self._unpack()
-        output, scaling = self.spare[3], Scaling(*self.spare[:3])
+        output, scaling = self.spare[3], self.spare[: requantizer.scaling_words]
         asm.ldr(output, self.output)
         for channel in range(product.stored_channels):
             if channel == 0 or not requantizer.scales_alike:
-                constant = self._constants(scaling.shift)
+                constant = self._constants(scaling[-1])
                 for number, register in enumerate(scaling):
-                    asm.ldr(register, constant(self.tile.channels + 3 * channel + number))
+                    asm.ldr(register, constant(product.biases + len(scaling) * channel + number))
             for pixel, total in enumerate(self.totals[channel]):
                 offset = pixel * product.output_step + channel * requantizer.output_bytes
                 requantizer.finish(asm, total, scaling, at(output, offset))
@@ -332,10 +342,14 @@ class _Emitter:
 
     def _unpack(self) -> None:
         pairs = list(zip(range(0, self.tile.channels, 2), self.spare, strict=False))
-        constant = self._constants(pairs[-1][1])
-        for even, bias in pairs:
-            self.asm.ldr(bias, constant(self.tile.early_biases + even // 2))
+        if self.product.biases:
+            constant = self._constants(pairs[-1][1])
+            for even, bias in pairs:
+                self.asm.ldr(bias, constant(self.product.early_biases + even // 2))
         for even, bias in pairs:
             for odd_total, even_total in zip(self.totals[even + 1], self.totals[even], strict=True):
                 self.asm.sub(odd_total, odd_total, even_total)
-                self.asm.add(odd_total, bias, asr(odd_total, 8))
+                if self.product.biases:
+                    self.asm.add(odd_total, bias, asr(odd_total, 8))
+                else:
+                    self.asm.asr(odd_total, odd_total, 8)
