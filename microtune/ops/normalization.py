@@ -1,5 +1,6 @@
 """Operators that normalise each row of the last axis."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -22,6 +23,10 @@ from microtune.ops.expressions import (
 from microtune.ops.operator import ACTIVATION_TYPES, Operator, require
 from microtune.tir.compute import ComputeBuilder
 from microtune.tir.kernel import Expr
+
+_INT32_MAX = 2**31 - 1
+_COARSE_BITS = 12  # What a sum of exponentials drops where it would not fit in int32.
+_LN_2 = round(math.log(2) * 2**26)
 
 
 class _Rows:
@@ -62,16 +67,35 @@ def exponentials_of_drops(node: Node) -> tuple[np.ndarray, int, int]:
 
 
 class _Exponentials:
-    """exp(-drop) for the 256 drops of an int8 input, and each row's sum of them in Q12."""
+    """exp(-drop) for the 256 drops of an int8 input, and each row's sum of them in Q12.
+
+    From 4,096 likely classes on, TFLite's sum wraps. Ours is then shifted right by `dropped` bits.
+    """
 
     def __init__(self, node: Node, code: ComputeBuilder, rows: _Rows) -> None:
         values, self.multiplier, self.shift = exponentials_of_drops(node)
         self.radius = len(values) - 2
         table, self.drop = code.constant(values), rows.drops("int32")
         self.at = lambda row, k: table[tirx.min(self.drop(row, k), self.radius + 1)]
-        self.totals = rows.reduce(
-            te.sum, lambda row, k: int_call("mt_shift_rounding", self.at(row, k), 12), "total"
+        self.dropped: Callable[[Expr], Expr | int] = lambda row: 0
+
+        def term(row: Expr, k: Expr) -> Expr:
+            return int_call("mt_shift_rounding", self.at(row, k), 12)
+
+        if rows.shape[1] << 19 <= _INT32_MAX:
+            self.totals = rows.reduce(te.sum, term, "total")
+            return
+        require(rows.shape[1] << 19 >> _COARSE_BITS <= _INT32_MAX, "its rows are too long")
+        wide = rows.reduce(te.sum, lambda row, k: cast(term(row, k), "int64"), "wide")
+
+        def either(row: Expr, usual: Expr, coarse: Expr) -> Expr:
+            is_over = wide[row] > _INT32_MAX
+            return tirx.if_then_else(is_over, cast(coarse, "int32"), cast(usual, "int32"))
+
+        self.totals = rows.each(
+            lambda row: either(row, wide[row], wide[row] >> _COARSE_BITS), "total"
         )
+        self.dropped = lambda row: either(row, 0, _COARSE_BITS)
 
 
 def _softmax_int8(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
@@ -82,7 +106,8 @@ def _softmax_int8(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
     def result(row: Expr, k: Expr) -> Expr:
         share = int_call("mt_multiply_high", inverse[row], exponentials.at(row, k))
         bits = 43 - limits.bits - int_call("mt_leading_zeros", exponentials.totals[row])
-        return _clamped(int_call("mt_shift_far", share, bits) + limits.min, node.output.dtype)
+        share = int_call("mt_shift_far", share, bits + exponentials.dropped(row))
+        return _clamped(share + limits.min, node.output.dtype)
 
     return code.compute(rows.shape, result)
 
@@ -98,7 +123,11 @@ def _softmax_int16(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
     def exponential(row: Expr, k: Expr) -> Expr:
         return int_call("mt_interpolate", scaled(-drop(row, k), factor) + 32767, address(exps))
 
-    totals = rows.reduce(te.sum, exponential, "total")
+    if rows.shape[1] * 32767 <= _INT32_MAX:
+        totals = rows.reduce(te.sum, exponential, "total")
+    else:  # Where the sum saturates, every share is under half a step.
+        wide = rows.reduce(te.sum, lambda row, k: cast(exponential(row, k), "int64"), "wide")
+        totals = rows.each(lambda row: cast(tirx.min(wide[row], _INT32_MAX), "int32"), "total")
     zeros = rows.each(lambda row: int_call("mt_leading_zeros", totals[row]), "zeros")
 
     def result(row: Expr, k: Expr) -> Expr:
@@ -133,7 +162,9 @@ def _log_softmax(node: Node, code: ComputeBuilder) -> te.Tensor:
         return code.compute(rows.shape, lambda row, k: -drop(row, k) - logs[row])
 
     exps = _Exponentials(node, code, rows)
-    logs = rows.each(lambda row: int_call("mt_logarithm", exps.totals[row]), "logs")
+    logs = rows.each(
+        lambda row: int_call("mt_logarithm", exps.totals[row]) + exps.dropped(row) * _LN_2, "logs"
+    )
 
     def result(row: Expr, k: Expr) -> Expr:
         # Past either limit, the difference in Q5 would overflow.

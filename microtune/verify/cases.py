@@ -17,7 +17,7 @@ from microtune.verify.logits import logits_of
 from microtune.verify.noise import after_jumps, allowances
 from microtune.verify.onnx_runtime import hold_to_onnx_runtime, inexact_sums, sums_exactly
 from microtune.verify.reference import Reference, Sample
-from microtune.verify.runtimes import hold_to_runtimes
+from microtune.verify.runtimes import has_few_likely_classes, hold_to_runtimes, wide_softmaxes
 
 __all__ = ["Case", "References", "agree"]
 
@@ -50,7 +50,8 @@ class References:
         self._partial = [node for node in graph.nodes if OPERATORS[node.kind].domain_operands]
         operands = [tensor for node in self._partial for tensor in _domain_operands(node)]
         self._sums = inexact_sums(graph)
-        operands += [node.inputs[0] for node in self._sums]
+        self._softmaxes = wide_softmaxes(graph)
+        operands += [node.inputs[0] for node in (*self._sums, *self._softmaxes)]
         inner = _inner_inputs(graph)
         with Reference(graph, [*self._results, *operands, *inner]) as self._reference:
             seeds: list[list[int | None]] = [[None] * len(graph.inputs) for _ in samples or ()]
@@ -125,6 +126,9 @@ class References:
         """The first node that is given operands for which no runtime defines a result."""
         for node in self._partial:
             if not OPERATORS[node.kind].is_defined(node, *map(values.get, _domain_operands(node))):
+                return node
+        for node in self._softmaxes:
+            if not has_few_likely_classes(node, values[node.inputs[0]]):
                 return node
         return next((n for n in self._sums if not sums_exactly(n, values[n.inputs[0]])), None)
 

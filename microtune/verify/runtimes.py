@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from microtune.errors import ModelError, VerificationError
 from microtune.frontend.tflite.hybrid import HYBRID_KINDS
 from microtune.frontend.tflite.operators import CONTRACTS
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.normalization import exponentials_of_drops
 from microtune.verify.comparison import Values, all_agree, differing_operators
 from microtune.verify.interpreter import LITERT, MICRO, Interpreter, InterpreterError, Runtime
 from microtune.verify.reference import Sample
@@ -22,6 +25,28 @@ class Verdict:
 
 class _DisagreementError(Exception):
     """Where a runtime's results differ. It finishes the sentence "They disagree ..."."""
+
+
+def wide_softmaxes(graph: Graph) -> list[Node]:
+    """Those in a TFLite file that have enough classes for the runtimes to crash or wrap."""
+    return [
+        node
+        for node in (graph.nodes if graph.flatbuffer else ())
+        if node.kind in ("SOFTMAX", "LOG_SOFTMAX")
+        and node.inputs[0].dtype == "int8"
+        and node.output.shape[-1] >= _most_likely_classes(node)
+    ]
+
+
+def _most_likely_classes(node: Node) -> int:
+    return 512 if (node.kind, node.output.dtype) == ("SOFTMAX", "int8") else 4096
+
+
+def has_few_likely_classes(node: Node, logits: np.ndarray) -> bool:
+    powers = (exponentials_of_drops(node)[0].astype(np.int64) + 2**11) >> 12
+    drops = logits.max(axis=-1, keepdims=True).astype(np.int64) - logits
+    totals = powers[np.minimum(drops, len(powers) - 1)].sum(axis=-1)
+    return bool(totals.max() < _most_likely_classes(node) << 19)
 
 
 def hold_to_runtimes(graph: Graph, samples: Sequence[Sample], ours: Sequence[Values]) -> Verdict:

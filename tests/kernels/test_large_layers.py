@@ -8,8 +8,10 @@ from microtune.frontend.load import load_model
 from microtune.planning.task import tasks_of
 from microtune.toolchain.compilers import find_toolchain
 from microtune.toolchain.objects import compile_objects
+from microtune.verify.reference import reference_outputs
 from tests.support import layers
 from tests.support.devices import NUCLEO
+from tests.support.extremes import tensor
 from tests.support.operator_cases import pick
 
 
@@ -68,3 +70,28 @@ def test_random_candidates_assemble(core, tmp_path):
         chosen = rng.integers(len(task.candidates), size=6)
         routines += assemble(task, [task.candidates[index] for index in chosen], tmp_path)
     assert routines
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "output", "classes"),
+    [
+        ("SOFTMAX", "int8", (2**-8, -128, "int8"), 8192),
+        ("SOFTMAX", "int8", (2**-16, -(2**15), "int16"), 4096),
+        ("LOG_SOFTMAX", "int8", (2**-4, 127, "int8"), 8192),
+        ("SOFTMAX", "int16", (2**-15, 0, "int16"), 2**17 + 8),
+    ],
+)
+def test_a_sum_over_many_likely_classes_does_not_wrap(kind, dtype, output, classes):
+    """TFLite's does, so these are held to the real function."""
+    shape, (scale, zero_point, output_type) = (2, classes), output
+    source = tensor(shape, 0.1, dtype=dtype)
+    result = tensor(shape, scale, zero_point, dtype=output_type)
+    graph = layers.single(kind, (source,), result, **({"beta": 1.0} if kind == "SOFTMAX" else {}))
+    stored = np.zeros(shape, dtype)
+    stored[1, ::3] = 1
+    powers = np.exp(0.1 * stored)
+    real = powers / powers.sum(axis=1, keepdims=True)
+    real = real if kind == "SOFTMAX" else np.log(real)
+    expected = np.maximum(real / scale + zero_point, np.iinfo(output_type).min)
+    ((actual,),) = reference_outputs(graph, [[stored]])
+    assert np.abs(actual - expected).max() <= 1

@@ -16,6 +16,7 @@ from microtune.verify.cases import References
 from microtune.verify.interpreter import MICRO, Interpreter
 from tests.support import layers, needs
 from tests.support.cli import microtune, refusal
+from tests.support.extremes import tensor
 from tests.support.layers import constant, quantization, single
 from tests.support.models import Chain
 from tests.support.mutations import mutated
@@ -152,3 +153,17 @@ def test_changed_operators_are_refused_or_agree_with_a_runtime():
         except VerificationError as error:
             pytest.fail(f"{kind}, with its {change} changed: {error}")
     assert held > len(CASES) / 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "classes"),
+    [("SOFTMAX", (2**-8, -128), 512), ("LOG_SOFTMAX", (2**-4, 127), 4096)],
+)
+def test_more_likely_classes_than_the_runtimes_take_are_no_refusal(kind, output, classes):
+    shape, options = (1, classes), {"beta": 1.0} if kind == "SOFTMAX" else {}
+    graph = layers.single(kind, (tensor(shape, 0.1),), tensor(shape, *output), **options)
+    flat = np.full(shape, 100, "int8")
+    within = np.where(np.arange(classes) == 0, np.int8(-100), flat)
+    references = References(load_model(to_tflite(graph)), [[within], [flat]])
+    assert references.held_to.startswith("TFLite Micro")
+    assert [note[:10] for note in references.notes] == ["On input 1"]
