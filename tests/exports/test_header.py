@@ -29,14 +29,14 @@ def test_quantising_rounds_and_saturates_as_tflite_does(tmp_path, dtype):
         f"const float reals[] = {{{','.join(float(real).hex() for real in reals)}}};"
         f"for (int i = 0; i < {len(reals)}; i++) {{ {dtype}_t q = net_quantize_input0(reals[i]);"
         ' printf("%d %.9g\\n", q, net_dequantize_output0(q)); }'
-        'printf("%d %d %d %s", NET_INPUT0_RANK, NET_INPUT0_DIM0, NET_INPUT0_DIM1,'
-        " NET_INPUT0_NAME);",
+        'printf("%d %d %d %d %s", net_quantize_input0(__builtin_nanf("")), NET_INPUT0_RANK,'
+        " NET_INPUT0_DIM0, NET_INPUT0_DIM1, NET_INPUT0_NAME);",
     ).split("\n", len(reals))
     stored, back = np.loadtxt(lines[:-1], "float32").T
     steps = [round_half_away(float(step)) + tensor.zero_point for step in reals / scale]
     assert stored.tolist() == [min(max(step, limits.min), limits.max) for step in steps]
     assert back.tolist() == (scale * (stored - np.float32(tensor.zero_point))).tolist()
-    assert lines[-1] == f"2 2 3 {tensor.name}" and "é" in tensor.name
+    assert lines[-1] == f"{tensor.zero_point} 2 2 3 {tensor.name}" and "é" in tensor.name
 
 
 def test_each_place_has_its_own_signature_name(tmp_path):
