@@ -7,15 +7,19 @@ from contextlib import contextmanager
 
 _log = logging.getLogger(__name__)
 QUIET_SECONDS = 1.5
+_under_way: list[str] = []
 
 
 @contextmanager
 def long_step(description: str) -> Iterator[None]:
-    """It also serves as a decorator."""
+    """It also serves as a decorator. A step within one of the same kind adds nothing."""
     timer = threading.Timer(QUIET_SECONDS, _log.info, ["%s...", description])
     timer.daemon = True
-    timer.start()
+    if description not in _under_way:
+        timer.start()
+    _under_way.append(description)
     try:
         yield
     finally:
         timer.cancel()
+        _under_way.remove(description)

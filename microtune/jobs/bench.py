@@ -19,7 +19,6 @@ from microtune.errors import (
     MicrotuneError,
     VerificationError,
 )
-from microtune.long_steps import long_step
 from microtune.model.graph import Tensor
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
@@ -52,7 +51,6 @@ class Result:
     streaming: Streaming | None
 
 
-@long_step("Compiling the library, and running it")
 def bench(
     build: Build,
     loader: AutoTvmModuleLoader,

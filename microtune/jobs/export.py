@@ -17,6 +17,7 @@ from microtune.jobs.bench import Result, bench
 from microtune.jobs.builds import BoardSource, choose_build, library_name, name_source
 from microtune.jobs.device import Device
 from microtune.jobs.loading import load_for
+from microtune.long_steps import long_step
 from microtune.planning.limits import Limits
 from microtune.planning.problem import Build
 from microtune.program.library import Placement
@@ -68,7 +69,8 @@ def export(
         require_tuned=require_tuned,
     ).build
     folder = OutputFolder(Path(out), name if format == "c" else f"{name}.{format}", source)
-    files = FORMATS[format](build.library, graph, placement)
+    with long_step("Generating the library, and its self-test"):
+        files = FORMATS[format](build.library, graph, placement)
     folder.check(files)
 
     references, result = References(graph), None
@@ -104,6 +106,7 @@ def export(
     return written
 
 
+@long_step("Compiling the library, and running it")
 def _run(build: Build, board: Board, references: References, placement: Placement) -> Result:
     """Never on an attached board, whose firmware that would replace."""
     template = "emulated" if board.cpu.is_microcontroller else "crt"

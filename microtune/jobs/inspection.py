@@ -16,6 +16,7 @@ from microtune.jobs.builds import BoardSource
 from microtune.jobs.loading import refuse_far_too_large
 from microtune.jobs.summary import board_memory
 from microtune.kernels.registry import schedules_for
+from microtune.long_steps import long_step
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.convolution import as_dense
 from microtune.planning.planner import prepare
@@ -42,10 +43,11 @@ def inspect_model(
     fits, problem = list[BoardFit](), None
     try:
         ready = functools.cache(lambda: checked(graph))
-        for each in boards:
-            fit, refusal = _fit(graph, ready, each)
-            fits.append(fit)
-            problem = refusal if profile else None
+        with long_step(f"Planning for {profile.name if profile else 'each board'}"):
+            for each in boards:
+                fit, refusal = _fit(graph, ready, each)
+                fits.append(fit)
+                problem = refusal if profile else None
     except ModelError as error:
         fits, problem = [], str(error)
     own = fits[0] if profile and fits else None

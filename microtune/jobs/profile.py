@@ -11,6 +11,7 @@ from microtune.jobs.builds import choose_build, library_name
 from microtune.jobs.device import Device
 from microtune.jobs.loading import load_for
 from microtune.jobs.summary import common_fields
+from microtune.long_steps import long_step
 from microtune.planning.limits import Limits
 from microtune.project.generated import AnyPath
 from microtune.report.schema import Profile
@@ -51,7 +52,10 @@ def profile(
     with device.loader() as loader:
         loader.check()
         references = References(graph, samples)
-        result = bench(chosen.build, loader, references, timeout, keep_outputs=outputs is not None)
+        with long_step("Compiling the library, and running it"):
+            result = bench(
+                chosen.build, loader, references, timeout, keep_outputs=outputs is not None
+            )
     if outputs is not None:
         write_outputs(Path(outputs), graph.outputs, result.outputs)
     common = common_fields(name, board, result, references)

@@ -142,7 +142,6 @@ class _Run:
 
     def carry_out(self, log_path: Path) -> tuple[Report, Build]:
         plan, stored = self._plan, prepare_for_appending(log_path)
-        self._progress.stage("Computing the reference outputs")
         references = References(plan.imported)
         self._progress.stage("Building the runtime, and starting the device")
         conditions = self._runner.conditions

@@ -15,6 +15,7 @@ import numpy as np
 
 from microtune.errors import InputError
 from microtune.files import digest, process_folder, read_at_most
+from microtune.long_steps import long_step
 from microtune.model.graph import Tensor
 from microtune.samples.arrays import (
     Array,
@@ -64,6 +65,7 @@ class Samples:
         return map(list, zip(*(_fitted(*side, may_warn) for side in sides), strict=True))
 
 
+@long_step("Reading the samples")
 def read_samples(
     paths: AnyPaths, inputs: Sequence[Tensor], options: InputOptions | None = None
 ) -> list[list[np.ndarray]]:
@@ -89,6 +91,7 @@ def read_samples(
     return list(samples)
 
 
+@long_step("Reading the samples")
 def open_samples(
     paths: AnyPaths, inputs: Sequence[Tensor], options: InputOptions | None = None
 ) -> Samples:
