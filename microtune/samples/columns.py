@@ -88,3 +88,15 @@ def is_clock(values: np.ndarray) -> bool:
         is_shuffled_count = bool((np.diff(np.sort(values)) == 1).all())
         return bool((steps > 0).all() or (steps < 0).all()) or is_shuffled_count
     return bool(np.ptp(steps) < 0.1 * abs(steps.mean()))
+
+
+def may_count(values: np.ndarray, rows_each: int) -> bool:
+    """A looser test: a clock that restarts or is coarse, or a number for each sample's rows."""
+    steps = np.diff(values)
+    if len(values) < _FEWEST_RISING or not np.isfinite(values).all() or not steps.any():
+        return False
+    if not np.delete(steps, np.s_[rows_each - 1 :: rows_each]).any():
+        return bool((values % 1 == 0).all())
+    usual = np.median(steps[steps != 0])
+    is_usual = np.abs(steps - usual) < 0.25 * abs(usual)
+    return bool(is_usual.mean() > 0.9 or (steps.min() == 0 and np.mean(steps > 0) > 0.3))

@@ -9,13 +9,16 @@ _LONG_RAMP = 8  # So many values are in order by chance once in 20,000 rows.
 _LONG_EVEN_RAMP = 5
 _FEW_ROWS, _MANY_ROWS = 5, 20
 _WIDE_SPREAD = 200  # Three whole numbers that vary this much are seldom evenly spaced.
+_FAR_COUNT = 20
 
 
 def is_like_a_header(first: np.ndarray, rest: np.ndarray, is_below_names: bool = False) -> bool:
     """`rest` has some of the rows below `first`. A second header needs more evidence."""
     rest, width = rest[(rest != first).any(axis=1)], len(first)  # Joined files repeat the header.
-    if not len(rest) or not is_ramp(first) or (is_below_names and width < _LONG_RAMP):
+    if not len(rest) or not mostly_ramps(first) or (is_below_names and width < _LONG_RAMP):
         return False
+    if not is_ramp(first):
+        return _is_far(first, rest) and not any(map(mostly_ramps, rest))
     if width == 1:  # pandas calls a lone column 0.
         return first[0] == 0 and len(rest) >= _MANY_ROWS and _is_far(first, rest)
     if _is_far(first, rest):
@@ -31,11 +34,16 @@ def is_like_a_header(first: np.ndarray, rest: np.ndarray, is_below_names: bool =
         return False
     if is_whole and np.mean(rest % 1 != 0) > 0.5:
         return is_count or (width > 2 and is_even and rising <= 0.5) or width >= _LONG_RAMP
-    if width < 3 or not is_even:
+    if width == 2:  # A signal may start at 0,1, but then its next row is near.
+        is_apart = bool((np.abs(np.median(rest[:3], axis=0) - first) > _FAR_COUNT).all())
+        return is_count and len(rest) >= _MANY_ROWS and is_apart and not is_ramp(rest[:, 0])
+    if not is_even:
         return False
     if is_count:
         return bool(rising <= 0.5 or (width >= _LONG_EVEN_RAMP and not _is_even(rest).any()))
-    is_unlikely = is_whole and np.median(np.ptp(rest, axis=0)) > _WIDE_SPREAD
+    is_round = first[0] == first[1] - first[0] and len(rest) >= _MANY_ROWS  # As in 10,20,30.
+    is_wide = np.median(np.ptp(rest, axis=0)) > _WIDE_SPREAD
+    is_unlikely = (is_whole and is_wide) or (is_round and (is_whole or width > 3))
     return bool(
         (width >= _LONG_EVEN_RAMP and not rising)
         or (is_unlikely and rising <= 0.5 and not _is_even(rest).any())
@@ -45,6 +53,14 @@ def is_like_a_header(first: np.ndarray, rest: np.ndarray, is_below_names: bool =
 def is_ramp(row: np.ndarray) -> bool:
     steps = np.diff(row)
     return bool((steps > 0).all() or (steps < 0).all())
+
+
+def mostly_ramps(row: np.ndarray) -> bool:
+    """A long header may repeat a rounded number, or start again for another sensor."""
+    steps = np.diff(row)
+    return is_ramp(row) or (
+        len(row) >= _LONG_RAMP and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.85
+    )
 
 
 def _is_even(rows: np.ndarray) -> np.ndarray:

@@ -43,6 +43,7 @@ def image_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
         size, mode, dtype = image.size, image.mode, _pixel_type(image)
         is_turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         is_transparent = image.has_transparency_data
+        has_frames = getattr(image, "is_animated", False)
     size = size[::-1] if is_turned else size
     height, width, channels, is_planar = _layout(path, tensor, size)
     if size != (width, height) and not options.resize:
@@ -63,6 +64,7 @@ def image_source(path: Path, tensor: Tensor, options: InputOptions) -> Source:
         decode = pixel_decoder(path, tensor, options, 255 if dtype == "uint8" else 2**16 - 1)
     notes = {
         "Colour images were made grey.": channels == 1 and Image.getmodebase(mode) != "L",
+        "Of an image with several pages or frames, only the first was read.": has_frames,
         "The transparency of images was ignored.": is_transparent and channels < 4,
     }
 

@@ -15,10 +15,11 @@ from microtune.samples.columns import (
     is_index,
     is_named_times_or_ids,
     is_out_of_place,
+    may_count,
     names_ids,
     names_times,
 )
-from microtune.samples.headers import is_like_a_header, is_ramp
+from microtune.samples.headers import is_like_a_header, is_ramp, mostly_ramps
 from microtune.samples.source import InputOptions, column_at
 from microtune.samples.table import Table, as_number
 
@@ -120,7 +121,7 @@ class NumberTable:
 
     def _is_like_a_header(self, columns: Sequence[int]) -> bool:
         first = np.array([as_number(self._head[0][column]) for column in columns])
-        if not is_ramp(first[np.isfinite(first)]):  # Most tables need no closer look.
+        if not mostly_ramps(first[np.isfinite(first)]):  # Most tables need no closer look.
             return False
         values = self._head_values(columns)
         values = values[:, np.isfinite(values).all(axis=0)]
@@ -153,6 +154,13 @@ class NumberTable:
         if [i for i in clocks if (values[i] % 1 == 0).all()] == [0]:
             clocks = [0]  # A count in front of readings that drift.
         return [self.columns[i] for i in clocks]
+
+    def doubtful_channels(self, rows_each: int) -> list[int]:
+        """Those of `columns` that may be times or ids, even on slight evidence."""
+        values = self._head_values(self.columns).T
+        counting = [i for i, x in zip(self.columns, values, strict=True) if may_count(x, rows_each)]
+        named = self.times_and_ids() if self.has_names else []
+        return named or (counting if len(counting) < len(self.columns) else [])
 
     def check_times_and_ids(self, columns: Sequence[int]) -> None:
         """Leaving them out must not turn a row of totals into a sample."""

@@ -67,6 +67,8 @@ def _data_columns(table: NumberTable, tensor: Tensor, options: InputOptions) -> 
     if is_in_order or _is_transposed(width, tensor, options):
         # Every column has a place, but perhaps only because one of them is the time.
         is_doubtful = len(spare) == 1 and (bool(table.header) or spare == table.columns[:1])
+        if not is_doubtful:  # One reading transposes the table, so slight evidence is enough.
+            is_doubtful = bool(spare := table.doubtful_channels(axes[1]))
         if is_doubtful and not is_settled:
             raise InputError(
                 f"{table.path} fits {described(tensor)} only if {_called(table, spare)} is data,"

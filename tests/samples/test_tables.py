@@ -49,6 +49,11 @@ def flat(rows):
         ([0, 1], FLOATS[:, :2]),
         ([0], FLOATS[:, :1] + 1000),
         (range(1, 17), np.sort(COUNTS)),
+        ([400, 405, 405, *WAVELENGTHS[3:]], FLOATS),
+        ([*WAVELENGTHS[:8]] * 2, FLOATS),
+        ([10, 20, 30], (FLOATS[:, :3] * 100).round()),
+        ([0.5, 1, 1.5, 2], FLOATS[:, :4] * 3),
+        ([1, 2], (FLOATS[:, 4:6] * 1000).round()),
     ],
 )
 def test_a_first_row_that_could_be_a_header_is_asked_about(read, header, rows):
@@ -157,6 +162,35 @@ def test_a_table_is_not_transposed_to_make_it_fit(read, caplog):
     caplog.clear()
     assert read(FLOATS[:, :3], (1, 3, 24)) == flat(FLOATS[:, :3].T)
     assert "was transposed" in caplog.text
+
+
+@pytest.mark.parametrize("header", [[], [["Zeit", "x", "y"]]])
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize(
+    "column",
+    [np.arange(24) / 50, np.arange(24) % 12, np.arange(24) // 2, np.repeat([17, 4], 12)],
+    ids=["even", "restarting", "coarse", "an id for each sample"],
+)
+def test_times_or_ids_never_make_up_the_channels_to_transpose(read, column, place, header):
+    rows = np.insert(FLOATS[:, :2], place, column, axis=1)
+    with pytest.raises(InputError, match=f"--column-axis first.*--skip-column {place + 1}"):
+        read([*header, *rows], (1, 3, 12))
+    transposed = rows.reshape(2, 12, 3).swapaxes(1, 2)
+    assert read([*header, *rows], (1, 3, 12), column_axis="first") == flat(transposed)
+
+
+def test_nor_do_they_in_a_pair_or_both_together_but_channels_may_drift(read):
+    count = np.arange(24)
+    for rows in (
+        np.c_[count, FLOATS[:, 0]],
+        [["id", "time", "x"], *np.c_[count // 24, count, FLOATS[:, 0]]],
+    ):
+        with pytest.raises(InputError, match="looks like times or ids"):
+            read(rows, (1, len(rows[0]), 24))
+    with pytest.raises(InputError, match=r"--column-axis last.*--skip-column 4"):
+        read(np.c_[FLOATS[:, :3], count], (1, 3, 4))
+    for rows in (np.arange(72).reshape(24, 3), np.c_[FLOATS[:, :2], 0 * count], COUNTS[:, :3]):
+        assert read(rows, (1, 3, 24)) == flat(rows.T)
 
 
 @pytest.mark.parametrize(("stamp", "last"), [("10:0{}", "Summe"), ("{}", ""), ("s{}", "Total")])
