@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from microtune.frontend.forests import with_joined_trees
 from microtune.frontend.graph_builder import GraphBuilder
 from microtune.frontend.integer_layers import with_integer_layers
 from microtune.frontend.scans import with_loops
@@ -15,7 +16,7 @@ def finished(
 ) -> Graph:
     """Each output comes with the name that it is to have."""
     graph = Graph(tuple(inputs), tuple(tensor for _, tensor in outputs), tuple(builder.nodes))
-    graph = with_loops(graph.pruned())
+    graph = with_loops(with_joined_trees(graph.pruned()))
     if builder.is_quantized:
         graph = with_integer_layers(_with_scaled_inputs(graph))
     limits.check_limit(limits.UNROLLED, len(graph.nodes), limits.MAX_OPERATORS)

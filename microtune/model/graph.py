@@ -11,6 +11,8 @@ import numpy as np
 
 from microtune.model.stream import Stream
 
+Classes = tuple[str, ...] | tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -38,6 +40,8 @@ class Tensor:
     signature_name: str | None = None  # What a TFLite signature calls this input or output.
     # For state that is only a view of a ring: the ring, its cursor, and where that has its offset.
     view: "tuple[Tensor, Tensor, int] | None" = field(default=None, repr=False)
+    # For a classifier's label: the names that it is an index into, or the integers that it can be.
+    classes: Classes = field(default=(), repr=False)
 
     @property
     def label(self) -> str:

@@ -18,6 +18,8 @@ from microtune.ops import (
     rings,
     running,
     special,
+    support_vectors,
+    trees,
     unary,
     volumes,
 )
@@ -47,6 +49,8 @@ _MODULES = (
     streams,
     ranking,
     volumes,
+    support_vectors,
+    trees,
 )
 
 OPERATORS: dict[str, Operator] = {

@@ -21,7 +21,9 @@ from microtune.verify.reference import Sample
 _TRIALS = 4
 _MARGIN = 16  # Another order of summing can have several times the error.
 _MOVE = 2**-12  # Relative. It is enough to change every rounding, and its square is negligible.
-_JUMPING = {"CEIL", "DETECTION_POSTPROCESS", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN"}
+_JUMPING = frozenset(
+    "CEIL COUPLE_PAIRS DETECTION_POSTPROCESS FLOOR FLOOR_DIV FLOOR_MOD ROUND SIGN TREES".split()
+)
 
 Key = TypeVar("Key")
 

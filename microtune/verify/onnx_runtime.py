@@ -189,6 +189,8 @@ def _session(model: Any) -> Any:
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     kinds = {node.op_type for node in model.graph.node}
+    if any(kind.startswith("TreeEnsemble") for kind in kinds):
+        options.intra_op_num_threads = 1  # Threads add the trees in another order, which tips ties.
     has_unsigned = any(each.type.tensor_type.elem_type == _UINT8 for each in model.graph.input)
     if has_unsigned and kinds & _INTEGER_PRODUCTS:
         # Products of uint8 and int8 saturate on an x86 without VNNI, unless it may rewrite them.

@@ -21,6 +21,7 @@ from microtune.frontend.graph_builder import GraphBuilder
 from microtune.frontend.input_shapes import DeclaredShape, InputShapes, fixed_shapes
 from microtune.frontend.onnx import cutting, standard
 from microtune.frontend.onnx.call import Call, Converter, Value
+from microtune.frontend.onnx.classical.classes import make_outputs_plain, with_classes
 from microtune.frontend.onnx.file import damaged, nodes_within, parsed, subgraphs
 from microtune.frontend.onnx.folding import Constants, is_affordable
 from microtune.frontend.onnx.operators import BY_DEFINITION, CONVERTERS, QUANTIZING
@@ -56,8 +57,9 @@ def from_onnx(
     model = parsed(data, folder)
     if ends:
         cutting.cut_at(model.graph, ends)
+    classes = make_outputs_plain(model)
     _fix_shapes(model.graph, input_shapes)
-    return replace(graph_of(model), onnx=model.SerializeToString())
+    return replace(with_classes(graph_of(model), classes), onnx=model.SerializeToString())
 
 
 def graph_of(model: Any) -> Graph:

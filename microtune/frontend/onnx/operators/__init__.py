@@ -1,5 +1,6 @@
 """The ONNX operators that are read, by name. Those of another domain have it as a prefix."""
 
+from microtune.frontend.onnx import classical
 from microtune.frontend.onnx.operators import (
     control,
     elementwise,
@@ -16,7 +17,7 @@ from microtune.frontend.onnx.operators import (
 
 _MODULES = (
     *(elementwise, movement, indexing, layers, windows, resize, sampling, fourier, recurrent),
-    *(control, quantized),
+    *(control, quantized, classical),
 )
 
 CONVERTERS = {name: each for module in _MODULES for name, each in module.CONVERTERS.items()}
