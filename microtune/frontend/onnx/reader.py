@@ -57,9 +57,9 @@ def from_onnx(
     model = parsed(data, folder)
     if ends:
         cutting.cut_at(model.graph, ends)
-    classes = make_outputs_plain(model)
+    names = make_outputs_plain(model)
     _fix_shapes(model.graph, input_shapes)
-    return replace(with_classes(graph_of(model), classes), onnx=model.SerializeToString())
+    return replace(with_classes(graph_of(model), model, names), onnx=model.SerializeToString())
 
 
 def graph_of(model: Any) -> Graph:

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from microtune.frontend.onnx.standard import opsets_of
 from microtune.frontend.refusals import Problem, unsupported_operators
-from microtune.model.graph import Classes, Graph
+from microtune.model.graph import Graph
 
 _DOMAIN = "ai.onnx.ml"
 _OPSET_FOR_IDENTITY = 13
@@ -23,12 +23,15 @@ _INTEGER_LABELS = {
 }
 # Their output holds only values of their first input.
 _MOVING = "ArrayFeatureExtractor Cast Flatten Gather Identity Reshape Squeeze Unsqueeze".split()
+# Detectors of outliers make their labels, -1 and 1, with these.
+_DECIDING = {"Less": (0, 1), "Sign": (-1, 1)}
+_ARITHMETIC = {"Add": np.add, "Mul": np.multiply}
 
 
-def make_outputs_plain(model: Any) -> dict[str, Classes]:
-    """Returns the classes of the outputs that are labels, by name."""
+def make_outputs_plain(model: Any) -> dict[str, tuple[str, ...]]:
+    """Returns the names that each output of strings is now an index into."""
     graph = model.graph
-    if not any(node.domain == _DOMAIN for node in graph.node):
+    if not _is_classical(graph):
         return {}
     indices = _Indices(graph)
     maps = {name for node in graph.node if _remove_zip_map(node) for name in node.output}
@@ -46,23 +49,27 @@ def make_outputs_plain(model: Any) -> dict[str, Classes]:
             value.type.CopyFrom(helper.make_tensor_type_proto(code, None))
     if indices.names:
         graph.doc_string += repr(indices.names)  # They still count in the model's digest.
-    return {
-        value.name: indices.names if value.name in texts else _integer_classes(graph, value.name)
-        for value in graph.output
-    }
+    return {value.name: indices.names for value in graph.output if value.name in texts}
 
 
-def with_classes(graph: Graph, classes: Mapping[str, Classes]) -> Graph:
+def with_classes(graph: Graph, model: Any, names: Mapping[str, tuple[str, ...]]) -> Graph:
+    """`graph` was read from `model`. Its outputs that are labels are told their classes."""
+    if not _is_classical(model.graph):
+        return graph
     labels = {
-        tensor: replace(tensor, classes=classes[tensor.name])
-        for tensor in graph.outputs
-        if classes.get(tensor.name) and not tensor.holds_reals
+        t: replace(t, classes=names.get(t.name) or _integer_classes(model.graph, t.name))
+        for t in graph.outputs
+        if t.dtype in ("int32", "int64")
     }
     return replace(
         graph,
         outputs=tuple(labels.get(tensor, tensor) for tensor in graph.outputs),
         nodes=tuple(node.substitute(labels) for node in graph.nodes),
     )
+
+
+def _is_classical(graph: Any) -> bool:
+    return any(node.domain == _DOMAIN for node in graph.node)
 
 
 def _attribute(node: Any, name: str) -> Any:
@@ -128,14 +135,30 @@ def _passes_text_on(position: int, node: Any, texts: set[str]) -> bool:
 
 
 def _integer_classes(graph: Any, name: str) -> tuple[int, ...]:
-    """What a tensor's values are chosen from, if that is a classifier's labels or a constant."""
+    """The values that a label can have, or none if that is not plain to see."""
+    integers = {
+        tensor.name: tensor
+        for tensor in graph.initializer
+        if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)
+    }
+
+    def values_of(name: str) -> Any:
+        return np.ravel(numpy_helper.to_array(integers[name])) if name in integers else ()
+
+    steps = []
     for node in reversed(graph.node):
-        if name in node.output[:1] and node.op_type in _INTEGER_LABELS:
-            labels = _attribute(node, _INTEGER_LABELS[node.op_type])
-            return tuple(labels.ints) if labels else ()
-        if name in node.output and node.op_type in _MOVING and node.input:
-            name = node.input[0]
-    for tensor in graph.initializer:
-        if tensor.name == name and tensor.data_type in (TensorProto.INT32, TensorProto.INT64):
-            return tuple(dict.fromkeys(np.ravel(numpy_helper.to_array(tensor)).tolist()))
-    return ()
+        kind = node.op_type
+        if name not in node.output[:1]:
+            continue
+        if kind in _INTEGER_LABELS or kind in _DECIDING:
+            labels = _attribute(node, _INTEGER_LABELS.get(kind, ""))
+            values = np.array(labels.ints if labels else _DECIDING.get(kind, ()), np.int64)
+            for step, operand in reversed(steps):
+                values = step(values, operand)
+            return tuple(sorted(set(values.tolist())) if steps else values.tolist())
+        if kind in _ARITHMETIC and len(operand := values_of(node.input[1])) == 1:
+            steps.append((_ARITHMETIC[kind], operand))
+        elif kind not in _MOVING:
+            return ()
+        name = node.input[0]
+    return () if steps else tuple(dict.fromkeys(map(int, values_of(name))))

@@ -107,7 +107,7 @@ def _encoder_list(call: Call, role: str) -> np.ndarray:
 
 
 def _search_tree(keys: np.ndarray, values: np.ndarray) -> Tree:
-    """A binary search. The last value is for any other input, and of equal keys the first counts."""
+    """A binary search. The last value is the default, and of equal keys the first counts."""
     leaves = {key(each): ~position for position, each in reversed(list(enumerate(keys)))}
     edges = sorted({*leaves, *(each - 1 for each in leaves)})
     splits: list[Any] = []

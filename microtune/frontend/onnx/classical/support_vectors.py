@@ -1,4 +1,4 @@
-"""Support vector machines, with libsvm's layout: a classifier has a score for each pair of classes."""
+"""Support vector machines. As in libsvm, a classifier has a score for each pair of classes."""
 
 from itertools import combinations
 
