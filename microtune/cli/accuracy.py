@@ -23,6 +23,12 @@ def quantize(
     activations: Annotated[
         str, value("WORD", "int8 (the default), or int16, which is finer and slower.")
     ] = "int8",
+    weights: Annotated[
+        str | None, value("WORD", "int8 (the default), or int4, which halves them.")
+    ] = None,
+    max_flash: Annotated[
+        str | None, value("SIZE", "Take 4 bits where they lose least, until the library fits.")
+    ] = None,
     keep: Annotated[
         list[str] | None,
         value("LAYER=TYPE", "Give a layer the type int8, int16 or float, as in 3=float."),
@@ -44,6 +50,8 @@ def quantize(
             inputs,
             out,
             activations=activations,
+            weights=weights,
+            max_flash=shared.limits_from(None, max_flash).max_flash,
             keep=_layer_types(keep or []),
             allow_loss=allow_loss,
             input_options=options,

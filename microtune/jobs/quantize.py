@@ -11,6 +11,7 @@ from microtune.files import write_atomically
 from microtune.frontend.checking import checked
 from microtune.frontend.load import ModelSource, read_model
 from microtune.frontend.options import ModelOptions
+from microtune.jobs.flash_budget import FlashBudget
 from microtune.jobs.progress import Progress
 from microtune.model.graph import Graph
 from microtune.project.generated import AnyPath
@@ -20,6 +21,7 @@ from microtune.quantizer.conversion import converted
 from microtune.quantizer.explaining import culprit, layer_name, wide_layers
 from microtune.quantizer.judging import worst
 from microtune.quantizer.mending import DESCRIPTION, Attempt, mended
+from microtune.quantizer.narrowing import narrowed
 from microtune.quantizer.outliers import screened
 from microtune.quantizer.pins import Keep, operator_types
 from microtune.quantizer.portable.restating import APPROXIMATED, portable
@@ -41,6 +43,8 @@ def quantize(
     out: AnyPath,
     *,
     activations: str = "int8",
+    weights: str | None = None,
+    max_flash: int | None = None,
     keep: Keep | None = None,
     allow_loss: bool = False,
     input_options: InputOptions | None = None,
@@ -49,12 +53,15 @@ def quantize(
 ) -> Quantized:
     """Weights become int8, and activations that type, but for the layers that need a wider one.
 
+    `weights="int4"` takes 4 bits in every layer that can have them. With `max_flash`, only those
+    that lose least do, until the compiled model fits; `weights="int8"` then forbids even that.
     `keep` gives layers a type, as in {"3": "float"}. If an answer is lost, this raises
     VerificationError and writes nothing, unless `allow_loss`.
     """
     path, progress = Path(out), progress or Progress()
     if activations not in ("int8", "int16"):
         raise InputError(f"--activations takes int8 or int16, not {activations!r}.")
+    _check_weights(weights, activations)
     _check_replaceable(path, model)
     # A graph that has been checked has lost its composite operators, and its file has not.
     source = (model.flatbuffer or model) if isinstance(model, Graph) else model
@@ -72,11 +79,36 @@ def quantize(
         batches = Batches(samples, portable(graph, imported, activations), progress.samples)
         progress.stage(f"Looking for outliers in {len(samples):,} samples")
         batches = screened(batches.graph, batches, simulator)
-        attempt = mended(Request(graph, imported, activations, types, batches, progress), simulator)
+        takes_all = weights == "int4" and not max_flash
+        request = Request(graph, imported, activations, types, batches, progress, takes_all)
+        attempt, budget = mended(request, simulator), FlashBudget(max_flash) if max_flash else None
+        if takes_all or (budget and weights != "int8"):
+            attempt = narrowed(request, attempt, simulator, budget and budget.holds_fast_kernels)
+        flash_bytes = budget and budget.library_bytes(attempt.result, _way_to_fit(attempt))
         if not allow_loss and any(verdict.is_lost for verdict in attempt.check.verdicts):
             raise _loss(graph, attempt)
     write_atomically(path, attempt.data)
-    return _report(path, graph, batches, attempt)
+    report = _report(path, graph, batches, attempt)
+    if takes_all and not report.int4_layers:
+        report.notes.append("No layer can have 4-bit weights.")
+    return report.model_copy(update={"flash_bytes": flash_bytes})
+
+
+def _check_weights(weights: str | None, activations: str) -> None:
+    if weights not in (None, "int8", "int4"):
+        raise InputError(f"--weights takes int8 or int4, not {weights!r}.")
+    if (weights, activations) == ("int4", "int16"):
+        raise InputError(
+            "TFLite Micro has no kernels for int4 weights with int16 activations.",
+            "Leave out --activations int16, and give --keep LAYER=int16 to the layers that need"
+            " it. Those keep int8 weights.",
+        )
+
+
+def _way_to_fit(attempt: Attempt) -> str:
+    if not attempt.outcome.recipe.nibbles:
+        return "Raise the limit, or try --weights int4, with int8 activations and no --keep."
+    return "Raise the limit, or prune the model: its int8 layers already have 4-bit weights."
 
 
 def _loss(graph: Graph, attempt: Attempt) -> VerificationError:
@@ -88,6 +120,8 @@ def _loss(graph: Graph, attempt: Attempt) -> VerificationError:
         if is_pinned
         else "It is lost even in TFLite Micro's float operators, so compile the model as it is."
     )
+    if any(node.indices == indices for node in attempt.outcome.recipe.nibbles):
+        remedy = f"--keep {indices[0]}=int8 leaves that layer's weights in 8 bits."
     return VerificationError(
         f"The quantised model loses the answer at layer {layer_name(graph, indices)}. Output"
         f" {output.label} has {Judgement.of(verdict)}. Nothing was written.",
@@ -121,6 +155,7 @@ def _report(path: Path, graph: Graph, batches: Batches, attempt: Attempt) -> Qua
         )
         for layer in wide_layers(outcome)
     ]
+    in_four_bits = sorted({node.indices for node in recipe.nibbles})
     work, plain = (
         costs.work(converted(x).graph) for x in (recipe, replace(outcome.plain, pins={}))
     )
@@ -136,6 +171,7 @@ def _report(path: Path, graph: Graph, batches: Batches, attempt: Attempt) -> Qua
         outputs=outputs,
         mends=outcome.mends,
         kept=kept,
+        int4_layers=[layer_name(graph, indices) for indices in in_four_bits],
         relative_work=round(work / plain, 2) if plain else 1,
         float_operators=_float_kinds(result),
         differences=list(map(Error.of, found.differences)),

@@ -131,7 +131,12 @@ class _Converter:
         operands = list(node.operands)
         operands[position] = data = self._any_scale(node.inputs[position], dtype)
         bias = self._recipe.biases.get(node, node.inputs[-1])
-        operands[1], operands[-1] = weights_and_bias(node.inputs[1], bias, data, axis)
+        if (nibbles := self._recipe.nibbles.get(node)) and nibbles.quantization:
+            steps = nibbles.quantization.scales
+            pair = weights_and_bias(nibbles, bias, data, axis if len(steps) > 1 else None, steps)
+        else:
+            pair = weights_and_bias(node.inputs[1], bias, data, axis)
+        operands[1], operands[-1] = pair
         return operands
 
     def _lstm(self, node: Node, dtype: str) -> list[Tensor | None]:

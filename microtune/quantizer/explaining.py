@@ -89,6 +89,7 @@ def _with_followers(recipe: Recipe, narrower: Mapping[Part, Verdict]) -> dict[Pa
 def culprit(recipe: Recipe, model: Graph, trials: Trials) -> tuple[tuple[int, ...], bool]:
     """The layer that does the most harm alone, and whether the user pinned it."""
     graph = recipe.graph
+    recipe = replace(recipe, pins=dict.fromkeys(recipe.nibbles, "int8") | dict(recipe.pins))
     pinned = dict.fromkeys(
         node.indices for node in graph.nodes if recipe.pins.get(node, FLOAT) != FLOAT
     )

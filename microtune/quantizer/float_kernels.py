@@ -124,9 +124,18 @@ def convolved(conv: Convolution, data: np.ndarray, weights: np.ndarray) -> np.nd
     """A layer's sums of products for each row of `data`, with other weights of the same shape."""
     if conv.node.kind == "FULLY_CONNECTED":
         return (data.reshape(-1, conv.in_channels) @ weights.T).reshape(-1, *conv.output.shape)
-    rows, columns, groups = conv.rows, conv.columns, conv.groups
     operands = conv.input, constant("weights", weights)
     filters = replace(conv, node=replace(conv.node, operands=operands)).weights
+    filters = filters.reshape(conv.groups, conv.out_channels // conv.groups, -1)
+    sums = patches_of(conv, data) @ filters.swapaxes(1, 2)
+    return np.moveaxis(sums, 0, 1).reshape(-1, *conv.output.shape)
+
+
+def patches_of(conv: Convolution, data: np.ndarray) -> np.ndarray:
+    """For each group, a row for each pixel of the output, with the inputs under its window."""
+    rows, columns, groups = conv.rows, conv.columns, conv.groups
+    if conv.node.kind == "FULLY_CONNECTED":
+        return data.reshape(1, -1, conv.in_channels)
     images = data.reshape(-1, rows.input, columns.input, conv.in_channels)
     if rows.is_padded or columns.is_padded:
         sides = (0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)
@@ -136,6 +145,4 @@ def convolved(conv: Convolution, data: np.ndarray, weights: np.ndarray) -> np.nd
     windows = windows[:, :, : columns.output * columns.stride : columns.stride]
     taps = np.moveaxis(windows[..., :: rows.dilation, :: columns.dilation], 3, 5)
     taps = taps.reshape(-1, rows.taps * columns.taps, groups, conv.group_depth)
-    patches = np.moveaxis(taps, 2, 0).reshape(groups, len(taps), -1)
-    sums = patches @ filters.reshape(groups, conv.out_channels // groups, -1).swapaxes(1, 2)
-    return np.moveaxis(sums, 0, 1).reshape(-1, *conv.output.shape)
+    return np.moveaxis(taps, 2, 0).reshape(groups, len(taps), -1)

@@ -11,6 +11,7 @@ from microtune.quantizer.checking import Check, check
 from microtune.quantizer.conversion import converted
 from microtune.quantizer.loops import rolled_up
 from microtune.quantizer.portable.restating import APPROXIMATED, portable
+from microtune.quantizer.recipe import Recipe
 from microtune.quantizer.search import GOAL_DB, Outcome, Request, Search
 from microtune.quantizer.simulation import Simulator
 from microtune.quantizer.trials import Trials
@@ -32,7 +33,7 @@ def mended(request: Request, simulator: Simulator) -> Attempt:
     """The first attempt whose answers are all sound, or else the last."""
     search = Search(request, request.batches.graph, simulator)
     goals_db = search.goals_db()
-    attempt = _attempted(request, search.outcome(goals_db), search.trials)
+    attempt = attempted(request, search.outcome(goals_db), search.trials)
     # A trial compares with the restated graph, so it cannot see what an approximation loses.
     is_coarse = request.base == "int8" and any(
         n.kind in APPROXIMATED for n in request.model.all_nodes
@@ -49,13 +50,17 @@ def mended(request: Request, simulator: Simulator) -> Attempt:
         ]
         outcome = search.outcome(goals_db)
         if outcome.recipe.types != attempt.outcome.recipe.types:
-            attempt = _attempted(request, outcome, search.trials)
+            attempt = attempted(request, outcome, search.trials)
     return attempt
 
 
-def _attempted(request: Request, outcome: Outcome, trials: Trials) -> Attempt:
+def file_of(recipe: Recipe) -> bytes:
+    graph = with_linear_additions(converted(recipe).graph)
+    return to_tflite(rolled_up(graph), DESCRIPTION, packs_nibbles=bool(recipe.nibbles))
+
+
+def attempted(request: Request, outcome: Outcome, trials: Trials) -> Attempt:
     request.progress.stage("Checking the result")
-    graph = with_linear_additions(converted(outcome.recipe).graph)
-    data = to_tflite(rolled_up(graph), DESCRIPTION)
+    data = file_of(outcome.recipe)
     result = load_model(data)
     return Attempt(outcome, trials, data, result, check(result, request.model, request.batches))

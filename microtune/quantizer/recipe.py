@@ -23,6 +23,7 @@ class Recipe:
     pins: Types = field(default_factory=dict)
     wishes: Types = field(default_factory=dict)
     biases: Mapping[Node, Tensor] = field(default_factory=dict)  # For layers in integers.
+    nibbles: Mapping[Node, Tensor] = field(default_factory=dict)  # As `Nibbles` has its weights.
     headroom: float = 1.0  # How far each range reaches, beside the samples.
 
     @cached_property

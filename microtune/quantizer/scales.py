@@ -1,5 +1,6 @@
 """Choosing scales and zero points, as TFLite's quantisation specification lays down."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -59,12 +60,13 @@ def rounded_weights(weights: Tensor, axis: int | None, least: np.ndarray | float
 
 
 def weights_and_bias(
-    weights: Tensor, bias: Tensor, data: Tensor, axis: int | None
+    weights: Tensor, bias: Tensor, data: Tensor, axis: int | None, least: Sequence[float] = (0,)
 ) -> tuple[Tensor, Tensor]:
+    """No scale is under `least`."""
     offsets = np.asarray(bias.data).ravel()
     reach = np.abs(offsets).max(keepdims=True) if axis is None else np.abs(offsets)
     # Where the weights are tiny beside the bias, their scale grows until the bias fits in 30 bits.
-    rounded = rounded_weights(weights, axis, reach / data.scale / 2**30)
+    rounded = rounded_weights(weights, axis, np.maximum(reach / data.scale / 2**30, least))
     assert rounded.quantization
     scales = np.array(rounded.quantization.scales, np.float32) * np.float32(data.scale)
     return rounded, stored(

@@ -17,6 +17,8 @@ from microtune.quantizer.batches import Batches
 from microtune.quantizer.biases import corrected_biases
 from microtune.quantizer.calibration import Calibration, calibrated
 from microtune.quantizer.equalising import equalised
+from microtune.quantizer.extents import Extents
+from microtune.quantizer.nibbles import can_have_nibbles
 from microtune.quantizer.pins import pins_for
 from microtune.quantizer.portable.unsigned import BYTE_RANGE, is_byte
 from microtune.quantizer.precision import Part
@@ -46,6 +48,7 @@ class Outcome:
     held_out_samples: int
     mends: list[Mend]
     narrower: Mapping[Part, Verdict]  # As `Widened` has them.
+    fitted: Extents  # The recipe's, without the samples that are held out.
 
 
 class Progress(Protocol):
@@ -64,6 +67,7 @@ class Request:
     operator_types: Mapping[int, str]
     batches: Batches
     progress: Progress
+    all_in_four_bits: bool = False  # Then mending must leave those layers in int8.
 
 
 class Search:
@@ -111,6 +115,7 @@ class Search:
             self.trials.held_out,
             mends,
             narrower,
+            self._calibrations[recipe.graph].fitted,
         )
 
     def _recipe(self, graph: Graph, description: str) -> Recipe:
@@ -119,6 +124,8 @@ class Search:
             graph, self._request.batches, self._simulator
         )
         pins = pins_for(graph, self._request.operator_types)
+        if self._request.all_in_four_bits:
+            pins = {node: "int8" for node in graph.nodes if can_have_nibbles(node)} | pins
         inputs = zip(graph.inputs, self._request.batches.samples.sources, strict=True)
         sounds = {tensor: first.full_scale for tensor, (first, *_) in inputs if first.full_scale}
         ranges = calibration.whole, self._known_ranges, sounds

@@ -72,6 +72,8 @@ class Quantized(BaseModel):
     outputs: list[Output]
     mends: list[Literal["equalised", "biases", "standardised", "widened"]]
     kept: list[KeptLayer]
+    int4_layers: list[str] = []
+    flash_bytes: int | None = None  # With --max-flash: its library's, estimated for a Cortex-M4.
     relative_work: float  # An estimate, beside the model as it was before mending and --keep.
     float_operators: dict[str, int]  # By kind.
     differences: list[Error]  # From the float model, for each output as a whole.
@@ -83,10 +85,16 @@ def quantization_summary(found: Quantized) -> Iterator[RenderableType]:
     if found.kept:
         yield from (_kept(found.kept), "")
     but = ", but for the layers above" if found.kept else ""
+    weights = "int4 or int8" if found.int4_layers else "int8"
     yield (
-        f"Wrote {found.path}: {found.file_bytes:,} bytes, from {found.samples:,} samples, with int8"
-        f" weights and {found.activations} activations{but}."
+        f"Wrote {found.path}: {found.file_bytes:,} bytes, from {found.samples:,} samples, with"
+        f" {weights} weights and {found.activations} activations{but}."
     )
+    if narrow := found.int4_layers:
+        more = f" and {len(narrow) - _SHOWN_LAYERS} more" * (len(narrow) > _SHOWN_LAYERS)
+        yield f"In 4 bits: {', '.join(narrow[:_SHOWN_LAYERS])}{more}."
+    if found.flash_bytes:
+        yield f"Under that limit, its library takes {found.flash_bytes:,} bytes on a Cortex-M4."
     if found.left_out:
         yield f"Left out of the ranges and the figures, as outliers: {_listed(found.left_out)}."
     if found.rare:

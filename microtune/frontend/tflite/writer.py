@@ -1,7 +1,7 @@
 """A graph as a .tflite file. Its nodes are written as they are, and nothing is checked."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +13,40 @@ from flatbuffers import flexbuffers
 from microtune.frontend.tflite import schema
 from microtune.frontend.tflite.custom import KINDS as CUSTOM_KINDS
 from microtune.frontend.tflite.subgraphs import with_loop_subgraphs
+from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Graph, Node, Quantization, Tensor
 
 
 def to_tflite(
-    graph: Graph, description: str | None = None, subgraphs: Sequence[Graph] = ()
+    graph: Graph,
+    description: str | None = None,
+    subgraphs: Sequence[Graph] = (),
+    packs_nibbles: bool = False,
 ) -> bytes:
-    """Options that a node leaves out take the schema's defaults. `subgraphs` count from 1."""
+    """Options that a node leaves out take the schema's defaults. `subgraphs` count from 1.
+
+    With `packs_nibbles`, weights are INT4 wherever they fit that and TFLite Micro takes it.
+    """
     graphs = [graph, *subgraphs] if subgraphs else _with_resource_variables(graph)
-    return _Writer().model(with_loop_subgraphs(*graphs), description)
+    layers = filter(_takes_nibbles, graph.all_nodes if packs_nibbles else ())
+    writer = _Writer({node.inputs[1] for node in layers})
+    return writer.model(with_loop_subgraphs(*graphs), description)
+
+
+def _takes_nibbles(node: Node) -> bool:
+    if node.kind not in CONVOLUTION_KINDS or {t.dtype for t in node.inputs[:2]} != {"int8"}:
+        return False
+    weights = node.inputs[1]
+    if weights.data is None or not weights.quantization:
+        return False
+    has_kernel = node.kind != "FULLY_CONNECTED" or len(weights.quantization.scales) == 1
+    return has_kernel and weights.data.min() >= -8 and weights.data.max() <= 7
+
+
+def _packed_nibbles(values: np.ndarray) -> bytes:
+    """The first of each pair is the low one."""
+    nibbles = np.pad(values.ravel(), (0, values.size % 2)).astype(np.uint8) & 15
+    return bytes(nibbles[::2] | nibbles[1::2] << 4)
 
 
 def _with_resource_variables(graph: Graph) -> list[Graph]:
@@ -68,7 +93,8 @@ def _tensors(graph: Graph) -> list[Tensor]:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, nibbles: Set[Tensor]) -> None:
+        self.nibbles = nibbles
         self.builder = flatbuffers.Builder()
         self.buffers = [self.table("Buffer")]
         self.kinds: dict[str, int] = {}
@@ -149,7 +175,7 @@ class _Writer:
             "Tensor",
             Name=self.builder.CreateString(tensor.name),
             Shape=self.numbers(tensor.shape),
-            Type=getattr(tflite.TensorType, type_name),
+            Type=getattr(tflite.TensorType, "INT4" if tensor in self.nibbles else type_name),
             Buffer=self.buffer(tensor) if tensor.is_constant else 0,
             Quantization=tensor.quantization and self.quantization(tensor.quantization),
             IsVariable=tensor.is_state,
@@ -157,7 +183,8 @@ class _Writer:
 
     def buffer(self, tensor: Tensor) -> int:
         """Equal constants share one, as the steps of an unrolled loop do their weights."""
-        data = np.asarray(tensor.data, tensor.dtype).tobytes()
+        values = np.asarray(tensor.data, tensor.dtype)
+        data = _packed_nibbles(values) if tensor in self.nibbles else values.tobytes()
         if data not in self.buffer_of:
             self.builder.Prep(16, len(data))
             self.buffer_of[data] = len(self.buffers)
