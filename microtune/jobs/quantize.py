@@ -87,6 +87,12 @@ def quantize(
         flash_bytes = budget and budget.library_bytes(attempt.result, _way_to_fit(attempt))
         if not allow_loss and any(verdict.is_lost for verdict in attempt.check.verdicts):
             raise _loss(graph, attempt)
+        if not allow_loss and not batches.vary:
+            raise InputError(
+                "There is only one distinct sample, so the ranges fit no other, and nothing can"
+                " show whether the answers are kept. Nothing was written.",
+                "Give a hundred or more different samples. --allow-loss writes it anyway.",
+            )
     write_atomically(path, attempt.data)
     report = _report(path, graph, batches, attempt)
     if takes_all and not report.int4_layers:

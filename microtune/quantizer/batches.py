@@ -65,6 +65,17 @@ class Batches:
                 np.array(found), inputs, is_rare, self._held_out(np.array(found)) & ~is_rare
             )
 
+    @property
+    def vary(self) -> bool:
+        """Whether any sample differs from the first."""
+        rows = (
+            row
+            for batch in self.only(range(len(self.samples)))
+            for row in zip(*batch.inputs, strict=True)
+        )
+        first = next(rows)
+        return any(not all(map(np.array_equal, row, first)) for row in rows)
+
     def for_trials(self) -> list[Batch]:
         """As many as a trial can afford: from all over the set, or a run of them for state."""
         total = len(self.samples)

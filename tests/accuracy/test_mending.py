@@ -181,6 +181,14 @@ def test_a_lost_answer_is_refused_by_the_layers_name():
     assert load_model("q.tflite").outputs[0].dtype == "int8"
 
 
+@pytest.mark.parametrize("copies", [1, pytest.param(30, marks=slow)])
+def test_one_sample_proves_nothing_and_is_refused(copies):
+    _save_network()
+    with pytest.raises(api.InputError, match="only one distinct sample"):
+        _quantize(_normal(1, 16).repeat(copies, 0))
+    assert not Path("q.tflite").exists()
+
+
 def test_keep_takes_a_name_or_a_number():
     _save_network()
     found = _quantize(_normal(40, 16), keep={"a": "float", 3: "int16"})
