@@ -33,7 +33,7 @@ def _words(heading: str) -> list[str]:
 def names_ids(heading: str) -> bool:
     """Such as id, SampleID, file_name or row_no, and the empty heading of pandas's index."""
     words = _words(heading)
-    if _CLASS_WORDS.intersection(words):  # Such as class_id.
+    if _CLASS_WORDS.intersection(words) or (heading and not words):  # Such as class_id, or %.
         return False
     stem = " ".join(words[:-1] if words[1:] and words[-1] in _FILLERS else words)
     return stem in _ID_NAMES or bool(_ID_WORDS.intersection(words[:1] + words[-1:]))

@@ -57,10 +57,10 @@ def is_ramp(row: np.ndarray) -> bool:
 
 def mostly_ramps(row: np.ndarray) -> bool:
     """A long header may repeat a rounded number, or start again for another sensor."""
+    if len(row) < _LONG_RAMP:
+        return is_ramp(row)
     steps = np.diff(row)
-    return is_ramp(row) or (
-        len(row) >= _LONG_RAMP and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.85
-    )
+    return bool(max(np.mean(steps > 0), np.mean(steps < 0)) > 0.85)
 
 
 def _is_even(rows: np.ndarray) -> np.ndarray:

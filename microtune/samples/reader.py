@@ -114,6 +114,8 @@ def open_samples(
         raise _miscounted(inputs, f"samples for {sum(map(bool, sources))}")
     if not options.sample_rate:
         _require_one_rate(itertools.chain(*sources))
+    for found in sources:
+        _require_one_order(found)
     counts = [sum(source.count for source in found) for found in sources]
     if len(set(counts)) > 1:
         raise InputError(
@@ -150,6 +152,17 @@ def _require_one_rate(sources: Iterable[Source]) -> None:
             f"The sound files have different sample rates: {listed}.",
             "Give the model's with --sample-rate, and the others are resampled.",
         )
+
+
+def _require_one_order(sources: Iterable[Source]) -> None:
+    firsts: dict[tuple[str, ...], Source] = {}
+    for source in sources:
+        first = firsts.setdefault(tuple(sorted(source.headings)), source)
+        if first.headings != source.headings:
+            raise InputError(
+                f"{first.path} and {source.path} have the same columns, in different orders.",
+                "Put the columns of every file in the model's order.",
+            )
 
 
 def _warn_if_misplaced(path: Path, number: int, inputs: Sequence[Tensor]) -> None:

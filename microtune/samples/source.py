@@ -101,6 +101,7 @@ class Source:
     rate: int | None = None  # Of sound, in hertz.
     full_scale: float | None = None  # Of sound, as a real value.
     ids: Callable[[], list[str]] | None = None  # Each sample's, if the file has them.
+    headings: tuple[str, ...] = ()  # Of a table's columns of data.
 
 
 def described(tensor: Tensor) -> str:

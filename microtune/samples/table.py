@@ -81,12 +81,18 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _fitness(lines: Iterable[str], separator: str) -> tuple[int, int]:
-    """How many numbers the separator lays bare, and then how many cells."""
+    """How many numbers the separator lays bare, and then how many cells.
+
+    Spaces that divide few of the lines are more likely to be part of their text.
+    """
     try:
-        cells = [cell for line in lines for cell in _cells(line, separator)]
+        rows = [_cells(line, separator) for line in lines]
     except csv.Error:
         return -1, 0
+    cells = [cell for row in rows for cell in row]
     numbers = sum(len(cell) < 99 and bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    if separator == " " and 2 * sum(len(row) > 1 for row in rows) < len(rows):
+        numbers = sum(bool(_NUMBER.fullmatch(row[0][:99])) for row in rows if len(row) == 1)
     return numbers, len(cells) * (separator != " " and not numbers)
 
 

@@ -156,6 +156,7 @@ def _source(
         tuple(filter(notes.__getitem__, notes)),
         unscaled="text" if options.range else None,
         ids=_ids(table, spare, tensor.size // width),
+        headings=tuple(table.header[column].lower() for column in columns if table.header),
     )
 
 

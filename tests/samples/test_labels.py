@@ -48,6 +48,7 @@ def test_a_column_of_text(from_text, text, column):
 
 def test_names_and_miscounts(from_text):
     assert from_text("animal\nsea lion\ncat\ncat\n") == ["sea lion", "cat", "cat"]
+    assert from_text("id,label\n7,up\n8,class 2\n9,up\n") == ["up", "class 2", "up"]
     for text in ("1\n2\n", "1\n2\n3\n4\n", "cat\ndog\ncat\ndog\n"):
         with pytest.raises(InputError, match="labels, and there are 3 samples"):
             from_text(text)

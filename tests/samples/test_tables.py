@@ -198,3 +198,15 @@ def test_a_row_of_totals_is_no_sample(read, stamp, last):
     rows = [["time", "a", "b"], *([stamp.format(i), 5, 2] for i in range(4)), [last, 20, 8]]
     with pytest.raises(InputError, match=r"Line 6 .* among the times"):
         read(rows, (2,))
+
+
+def test_a_row_of_units_names_no_ids(read):
+    rows = [["a", "b", "c"], ["%", "-", "g"], *FLOATS[:, :3]]
+    assert read(rows, (1, 3, 24)) == flat(FLOATS[:, :3].T)
+
+
+def test_files_with_their_columns_in_different_orders_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1.5,2\n")
+    (tmp_path / "b.csv").write_text("Y,X\n2,1.5\n")
+    with pytest.raises(InputError, match="same columns, in different orders"):
+        read_samples(tmp_path, [Tensor("a", (2,), "float32")])
