@@ -39,7 +39,9 @@ class Folder:
             )
             outputs = tuple(
                 replace(
-                    tensor, data=np.asarray(value, tensor.dtype, order="C").reshape(tensor.shape)
+                    tensor,
+                    data=np.asarray(value, tensor.dtype, order="C").reshape(tensor.shape),
+                    was_compressed=node.kind == "DECODE",
                 )
                 for tensor, value in pairs
             )

@@ -10,6 +10,7 @@ from microtune.kernels.c.lookup import Lookup
 from microtune.kernels.c.lstm import FloatCell, IntegerCell
 from microtune.kernels.c.matmul import FloatMatmul, WidenedMatmul
 from microtune.kernels.c.means import RowMean
+from microtune.kernels.c.packed import PackedPlainConvolution
 from microtune.kernels.c.padding import BlockPadding
 from microtune.kernels.c.products import Product, RescaledAddition, SquaredDifference
 from microtune.kernels.c.quantize import Dequantize, FusedQuantize, SteppedQuantize
@@ -21,6 +22,7 @@ from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matrix import FloatMatrix
 from microtune.kernels.fpu.winograd import FloatWinograd
 from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
+from microtune.kernels.helium.packed import PackedHeliumConvolution
 from microtune.kernels.nests.tiled import TiledConvolution
 from microtune.kernels.schedule import Bands, Schedule
 from microtune.kernels.simd.addition import VectorLinearAddition
@@ -28,6 +30,8 @@ from microtune.kernels.simd.convolution import VectorConvolution
 from microtune.kernels.simd.depthwise import VectorDepthwise
 from microtune.kernels.thumb1_rv32.convolution import RiscVConvolution, Thumb1Convolution
 from microtune.kernels.thumb1_rv32.depthwise import BytePlaneDepthwise
+from microtune.kernels.thumb1_rv32.packed import PackedRiscVConvolution, PackedThumb1Convolution
+from microtune.kernels.thumb1_rv32.sparse import SparseRiscVConvolution, SparseThumb1Convolution
 from microtune.kernels.thumb2.convolution import (
     DilatedConvolution,
     LongConvolution,
@@ -37,8 +41,15 @@ from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
 from microtune.kernels.thumb2.dot import DotProduct
 from microtune.kernels.thumb2.global_average import GlobalAverage
 from microtune.kernels.thumb2.multiplication import RequantizedProduct
+from microtune.kernels.thumb2.nibbles import NibbleConvolution
+from microtune.kernels.thumb2.packed import (
+    PackedDilatedConvolution,
+    PackedLongConvolution,
+    PackedMatrixConvolution,
+)
 from microtune.kernels.thumb2.pooling import PackedPool
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
+from microtune.kernels.thumb2.sparse import SparseConvolution
 from microtune.kernels.thumb2.winograd import WinogradConvolution
 from microtune.model.graph import Node
 from microtune.targets.target import Target
@@ -54,17 +65,25 @@ class _Tier(NamedTuple):
 
 # From the most specialised to the most general.
 _TIERS = (
-    _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise)),
+    _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution)),
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, WinogradConvolution, DotProduct,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         RequantizedProduct, PackedPool, GlobalAverage,
+        PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,
+        SparseConvolution, NibbleConvolution,
     )),
-    _Tier({"thumb"}, (Thumb1Convolution, BytePlaneDepthwise), unless="dsp"),
-    _Tier({"riscv"}, (RiscVConvolution, BytePlaneDepthwise)),
+    _Tier({"thumb"}, (
+        Thumb1Convolution, BytePlaneDepthwise,
+        PackedThumb1Convolution, SparseThumb1Convolution,
+    ), unless="dsp"),
+    _Tier({"riscv"}, (
+        RiscVConvolution, BytePlaneDepthwise,
+        PackedRiscVConvolution, SparseRiscVConvolution,
+    )),
     _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),
     _Tier({"simd"}, (VectorConvolution, VectorDepthwise, VectorLinearAddition)),
-    _Tier(set(), (TiledConvolution, TiledReduction)),
+    _Tier(set(), (TiledConvolution, TiledReduction, PackedPlainConvolution)),
 )  # fmt: skip
 # C for the layers between the convolutions. It joins the first tier of every CPU.
 _EVERYWHERE: Families = (

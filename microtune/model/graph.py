@@ -40,6 +40,7 @@ class Tensor:
     signature_name: str | None = None  # What a TFLite signature calls this input or output.
     # For state that is only a view of a ring: the ring, its cursor, and where that has its offset.
     view: "tuple[Tensor, Tensor, int] | None" = field(default=None, repr=False)
+    was_compressed: bool = field(default=False, repr=False)  # A constant that the file had packed.
     # For a classifier's label: the names that it is an index into, or the integers that it can be.
     classes: Classes = field(default=(), repr=False)
 

@@ -5,19 +5,27 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
+from microtune.kernels.weights.formats import DENSE, format_in, formats_of
 from microtune.planning.pareto import unbeaten
 from microtune.planning.problem import Costs, Option, Problem, Slot
 
 # With no limit given, speed may cost this much flash beyond the smallest fast kernels.
 _MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE = 24 * 1024, 0.2
 _HIGHEST_PRICE = 1e14  # Cycles for a byte of flash. At this, only size counts.
+# How much more time a smaller format of weights may cost a layer, where flash is not short.
+_FORMAT_SLACK, _SLACK_IF_FILE_WAS_COMPRESSED = 0.1, 100
 
 
 @dataclass(frozen=True)
 class _Entry:
     option: Option
+    cost: float  # As `weighed_cost` gives it.
     arena_bytes: int
     flash_bytes: float  # This slot's share.
+
+    @property
+    def format(self) -> str:
+        return format_in(self.option.config.knobs)
 
 
 class Menus:
@@ -30,9 +38,7 @@ class Menus:
             if key not in alike:
                 options = [o for o in costs[slot] if o.estimate.stack_bytes <= problem.stack_bytes]
                 entries = (_entry(slot, option, *shares) for option in options or costs[slot])
-                alike[key] = unbeaten(
-                    entries, lambda e: (e.option.cost, e.arena_bytes, e.flash_bytes)
-                )
+                alike[key] = unbeaten(entries, lambda e: (e.cost, e.arena_bytes, e.flash_bytes))
             self._menus[slot] = alike[key]
 
     @property
@@ -62,7 +68,7 @@ class Menus:
 
         def at_price(price: float) -> dict[Slot, _Entry]:
             return {
-                slot: min(menu, key=lambda entry: entry.option.cost + price * entry.flash_bytes)
+                slot: min(menu, key=lambda entry: entry.cost + price * entry.flash_bytes)
                 for slot, menu in fitting.items()
             }
 
@@ -70,10 +76,13 @@ class Menus:
             return sum(entry.flash_bytes for entry in at_price(price).values())
 
         if not self._room.limits.max_flash and self._room.target.is_microcontroller:
-            least = {slot: _least_flash(slot, menu) for slot, menu in fitting.items()}
+            # Only a real limit is a reason for a slower format.
+            usual = {s: [e for e in its if e.format == its[0].format] for s, its in fitting.items()}
+            least = {slot: _least_flash(slot, menu) for slot, menu in usual.items()}
             tuned = sum(size for slot, size in least.items() if slot.task.is_tunable)
             spare = max(_MODEST_FLASH_BYTES, _MODEST_FLASH_SHARE * tuned)
-            flash = min(flash, sum(least.values()) + spare)
+            if (modest := sum(least.values()) + spare) < flash:
+                fitting, flash = usual, modest
         price = _lowest_price(lambda price: flash_at(price) <= flash)
         return {slot: entry.option for slot, entry in at_price(price).items()}, flash_at(price)
 
@@ -81,7 +90,17 @@ class Menus:
         """From the fastest, each smaller in flash than the one before."""
         most = max(arena_bytes, self.least_bytes(slot))
         fitting = (entry for entry in self._menus[slot] if entry.arena_bytes <= most)
-        return unbeaten(fitting, lambda entry: (entry.option.cost, entry.flash_bytes))
+        return unbeaten(fitting, lambda entry: (entry.cost, entry.flash_bytes))
+
+
+def weighed_cost(slot: Slot, option: Option) -> float:
+    """With a penalty for storing dense what could be smaller."""
+    if format_in(option.config.knobs) != DENSE or not formats_of(slot.node):
+        return option.cost
+    stays_small = slot.node.inputs[1].was_compressed and slot.task.target.is_microcontroller
+    slack = _SLACK_IF_FILE_WAS_COMPRESSED if stays_small else _FORMAT_SLACK
+    # A measured stage's cost is that of its whole chain.
+    return option.cost + slack * min(option.cost, slot.calls * option.estimate.cycles)
 
 
 def _least_flash(slot: Slot, menu: list[_Entry]) -> float:
@@ -95,7 +114,7 @@ def _entry(slot: Slot, option: Option, *shares: float) -> _Entry:
     shared = estimate.weight_bytes, estimate.code_bytes
     sizes = estimate.flash_bytes - sum(shared), *shared
     flash = sum(share * size for share, size in zip(shares, sizes, strict=True))
-    return _Entry(option, slot.bytes_with(estimate), flash)
+    return _Entry(option, weighed_cost(slot, option), slot.bytes_with(estimate), flash)
 
 
 def _flash_shares(slots: list[Slot]) -> dict[Slot, tuple[float, float, float]]:

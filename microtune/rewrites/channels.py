@@ -112,7 +112,7 @@ def _narrowed_layer(
     quantization = Quantization(tuple(scales), (0,) * len(scales), axis)
     operands = (
         conv.input,
-        constant(filters.name, weights, quantization),
+        replace(filters, shape=weights.shape, data=weights.copy(), quantization=quantization),
         constant("bias", bias[outputs].astype(np.int32)),
     )
     return replace(

@@ -16,7 +16,7 @@ from microtune.kernels.registry import schedules_for
 from microtune.kernels.schedule import Bands
 from microtune.model.graph import Tensor
 from microtune.targets.catalog import TARGETS
-from tests.support import layers
+from tests.support import formats, layers
 
 POINTS = json.loads(Path(__file__).with_name("points.json").read_text())
 _IMAGE, _ROWS = (1, 6, 10, 8), (4, 18)
@@ -69,6 +69,10 @@ def _lstm_step(rng, dtype):
     return layers.single("LSTM_STEP", operands, (tensor(6, dtype, 2**-7), hidden, cell), **options)
 
 
+def _small(rng, values, **window):
+    return formats.with_weights(rng, layers.conv(rng, (1, 6, 10, 16), 12, **window), values)
+
+
 _RESIZE = {"align_corners": False, "half_pixel_centers": True}
 _MATRICES = (2, 5, 7), (2, 7, 6), (2, 5, 6)
 LAYERS = {
@@ -81,6 +85,13 @@ LAYERS = {
     "dense": lambda rng: layers.dense(rng, (1, 70), 9),
     "depthwise": lambda rng: layers.depthwise(rng, (1, 6, 9, 10), activation="RELU"),
     "unpadded": lambda rng: layers.depthwise(rng, _IMAGE, padding="VALID"),
+    "4-bit": lambda rng: _small(rng, formats.four_bit),
+    "palette": lambda rng: _small(rng, formats.palette),
+    "pruned": lambda rng: _small(rng, formats.pruned),
+    "half pruned": lambda rng: _small(rng, formats.half_pruned, dilation=4),
+    "pruned dense": lambda rng: formats.with_weights(
+        rng, layers.dense(rng, (1, 300), 9), formats.pruned
+    ),
     "int16 conv": lambda rng: layers.conv(rng, _IMAGE, 8, dtype="int16"),
     "int16 depthwise": lambda rng: layers.depthwise(rng, _IMAGE, dtype="int16"),
     "float conv": lambda rng: layers.conv(rng, _IMAGE, 10, dtype="float32", activation="RELU6"),

@@ -149,7 +149,7 @@ class MatrixLayer(ConvolutionSchedule):
     shapes: ClassVar[Sequence[tuple[int, int]]]  # Of tiles, as pixels and channels.
     alignment: ClassVar[int] = 1  # Of each run of the patches, in elements.
     widths: ClassVar[tuple[int, ...]] = (4, 6, 16, 64)  # Strips are tried at about these.
-    weight_format: ClassVar[WeightFormat]
+    weight_format: ClassVar[WeightFormat | None]
     has_single_pixels: ClassVar[bool] = True  # A tile can also make just one.
     patches_type: ClassVar[type[Patches]] = Patches
 
@@ -177,6 +177,18 @@ class MatrixLayer(ConvolutionSchedule):
     def belongs_in_space(self, knobs: Knobs) -> bool:
         """Lets a family leave out points of a tile that is worth trying."""
         return True
+
+    def storage(self, tile: MatrixTile, knobs: Knobs) -> Storage:
+        return Storage(tile.block_bytes, self.weight_format, knobs["staged"])
+
+    def stages(self, tile: MatrixTile) -> set[int]:
+        """The values of `staged` to try. Weights that are used only once gain nothing by it."""
+        is_reused = tile.patches.passes * tile.patches.width > tile.pixels
+        return {0, *(self._even_stages(tile) if is_reused else ())}
+
+    def _even_stages(self, tile: MatrixTile) -> set[int]:
+        blocks = -(-self.group_channels // tile.channels)
+        return {-(-blocks // parts) for parts in (1, 2, 3, 4, 6, 8, 16, blocks)}
 
     def _orientations(self) -> list[bool]:
         """A band of a 1-D signal is a single column."""
@@ -273,9 +285,7 @@ class MatrixLayer(ConvolutionSchedule):
 
     def _completed(self, knobs: Knobs, unrolls: Iterable[int]) -> Iterator[Knobs]:
         tile = self._main_tile({**knobs, "unroll": 1, "staged": 0, "shares_weights": False})
-        stages, blocks = {0}, self._blocks(knobs)
-        if tile.patches.passes * tile.patches.width > tile.pixels:
-            stages |= {-(-blocks // parts) for parts in (1, 2, 3, 4, 6, 8, 16, blocks)}
+        stages = self.stages(tile)
         rests = grid(
             unroll=sorted(unrolls),
             staged=sorted(n for n in stages if n * tile.block_bytes <= _LARGEST_STAGE_BYTES),
@@ -301,14 +311,14 @@ class MatrixLayer(ConvolutionSchedule):
         if left_over := knobs["width"] % knobs["pixels"]:
             size = left_over if knobs["exact_tail"] else knobs["pixels"]
             parts[knobs["width"] - size] = self._tile(knobs, size, 1)
-        storage = Storage(tile.block_bytes, self.weight_format, knobs["staged"])
+        storage = self.storage(tile, knobs)
         single = self._tile(knobs, 1, 1) if tile.patches.image.has_bands_of_columns else None
         nest = MatrixNest(tile.patches, self.gather, list(parts.items()), storage, single)
         return nest, list(parts.values())
 
     def describe(self, knobs: Knobs) -> Description:
         (nest, tiles), groups = self._nest(knobs), self.conv.groups
-        patches, from_flash = nest.patches, not knobs["staged"]
+        patches, storage, from_flash = nest.patches, nest.storage, not knobs["staged"]
         # Routines that take turns push each other out of the cache.
         turns = 1 if patches.fills_once and from_flash else nest.chunks
         strip = turns * refetch(sum(tile.loop_bytes for tile in tiles) + _NEST_BYTES)
@@ -322,18 +332,17 @@ class MatrixLayer(ConvolutionSchedule):
         if not from_flash:
             size = nest.blocks * tiles[0].block_bytes // nest.chunks
             copies = patches.image.calls * nest.chunks
-            work += copies * (CALL + self.weight_format.work(size))
-            waits += copies * flash_reads(size)
-        group_bytes = nest.blocks * (tiles[0].block_bytes + tiles[0].table_bytes)
+            work += copies * storage.staging_work(size)
+            waits += copies * flash_reads(storage.stored_bytes(size))
+        stored = round(storage.stored_bytes(nest.blocks * tiles[0].block_bytes))
+        group_bytes = stored + nest.blocks * tiles[0].table_bytes
         work += waits.unless_cached(group_bytes, sharers=_STAGES if self.bands else 1)
-        weight_bytes = groups * nest.blocks * tiles[0].block_bytes
+        weight_bytes = groups * stored
         code_bytes = 700 + sum(part.loop_bytes + 100 for part in tiles) * (1 + bool(nest.single))
         return Description(
             groups * work,
-            patches.buffer_size * np.dtype(self.gather.dtype).itemsize
-            + nest.storage.ram_bytes
-            + 16,
-            weight_bytes + groups * nest.blocks * tiles[0].table_bytes + code_bytes,
+            patches.buffer_size * np.dtype(self.gather.dtype).itemsize + storage.ram_bytes + 16,
+            groups * group_bytes + code_bytes + storage.code_bytes,
             nest.overlap_gap,
             weight_bytes if tiles[0].table_bytes else 0,
         )

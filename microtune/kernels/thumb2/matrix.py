@@ -114,6 +114,7 @@ class Product(MatrixTile):
     requantizer: Requantizer
     is_packed: bool
     has_table: bool
+    is_bare: bool = False  # Even the offset is in the table, so a block is only weights.
 
     @cached_property
     def tile(self) -> Tile:
@@ -154,7 +155,7 @@ class Product(MatrixTile):
 
     @property
     def table_bytes(self) -> int:
-        return self._constant_bytes if self.has_table else 0
+        return self._constant_bytes + 4 * self.is_bare if self.has_table else 0
 
     @property
     def block_bytes(self) -> int:
@@ -194,6 +195,8 @@ class Product(MatrixTile):
         biases, scalings = table[:, : self.biases, 0], table[:, : self._scalings, 1:]
         early, late = (biases[:, ::2], [biases[:, 1::2]]) if self.is_packed else (biases, [])
         offsets = channels[:, 0] * self.requantizer.output_bytes
+        if self.is_bare:
+            return [records(weights), records(early, *late, scalings, offsets)]
         if self.has_table:
             return [records(offsets, weights), records(early, *late, scalings)]
         return [records(offsets, early, weights, *late, scalings)]
@@ -242,7 +245,10 @@ class _Emitter:
             asm.remark("A block")
             asm.ldr(self.inputs.register, self.first_input)
             asm.ldr(first, self.first_output)
-            asm.ldr(second, post(self.weights.register, 4))
+            if product.is_bare:
+                asm.ldr(second, self._constants(second)(product.table_bytes // 4 - 1))
+            else:
+                asm.ldr(second, post(self.weights.register, 4))
             asm.add(first, first, second)
             asm.str(first, self.output)
             self.weights.position = biases
@@ -259,7 +265,7 @@ class _Emitter:
                     asm.cmp(self.inputs.register, first)
             else:
                 self._tile()
-            self.weights.move(biases - 4 + product.block_bytes)
+            self.weights.move(biases - 4 * (not product.is_bare) + product.block_bytes)
             if self.table:
                 asm.load_and_advance(first, self.table, product.table_bytes, first)
             asm.ldr(first, self.count)

@@ -2,8 +2,9 @@
 
     a tile's blocks  --pack-->  flash  --unpacker-->  RAM, a few blocks at a time  -->  the tile
 
-A tile says in which order it reads its weights. A `WeightFormat` says how those are stored. A nest
-only asks a `Storage` for the address of some blocks.
+A tile says in which order it reads its weights. A `WeightFormat` says how their bytes become what
+it multiplies by. A nest only asks a `Storage` for the address of some blocks, and `packed.py` has
+the one for fewer bytes than weights.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +16,7 @@ import numpy as np
 
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor
-from microtune.targets.work import TURN, Work, ops
+from microtune.targets.work import CALL, TURN, Work, ops
 from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -74,6 +75,20 @@ class Storage:
             return 0
         unit = self.format.unit_bytes
         return -(-self.staged * self.block_bytes // unit) * unit * self.format.growth
+
+    @property
+    def code_bytes(self) -> int:
+        """Beyond what a nest allows for."""
+        return 0
+
+    def stored_bytes(self, size: int) -> float:
+        """The flash that blocks of that size take."""
+        return size
+
+    def staging_work(self, size: int) -> Work:
+        """For blocks of that size, without waits for flash."""
+        assert self.format
+        return CALL + self.format.work(size)
 
     def place(self, code: LoopBuilder, blocks: np.ndarray) -> Callable[[Expr, Expr], Expr]:
         """Add the blocks to a kernel. Returns `fetch(first, count)`, which gives their address."""

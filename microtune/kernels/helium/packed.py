@@ -1,0 +1,13 @@
+"""Helium's matrix product, on packed weights."""
+
+from microtune.kernels.helium.convolution import HeliumConvolution
+from microtune.kernels.helium.gather import VECTOR_BYTES
+from microtune.kernels.nests.packed import PackedMatrix
+from microtune.kernels.weights.packings import Lanes
+
+
+class PackedHeliumConvolution(PackedMatrix, HeliumConvolution):
+    name = "helium_packed_matrix"
+
+    def lanes(self, channels: int) -> Lanes:
+        return Lanes(channels, 1, VECTOR_BYTES // self.conv.input.item_bytes)
