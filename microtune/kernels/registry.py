@@ -50,7 +50,8 @@ from microtune.kernels.thumb2.packed import (
 from microtune.kernels.thumb2.pooling import PackedPool
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.sparse import SparseConvolution
-from microtune.kernels.thumb2.winograd import WinogradConvolution
+from microtune.kernels.thumb2.winograd.four_by_four import FourByFourWinograd
+from microtune.kernels.thumb2.winograd.two_by_two import TwoByTwoWinograd
 from microtune.model.graph import Node
 from microtune.targets.target import Target
 
@@ -67,7 +68,8 @@ class _Tier(NamedTuple):
 _TIERS = (
     _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution)),
     _Tier({"dsp"}, (
-        MatrixConvolution, DilatedConvolution, LongConvolution, WinogradConvolution, DotProduct,
+        MatrixConvolution, DilatedConvolution, LongConvolution, DotProduct,
+        TwoByTwoWinograd, FourByFourWinograd,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         RequantizedProduct, PackedPool, GlobalAverage,
         PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,

@@ -193,6 +193,14 @@ def winograd_sums():
     return [square(), square(largest=2**31 - 1)]
 
 
+def large_winograd_sums():
+    """64 times the sum of unsigned inputs has to fit. The largest factors come last."""
+    square = partial(layer, window=(3, 3), pixels=(4, 8))
+    most = (2**25 - 1) // 255
+    taps = np.repeat([[-128] * 9, [127] * 9, [127, -128] * 4 + [127], [-128] * 9], 8, axis=1)
+    return [*(square(filters(n, 9 * 116)) for n in (most, most + 1)), square(taps)]
+
+
 def heavy_pairs():
     """Two products share the upper half of a word."""
     sizes = (127, 1), (127, 2), (64, 127), (65, 126), (127, 127)
@@ -300,6 +308,7 @@ LADDERS = {
         "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights, compact_biases),
         "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
         "dsp_winograd": (winograd_sums,),
+        "dsp_winograd_4x4": (large_winograd_sums,),
         "dsp_sliding": (gains, largest_windows, wide_sums),
         "dsp_depthwise": (largest_windows,),
         "dsp_direct_depthwise": (largest_windows, compact_windows),

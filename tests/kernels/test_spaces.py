@@ -87,6 +87,18 @@ def conv(rng, dtype):
     return _with_extremes(rng, graph)
 
 
+def large_square(rng, dtype):
+    """Layers with room for Winograd's tiles of 4x4."""
+    shape = pick(rng, 1, 1, 2), pick(rng, 6, 9, 12), pick(rng, 10, 16, 19)
+    depth, channels = pick(rng, 4, 12, 16, 20, 40, 72), pick(rng, 4, 6, 13)
+    if rng.random() < 0.15:  # A row that is wider than any strip.
+        shape, depth, channels = (1, 6, 50), 8, 100
+    shape, padding = (*shape, depth), pick(rng, "SAME", "VALID")
+    return _with_extremes(
+        rng, layers.conv(rng, shape, channels, padding=padding, **_options(rng, dtype))
+    )
+
+
 def square(rng, dtype):
     """Layers that Winograd's method applies to."""
     shape = pick(rng, 1, 1, 2), pick(rng, 4, 5, 8), pick(rng, 6, 7, 10, 17)
@@ -282,6 +294,7 @@ def test_dsp_kernels(make, seed):
     ("make", "schedule"),
     [
         (square, "dsp_winograd"),
+        (large_square, "dsp_winograd_4x4"),
         (dilated, "dsp_dilated_matrix"),
         (deep, "dsp_long_matrix"),
         (small_window, "dsp_sliding"),

@@ -1,14 +1,16 @@
-"""3x3 convolutions by Winograd's F(2x2, 3x3). Flash holds the plain weights, not their factors.
+"""3x3 convolutions by Winograd's method. Flash holds the plain weights, not their factors.
 
     4x4 inputs   --transform-->  16 factors --+
                                               x--> 16 sums over the channels --> 2x2 outputs
     3x3 weights  --transform-->  16 factors --+
 
-    for each chunk of channels:                 or, where it `keeps_inputs`:
-        transform_weights(chunk)                transform_inputs(every strip)
-        for each strip of two rows:             for each block of channels:
+A tile of 4x4 outputs likewise has 6x6 inputs and 36 factors. A strip is a row of tiles.
+
+    for each chunk of channels:                 or, where it `keeps_inputs`, for each part:
+        transform_weights(chunk)                transform_inputs(the part's strips)
+        for each strip:                         for each block of channels:
             transform_inputs(strip)                 transform_weights(block)
-            multiply_factors(chunk)                 multiply_factors(every strip)
+            multiply_factors(chunk)                 multiply_factors(the part's strips)
 
 A CPU or a number type supplies `WinogradSteps`, in a subclass of `WinogradLayer`.
 """
@@ -57,15 +59,26 @@ class WinogradSteps:
     stack_bytes: int
 
 
+def _parts(knobs: Knobs) -> int:
+    return int(knobs.get("parts", 1))
+
+
+def _kept_strips(knobs: Knobs, patches: Patches) -> int:
+    return -(-patches.passes_per_call // _parts(knobs)) if knobs["keeps_inputs"] else 1
+
+
 class WinogradLayer(ConvolutionSchedule):
     """Knobs, to which a subclass may add:
 
-    width         Pixels of a pair of rows whose inputs are transformed at once.
+    width         Pixels of a strip whose inputs are transformed at once.
     staged        Blocks of channels whose weights are transformed at once.
     keeps_inputs  Transform the whole input once, instead of again for each chunk of weights.
+    parts         Keep the input in so many parts, and transform the weights again for each.
+                  Only a family that gives this a domain has it.
     """
 
     makes_bands = True
+    tile: ClassVar[int] = 2  # Outputs along each axis.
     pixels: ClassVar[int]  # Of a row, that are summed at once.
     channels: ClassVar[int]  # In a block.
     alignment: ClassVar[int] = 1  # Of each input row's channels in the patches, in elements.
@@ -90,7 +103,7 @@ class WinogradLayer(ConvolutionSchedule):
         return (
             conv.groups == 1
             and all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in axes)
-            and conv.rows.output >= 2
+            and conv.rows.output >= cls.tile
             and conv.columns.output >= cls.pixels
             and conv.out_channels >= cls.channels
         )
@@ -108,26 +121,33 @@ class WinogradLayer(ConvolutionSchedule):
         }
 
     def is_possible(self, knobs: Knobs) -> bool:
-        return not self.bands or self.bands.multiple % 2 == 0
+        if _parts(knobs) > 1 and not knobs["keeps_inputs"]:
+            return False
+        return not self.bands or self.bands.multiple % self.tile == 0
 
     def space(self) -> Iterator[Knobs]:
+        domains = self.domains()
         sizes = piece_sizes(self.conv.columns.output, self.pixels, (4, 8, 16, 32))
-        widths, own = [width for width in sizes if width % self.pixels == 0], self.own_domains()
+        widths, own = [width for width in sizes if width in domains["width"]], self.own_domains()
         stages = sorted({-(-self._blocks // parts) for parts in (1, 2, 3, 4, 8, self._blocks)})
+        parts = {"parts": (1, 2, 3, 4, 8, 16)} if "parts" in domains else {}
         for keeps, staged in ((False, stages), (True, [1])):
-            points = grid(width=widths, staged=staged, keeps_inputs=[keeps], **own)
-            yield from filter(self.is_possible, points)
+            for knobs in grid(width=widths, staged=staged, keeps_inputs=[keeps], **own, **parts):
+                strips = self._patches(knobs).passes_per_call
+                if self.is_possible(knobs) and _parts(knobs) <= strips:
+                    yield knobs
 
     def _patches(self, knobs: Knobs) -> Patches:
         image = Image.of(self.conv, bands=self.bands)
         return Patches(
-            self.conv, image, knobs["width"], False, height=2, line_alignment=self.alignment
+            self.conv, image, knobs["width"], False, height=self.tile, line_alignment=self.alignment
         )
 
     def _overlap_gap(self, knobs: Knobs, patches: Patches) -> int | None:
-        if knobs["keeps_inputs"]:
+        if knobs["keeps_inputs"] and _parts(knobs) == 1:
             return None if self.bands else 0
-        return patches.overlap_gap if knobs["staged"] == self._blocks else None
+        reads_once = knobs["keeps_inputs"] or knobs["staged"] == self._blocks
+        return patches.overlap_gap if reads_once else None
 
     def describe(self, knobs: Knobs) -> Description:
         patches, blocks = self._patches(knobs), self._blocks
@@ -135,13 +155,15 @@ class WinogradLayer(ConvolutionSchedule):
         multiplying = blocks * (CALL + steps.product.work)
         filling = patches.filling_work(self.gather) + CALL + steps.inputs.work
         fillings = 1 if keeps else -(-blocks // knobs["staged"])
+        kept = _kept_strips(knobs, patches)
+        parts = -(-patches.passes_per_call // kept) if keeps else 1
         return Description(
             patches.passes * (multiplying + fillings * filling)
-            + patches.image.calls * blocks * steps.weights.work,
+            + patches.image.calls * parts * blocks * steps.weights.work,
             patches.buffer_size * np.dtype(self.gather.dtype).itemsize
-            + steps.input_bytes * (patches.passes_per_call if keeps else 1)
+            + (steps.input_bytes + 4 * keeps) * kept
             + steps.weight_bytes * knobs["staged"]
-            + 16,
+            + 16 * (1 + keeps),
             blocks * sum(steps.flash_bytes) + 3100,
             self._overlap_gap(knobs, patches),
             blocks * steps.flash_bytes[0],
@@ -158,7 +180,7 @@ class WinogradLayer(ConvolutionSchedule):
         data, output = code.tensor(conv.input), code.tensor(conv.output)
         weights, table = code.constant(packed, "weights"), code.constant(tables)
         buffer = code.scratch(patches.buffer_size, self.gather.dtype, "patches")
-        kept = patches.passes_per_call if knobs["keeps_inputs"] else 1
+        kept = _kept_strips(knobs, patches)
         inputs = code.scratch(kept * input_words, "int32", "inputs")
         factors = code.scratch(staged * weight_words, "int32", "factors")
         transform = steps.inputs.routine()
@@ -173,12 +195,27 @@ class WinogradLayer(ConvolutionSchedule):
             code.call(steps.product.routine(), *operands, target, table.at(block * tables[0].size))
 
         if knobs["keeps_inputs"]:
-            with patches.fill(code, data, buffer, self.gather, 0) as (filling, _):
-                code.call(transform, buffer.at(), inputs.at(filling * input_words))
-            with code.loop(blocks, "record") as block:
-                stage(block, 0)
-                with patches.revisit(code) as (filling, first):
-                    multiply(block, 0, filling, first)
+            # Where each kept strip's outputs go, and after those how many there are.
+            places = code.scratch(kept + 1, "int32", "places")
+            held = places[kept]
+
+            def multiply_held() -> None:
+                with code.loop(blocks, "record") as block:
+                    stage(block, 0)
+                    with code.loop(held, "strip") as strip:
+                        multiply(block, 0, strip, places[strip])
+                code.store(places, kept, 0)
+
+            code.store(places, kept, 0)
+            with patches.fill(code, data, buffer, self.gather, 0) as (_, first):
+                code.call(transform, buffer.at(), inputs.at(held * input_words))
+                code.store(places, held, first)
+                code.store(places, kept, held + 1)
+                if _parts(knobs) > 1:
+                    with code.when(tirx.EQ(held, kept)):
+                        multiply_held()
+            with code.when(held > 0):
+                multiply_held()
         else:
             with code.loop(-(-blocks // staged), "chunk") as chunk:
                 count = tirx.min(staged, blocks - chunk * staged)

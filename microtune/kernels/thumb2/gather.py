@@ -1,9 +1,10 @@
-"""The `Gather` that widens inputs to int16."""
+"""The `Gather`s, which widen inputs to int16 or make them unsigned."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from microtune.kernels.weights.layout import even_bytes_first
+from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Register, at, lsl, ror
 from microtune.targets.work import TURN, Work, ops
@@ -75,3 +76,39 @@ class Widening:
                 asm.sxtb16(value, ror(value, 8))
                 asm.str(spare, at(target, 2 * channel))
             asm.str(value, at(target, 2 * (channel + per_word - 2)))
+
+
+@dataclass(frozen=True)
+class Unsigning:
+    """Brings each pixel's `depth` bytes into RAM with 128 added. They have to fill whole words."""
+
+    depth: int
+    dtype = "int8"
+
+    @cached_property
+    def pixel_work(self) -> Work:
+        words = self.depth // 4 * ops(load=1, load_run=0.25, alu=1, store=1)
+        return words + TURN + ops(alu=2 + self.depth // 16)
+
+    def routine(self, target_step: int) -> Routine:
+        parameters = "const int8_t *source", "int8_t *target", "int32_t columns", "int32_t step"
+        asm = Thumb2Assembler("unsign", *parameters)
+        source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
+        columns, step = asm.arguments[2:]
+        values = asm.registers(*["value"] * _WORDS_AT_ONCE)
+
+        def copy(count: int) -> None:
+            for first in range(0, count, len(values)):
+                words = list(zip(range(first, count), values, strict=False))
+                for word, value in words:
+                    source.load(value, 4 * word)
+                for word, value in words:
+                    asm.eor(value, value, 0x80808080)
+                    target.store(value, 4 * word)
+
+        with asm.count_down(columns):
+            unrolled(asm, {source: 4, target: 4}, self.depth // 4, 2 * len(values), copy)
+            source.step(0)
+            asm.add(source.register, source.register, step)
+            target.step(target_step)
+        return asm.finish()

@@ -7,25 +7,26 @@ give twice the two outputs:
     weights  g0         g0 + g1 + g2    g0 - g1 + g2    g2
     outputs  2 m0 + m1 + m2             m1 - m2 - 2 m3
 
-Over both axes that is 16 products in place of 36, and the factors still fit in int16. Both kinds
-are stored as [pair of input channels][product][tile or output channel], a pair to a word.
+Over both axes that is 16 products in place of 36, and the factors still fit in int16.
 """
 
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
-from microtune.kernels.schedule import divisors
-from microtune.kernels.thumb2.epilogue import Requantizer, Scaling
-from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
-from microtune.machine.cursor import Cursor
+from microtune.kernels.nests.winograd import Step
+from microtune.kernels.thumb2.epilogue import Scaling
+from microtune.kernels.thumb2.gather import Widening
+from microtune.kernels.thumb2.winograd.layer import IntegerWinograd
+from microtune.kernels.thumb2.winograd.products import CHANNELS, TILES, ProductRoutine, factor_steps
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, asr, at, lsl, ror
+from microtune.model.convolution import Convolution
+from microtune.targets.work import Work, flash_reads, ops
 from microtune.tir.kernel import Routine
 
-TILES, CHANNELS, PRODUCTS = 2, 4, 16  # The first two are what is summed at once.
-INPUT_STEP, WEIGHT_STEP = 4 * PRODUCTS * TILES, 4 * PRODUCTS * CHANNELS  # Bytes for a pair.
+PRODUCTS = 16
+INPUT_STEP, WEIGHT_STEP = factor_steps(PRODUCTS)
 DEEPEST = LONGEST_OFFSET // 28 * 2  # Input channels, so that a pointer reaches two columns.
 # A column's factors: the row, the instruction, and the words that it writes and reads.
 _ROW_STEPS = (
@@ -34,31 +35,6 @@ _ROW_STEPS = (
     (1, "sadd16", 0, 1, 2),
     (2, "ssub16", 2, 2, 1),
 )
-
-
-class PairLoop(NamedTuple):
-    """The first `lead` pairs are written out, and start the sums. A loop does the rest."""
-
-    lead: int
-    unroll: int
-    rounds: int
-
-    @classmethod
-    def of(cls, pairs: int, longest: int) -> "PairLoop":
-        if pairs <= longest:
-            return cls(pairs, 0, 0)
-        loops = (cls(pairs % n or n, n, (pairs - 1) // n) for n in range(1, longest))
-        fitting = [loop for loop in loops if loop.lead + loop.unroll <= longest]
-        fitting += [cls(0, n, pairs // n) for n in divisors(pairs, longest)]
-        return min(fitting, key=lambda loop: loop.overhead)
-
-    @property
-    def pairs(self) -> int:
-        return self.lead + self.rounds * self.unroll
-
-    @property
-    def overhead(self) -> int:
-        return 7 * self.rounds + 2 * bool(self.rounds) + (0 if self.lead else TILES * CHANNELS)
 
 
 def input_routine(pairs: int, groups: int) -> Routine:
@@ -123,10 +99,7 @@ def input_routine(pairs: int, groups: int) -> Routine:
 
 
 def weight_routine(pairs: int) -> Routine:
-    """From one tile of channels' int8 weights, their factors.
-
-    A word holds a tap's pair of inputs, for one channel in its even bytes and the next in its odd.
-    """
+    """From one tile of channels' int8 weights, their factors."""
     asm = Thumb2Assembler("transform_weights", "const int32_t *weights", "int32_t *factors")
     weights, factors = asm.arguments
 
@@ -161,103 +134,8 @@ def weight_routine(pairs: int) -> Routine:
     return asm.finish()
 
 
-class ProductRoutine:
-    """One tile of channels' outputs for `groups` pairs of tiles. `steps` are the output's."""
-
-    def __init__(
-        self, loop: PairLoop, groups: int, steps: tuple[int, int], requantizer: Requantizer
-    ) -> None:
-        self._loop, self._pairs, self._groups = loop, loop.pairs, groups
-        self._steps, self._requantizer = steps, requantizer
-        operands = "const int32_t *inputs", "const int32_t *weights"
-        asm = Thumb2Assembler(
-            "multiply_factors", *operands, "int8_t *output", "const int32_t *table"
-        )
-        self._asm = asm
-        self._sums_bytes = 4 * len([asm.slot() for _ in range(PRODUCTS * TILES * CHANNELS)])
-        self._inputs, self._weights, self._output, self._table = map(asm.spill, asm.arguments)
-        self._next_sums, self._last_sums, self._last_input = (asm.slot() for _ in range(3))
-
-    def finish(self) -> Routine:
-        with self._asm.repeat(self._groups):
-            self._sum_products()
-            self._store_outputs()
-        return self._asm.finish()
-
-    def _sum_products(self) -> None:
-        """Into the bottom of the stack frame, as [product][channel][tile]."""
-        asm, loop = self._asm, self._loop
-        names = "inputs", "weights", *["operand"] * 4, *["total"] * (TILES * CHANNELS)
-        with asm.borrow(*names) as (inputs, weights, *others):
-            operands, totals = others[:4], others[4:]
-            spare, end = operands[:2]
-            bases = {"inputs": inputs, "weights": weights, "stack": SP}
-            pointers = {name: Cursor(asm, register) for name, register in bases.items()}
-            asm.load_and_advance(inputs, self._inputs, self._pairs * INPUT_STEP, spare)
-            asm.ldr(weights, self._weights)
-            asm.mov(spare, SP)
-            asm.add_constant(end, SP, self._sums_bytes)
-            asm.str(spare, self._next_sums)
-            asm.str(end, self._last_sums)
-            # With no inner loop, the first loads make the step to the next product.
-            steps = {} if loop.rounds else {"inputs": 4 * TILES, "weights": 4 * CHANNELS}
-            for name, step in steps.items():
-                pointers[name].move(-step)
-            with asm.loop():
-                for name, step in steps.items():
-                    pointers[name].move_with_next_load(step)
-                lead = self._products(totals, range(loop.lead), starts=True)
-                emit_operations(asm, lead, operands, pointers)
-                if loop.rounds:
-                    self._loop_over_pairs(loop, totals, operands, pointers)
-                    moved = self._pairs - loop.lead
-                    asm.add_constant(inputs, inputs, 4 * TILES - moved * INPUT_STEP)
-                    asm.add_constant(weights, weights, 4 * CHANNELS - moved * WEIGHT_STEP)
-                asm.ldr(spare, self._next_sums)
-                asm.ldr(end, self._last_sums)
-                asm.store_words(totals, Cursor(asm, spare), 0)
-                asm.str(spare, self._next_sums)
-                asm.cmp(spare, end)
-
-    def _loop_over_pairs(
-        self,
-        loop: PairLoop,
-        totals: list[Register],
-        operands: list[Register],
-        pointers: dict[str, Cursor],
-    ) -> None:
-        asm, spare = self._asm, operands[0]
-        inputs, weights = pointers["inputs"].register, pointers["weights"].register
-        asm.add_constant(spare, inputs, loop.rounds * loop.unroll * INPUT_STEP)
-        asm.str(spare, self._last_input)
-        if not loop.lead:
-            for total in totals:
-                asm.constant(total, 0)
-        with asm.loop():
-            body = self._products(totals, range(loop.lead, loop.lead + loop.unroll), starts=False)
-            emit_operations(asm, body, operands, pointers)
-            asm.ldr(spare, self._last_input)
-            asm.add_constant(inputs, inputs, loop.unroll * INPUT_STEP)
-            asm.add_constant(weights, weights, loop.unroll * WEIGHT_STEP)
-            asm.cmp(inputs, spare)
-
-    def _products(self, totals: list[Register], steps: range, starts: bool) -> list[Operation]:
-        def multiply(channel: int, is_first: bool, weight: Register, *values: Register) -> None:
-            for total, value in zip(totals[TILES * channel :], values, strict=False):
-                if is_first:
-                    self._asm.smuad(total, value, weight)
-                else:
-                    self._asm.smlad(total, value, weight, total)
-
-        operations = []
-        for step in steps:
-            values = [Word("inputs", step * INPUT_STEP + 4 * tile) for tile in range(TILES)]
-            for channel in range(CHANNELS):
-                weight = Word("weights", step * WEIGHT_STEP + 4 * channel)
-                operations.append(
-                    Operation((weight, *values), partial(multiply, channel, starts and not step))
-                )
-        return operations
+class _Products(ProductRoutine):
+    products = PRODUCTS
 
     def _store_outputs(self) -> None:
         asm, (row_step, column_step) = self._asm, self._steps
@@ -310,3 +188,30 @@ class ProductRoutine:
                     asm.add(top, top, lsl(value, 1))
                 elif row == 3:
                     asm.sub(bottom, bottom, lsl(value, 1))
+
+
+class TwoByTwoWinograd(IntegerWinograd):
+    name = "dsp_winograd"
+    tile, pixels, alignment, product_routine = 2, 2 * TILES, 2, _Products
+
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        # The results are four times the sums. With this few channels, no weights can overflow that.
+        is_small = conv.in_channels <= DEEPEST and conv.out_channels <= LONGEST_OFFSET
+        return is_small and super().suits(conv)
+
+    @cached_property
+    def gather(self) -> Widening:
+        return Widening(self.conv.in_channels)
+
+    def input_step(self, groups: int) -> Step:
+        work = groups * ops(load=32, simd=64, store=32, alu=3) + ops(alu=30)
+        return Step(partial(input_routine, self.pairs, groups), self.pairs * work)
+
+    def weight_step(self) -> Step:
+        work = ops(load=36, simd=140, store=64, alu=5) + flash_reads(72)
+        return Step(partial(weight_routine, self.pairs), self.pairs * work)
+
+    def storing_work(self) -> Work:
+        tile = ops(load=22, alu=38, store=4) + 4 * self.requantizer.work
+        return TILES * CHANNELS * tile + ops(alu=70)
