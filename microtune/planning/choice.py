@@ -7,7 +7,7 @@ import math
 from microtune.planning.menus import Menus
 from microtune.planning.problem import Build, Costs, Problem
 
-_NEARLY = 1.005  # With no limit given, take the smallest arena that is at most this much slower.
+_NEARLY = 1.0075  # With no limit given, take the smallest arena that is at most this much slower.
 _FLASH_TURNS = 3
 
 

@@ -8,6 +8,7 @@ from itertools import groupby, takewhile
 
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.control import repeats
+from microtune.planning.allowance import least_allowance, paying_allowance
 from microtune.planning.chains import ChainFinder
 from microtune.planning.choice import leanest_kernels
 from microtune.planning.identity import ChainOutline
@@ -18,8 +19,6 @@ from microtune.planning.task import LayerTasks
 from microtune.program.memory import Footprint, Lifetimes
 from microtune.targets.target import Target
 
-# With no limit given, speed may cost at most this much RAM beyond the tensors.
-_MODEST_SCRATCH_BYTES, _COMPUTER_SCRATCH_BYTES = 11 * 1024, 512 * 1024
 _LEAST_STACK_BYTES, _TYPICAL_STACK_BYTES, _CHAINED_STACK_BYTES = 256, 400, 448
 # The cuts cannot foresee the packer's gaps, so they are made with each of these shares left spare.
 _MARGINS = (0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2)
@@ -111,10 +110,11 @@ class Layout:
 
     def modest_problem(self, room: Room) -> Problem | None:
         """Whole layers with a modest allowance for scratch, if the room has more than that."""
-        is_small = self._target.is_microcontroller
-        arena = self._whole_bytes + (_MODEST_SCRATCH_BYTES if is_small else _COMPUTER_SCRATCH_BYTES)
-        if room.limits.max_ram or arena >= room.arena_bytes(self.graph, _TYPICAL_STACK_BYTES):
+        arena = least_allowance(self._whole_bytes, self._target)
+        room_bytes = room.arena_bytes(self.graph, _TYPICAL_STACK_BYTES)
+        if room.limits.max_ram or arena >= room_bytes:
             return None
+        arena = paying_allowance(arena, self._slots, room_bytes)
         return Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
 
     def problems(self, room: Room) -> Iterator[Iterator[Problem]]:
