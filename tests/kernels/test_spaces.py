@@ -90,7 +90,7 @@ def conv(rng, dtype):
 def large_square(rng, dtype):
     """Layers with room for Winograd's tiles of 4x4."""
     shape = pick(rng, 1, 1, 2), pick(rng, 6, 9, 12), pick(rng, 10, 16, 19)
-    depth, channels = pick(rng, 4, 12, 16, 20, 40, 72), pick(rng, 4, 6, 13)
+    depth, channels = pick(rng, 3, 12, 16, 21, 38, 75), pick(rng, 4, 6, 13)
     if rng.random() < 0.15:  # A row that is wider than any strip.
         shape, depth, channels = (1, 6, 50), 8, 100
     shape, padding = (*shape, depth), pick(rng, "SAME", "VALID")

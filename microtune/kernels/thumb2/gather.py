@@ -80,7 +80,7 @@ class Widening:
 
 @dataclass(frozen=True)
 class Unsigning:
-    """Brings each pixel's `depth` bytes into RAM with 128 added. They have to fill whole words."""
+    """Brings each pixel's `depth` bytes into RAM with 128 added."""
 
     depth: int
     dtype = "int8"
@@ -88,7 +88,8 @@ class Unsigning:
     @cached_property
     def pixel_work(self) -> Work:
         words = self.depth // 4 * ops(load=1, load_run=0.25, alu=1, store=1)
-        return words + TURN + ops(alu=2 + self.depth // 16)
+        rest = self.depth % 4 * ops(load=1, load_run=1, alu=1, store=1)
+        return words + rest + TURN + ops(alu=2 + self.depth // 16)
 
     def routine(self, target_step: int) -> Routine:
         parameters = "const int8_t *source", "int8_t *target", "int32_t columns", "int32_t step"
@@ -106,8 +107,15 @@ class Unsigning:
                     asm.eor(value, value, 0x80808080)
                     target.store(value, 4 * word)
 
+        def copy_rest() -> None:
+            for channel in range(self.depth // 4 * 4, self.depth):
+                source.load(values[0], channel, "uint8")
+                asm.eor(values[0], values[0], 0x80)
+                target.store(values[0], channel, "uint8")
+
         with asm.count_down(columns):
             unrolled(asm, {source: 4, target: 4}, self.depth // 4, 2 * len(values), copy)
+            copy_rest()
             source.step(0)
             asm.add(source.register, source.register, step)
             target.step(target_step)

@@ -30,6 +30,7 @@ from microtune.kernels.thumb2.epilogue import Scaling
 from microtune.kernels.thumb2.gather import Unsigning
 from microtune.kernels.thumb2.winograd.layer import IntegerWinograd
 from microtune.kernels.thumb2.winograd.products import CHANNELS, TILES, ProductRoutine, factor_steps
+from microtune.kernels.weights.layout import even_bytes_first
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Register, asr, at, lsl, ror
@@ -40,7 +41,7 @@ from microtune.tir.kernel import Routine
 SIDE, PRODUCTS = 6, 36
 INPUT_STEP, WEIGHT_STEP = factor_steps(PRODUCTS)
 _GAIN_BITS, _INVERSE_OF_NINE, _SIGN = 6, pow(9, -1, 2**32), 2**15
-_DEEPEST = LONGEST_OFFSET // (SIDE - 1)  # Input channels, so that a pointer reaches a column.
+_DEEPEST = LONGEST_OFFSET // 20 * 4  # Input channels, so that a pointer reaches five rows down.
 _WIDEST = 40  # Pixels of a strip, so that its columns take no more stack than the sums do.
 
 Store = Callable[[int, Register], None]
@@ -252,11 +253,11 @@ class _Products(ProductRoutine):
 
 class FourByFourWinograd(IntegerWinograd):
     name = "dsp_winograd_4x4"
-    tile, pixels, product_routine = 4, 4 * TILES, _Products
+    tile, pixels, alignment, product_routine = 4, 4 * TILES, 4, _Products
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
-        if not super().suits(conv) or conv.in_channels % 4:
+        if not super().suits(conv):
             return False
         weights = conv.weights.reshape(conv.out_channels, -1).astype(np.int64)
         largest = 255 * max(np.maximum(sign * weights, 0).sum(1).max() for sign in (1, -1))
@@ -270,6 +271,10 @@ class FourByFourWinograd(IntegerWinograd):
     @cached_property
     def gather(self) -> Unsigning:
         return Unsigning(self.conv.in_channels)
+
+    @property
+    def order(self) -> list[int]:
+        return even_bytes_first(2 * self.pairs)
 
     def input_step(self, groups: int) -> Step:
         column = ops(load=6, load_run=1, simd=6, alu=14, store=6) + TURN

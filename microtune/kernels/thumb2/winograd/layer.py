@@ -16,7 +16,7 @@ from microtune.kernels.thumb2.winograd.products import (
     ProductRoutine,
     factor_steps,
 )
-from microtune.kernels.weights.layout import even_bytes_first, records
+from microtune.kernels.weights.layout import records
 from microtune.targets.work import Work
 
 
@@ -25,6 +25,11 @@ class IntegerWinograd(QuantizedLayer, WinogradLayer):
 
     types, channels = INT8, CHANNELS
     product_routine: ClassVar[type[ProductRoutine]]
+
+    @property
+    @abstractmethod
+    def order(self) -> list[int]:
+        """Of the input channels in the factors, with those that only fill the last pairs."""
 
     @abstractmethod
     def input_step(self, groups: int) -> Step:
@@ -42,7 +47,7 @@ class IntegerWinograd(QuantizedLayer, WinogradLayer):
 
     @property
     def pairs(self) -> int:
-        return -(-self.conv.in_channels // 2)
+        return -(-self.conv.in_channels // self.alignment) * self.alignment // 2
 
     def steps(self, patches: Patches, knobs: Knobs) -> WinogradSteps:
         pairs, groups = self.pairs, patches.width // self.pixels
@@ -62,8 +67,7 @@ class IntegerWinograd(QuantizedLayer, WinogradLayer):
 
     def pack(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A word holds a tap's pair of inputs, for two channels: in its even and its odd bytes."""
-        depth = self.conv.in_channels
-        ordered = self.conv.weights[channels][..., even_bytes_first(depth)]
-        paired = np.pad(ordered, [(0, 0)] * 4 + [(0, depth % 2)])
+        spare = 2 * self.pairs - self.conv.in_channels
+        paired = np.pad(self.conv.weights[channels], [(0, 0)] * 4 + [(0, spare)])[..., self.order]
         taps = paired.reshape(-1, CHANNELS // 2, 2, 9, self.pairs, 2).transpose(0, 4, 1, 3, 5, 2)
         return records(taps), self.requantizer.table[channels]

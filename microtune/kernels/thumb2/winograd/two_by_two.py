@@ -204,6 +204,10 @@ class TwoByTwoWinograd(IntegerWinograd):
     def gather(self) -> Widening:
         return Widening(self.conv.in_channels)
 
+    @property
+    def order(self) -> list[int]:
+        return [*self.gather.order, *range(self.conv.in_channels, 2 * self.pairs)]
+
     def input_step(self, groups: int) -> Step:
         work = groups * ops(load=32, simd=64, store=32, alu=3) + ops(alu=30)
         return Step(partial(input_routine, self.pairs, groups), self.pairs * work)
