@@ -36,6 +36,7 @@ LAYERS = [
     "frontend",
     "machine",
     "kernels",
+    "yielding",
     "program",
     "device",
     "verify",

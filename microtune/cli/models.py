@@ -49,10 +49,11 @@ def run(
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
+    yield_every: shared.YieldEvery = None,
     hardware: shared.Hardware = False,
 ) -> None:
     """Tune a model, verify it, time it, and leave a C library."""
-    device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
+    device, limits = device_from(context.params), limits_from(context.params)
     from microtune.cli.progress import TerminalProgress
     from microtune.jobs import run as job
     from microtune.jobs.builds import library_name
@@ -112,11 +113,12 @@ def profile(
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
+    yield_every: shared.YieldEvery = None,
     hardware: shared.Hardware = False,
 ) -> None:
     """Verify and time one build, without tuning."""
     allowed = None if max_time is None else parse_seconds(max_time)
-    device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
+    device, limits = device_from(context.params), limits_from(context.params)
     from microtune.jobs.profile import profile as job
     from microtune.report.rows import duration
     from microtune.report.terminal import profile_summary
@@ -154,6 +156,7 @@ def tradeoffs(
     board: shared.BoardName,
     log: shared.Log = None,
     io_in_arena: shared.IoInArena = False,
+    yield_every: shared.YieldEvery = None,
     as_json: shared.Json = False,
     timeout: shared.Timeout = 60.0,
     toolchain: shared.Toolchain = None,
@@ -170,6 +173,7 @@ def tradeoffs(
             device,
             log=log,
             io_in_arena=io_in_arena,
+            yield_every=yield_every,
             timeout=timeout,
             progress=progress,
             **shared.model_options_from(context.params),
@@ -193,6 +197,7 @@ def export(
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
+    yield_every: shared.YieldEvery = None,
     caller_arena: Annotated[
         bool, flag("--caller-arena", "Take the arena from NAME_set_arena().")
     ] = False,
@@ -219,7 +224,7 @@ def export(
         untuned=untuned,
         name=name,
         format=format,
-        limits=limits_from(max_ram, max_flash, io_in_arena),
+        limits=limits_from(context.params),
         placement=Placement(caller_arena, arena_section, weights_section),
         verify=not no_verify,
         require_tuned=require_tuned,
@@ -237,13 +242,16 @@ def inspect(
     board: Annotated[
         str | None, value("BOARD", "A board's name or profile. By default, every built-in board.")
     ] = None,
+    yield_every: shared.YieldEvery = None,
     as_json: shared.Json = False,
 ) -> None:
     """Show a model's tensors and operators, and the boards that it fits."""
     from microtune.jobs.inspection import inspect_model
     from microtune.report.terminal import inspection_summary
 
-    found = inspect_model(model, board, **shared.model_options_from(context.params))
+    found = inspect_model(
+        model, board, yield_every=yield_every, **shared.model_options_from(context.params)
+    )
     show_json(found) if as_json else show(inspection_summary(found))
     if found.problem:
         raise ModelError(found.problem)

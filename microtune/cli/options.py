@@ -51,6 +51,9 @@ MaxFlash = Annotated[str | None, value("SIZE", "The most flash for the library."
 IoInArena = Annotated[
     bool, flag("--io-in-arena", "Keep inputs and outputs in the arena, and count them as its RAM.")
 ]
+YieldEvery = Annotated[
+    int | None, value("CYCLES", "Call your NAME_yield() at least this often during a run.", min=1)
+]
 Timeout = Annotated[
     float, value("SECONDS", "How long one run on the device may take; 60 by default.", min=0.01)
 ]
@@ -171,8 +174,9 @@ def input_shapes_from(given: list[str] | None) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def limits_from(max_ram: str | None, max_flash: str | None, io_in_arena: bool = False) -> "Limits":
+def limits_from(params: dict[str, Any]) -> "Limits":
     from microtune.planning.limits import Limits
 
-    ram, flash = (None if size is None else parse_size(size) for size in (max_ram, max_flash))
-    return Limits(ram, flash, io_in_arena)
+    sizes = params["max_ram"], params["max_flash"]
+    ram, flash = (None if size is None else parse_size(size) for size in sizes)
+    return Limits(ram, flash, params["io_in_arena"], params["yield_every"])

@@ -32,9 +32,10 @@ def create(
     max_ram: shared.MaxRam = None,
     max_flash: shared.MaxFlash = None,
     io_in_arena: shared.IoInArena = False,
+    yield_every: shared.YieldEvery = None,
 ) -> None:
     """Generate a project around a model."""
-    device, limits = device_from(context.params), limits_from(max_ram, max_flash, io_in_arena)
+    device, limits = device_from(context.params), limits_from(context.params)
     from microtune.jobs.builds import choose_build
     from microtune.program.harness import model_module
     from microtune.project.generated import generate_project

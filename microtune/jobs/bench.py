@@ -1,11 +1,12 @@
 """One build of a whole model on a device: verified, timed and sized."""
 
 import statistics
+import struct
 import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ from microtune.program.library import Library
 from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.loader import AutoTvmModuleLoader, Connection
 from microtune.report.layers import arena_blocks, describe_layers, operator_label
-from microtune.report.schema import ArenaStep, BuildReport, Duration, OperatorTime
+from microtune.report.schema import ArenaStep, BuildReport, Duration, OperatorTime, Yields
 from microtune.report.streaming import Streaming
 from microtune.toolchain.binaries import flash_bytes
 from microtune.toolchain.objects import compile_objects
@@ -39,10 +40,12 @@ from microtune.verify.reference import reference_values
 _LARGEST_READ = 4096  # Bytes. A larger tensor is compared by its checksum.
 _SLOWEST_MAC_SECONDS = 2e-6  # Untuned code on an emulator.
 _WHOLE_MODEL_REPEATS = 31
+_PACES_TRIED = 4
 
 
 @dataclass(frozen=True)
 class Result:
+    build: Build  # The one to ship. It may yield more often than the one that was given.
     report: BuildReport
     conditions: Conditions
     outputs: list[list[np.ndarray]]  # For each case, if they were asked for.
@@ -60,7 +63,31 @@ def bench(
     keep_outputs: bool = False,
     caller_arena: bool = False,
 ) -> Result:
-    """Raises VerificationError, naming the first operator at fault, unless every case is right."""
+    """Raises VerificationError, naming the first operator at fault, unless every case is right.
+
+    A library that goes too long without yielding is made to yield more often, and is run again.
+    """
+    for _ in range(_PACES_TRIED):
+        result = _bench_once(build, loader, references, timeout, cases, keep_outputs, caller_arena)
+        pace, yields = build.library.pace, result.report.yields
+        if not (pace and yields) or (gap := yields.longest_gap or 0) <= pace.every:
+            return result
+        build = replace(build, library=build.library.at_pace(pace.after_a_gap_of(gap)))
+    raise VerificationError(
+        f"The library went {gap:,} cycles without yielding, and could not be made to do better.",
+        f"Give --yield-every {gap} or more.",
+    )
+
+
+def _bench_once(
+    build: Build,
+    loader: AutoTvmModuleLoader,
+    references: References,
+    timeout: float,
+    cases: int | None,
+    keep_outputs: bool,
+    caller_arena: bool,
+) -> Result:
     module = model_module(build.library, compact=True, caller_arena=caller_arena)
 
     def attempt() -> Result:
@@ -119,7 +146,20 @@ class _Bench:
         report = self._report(whole, steps, stack_bytes)
         conditions, chip_setup = self._connection.conditions, self._connection.chip_setup
         streaming = Streaming.of(graph, report.time_us if conditions.has_timing else None)
-        return Result(report, conditions, outputs, self._checked_logits, chip_setup, streaming)
+        checked_logits = self._checked_logits
+        return Result(
+            self._build, report, conditions, outputs, checked_logits, chip_setup, streaming
+        )
+
+    def _yields(self) -> Yields | None:
+        """The firmware keeps them in the buffer after the last tensor's."""
+        if not (pace := self._library.pace):
+            return None
+        session, conditions = self._connection.session, self._connection.conditions
+        ticks, calls = struct.unpack("<2I", session.read(0, len(self._positions), 8))
+        is_counted = conditions.counts_cycles or conditions.timing == "instructions"
+        gap = round(self._connection.cycles(ticks)) if is_counted else None
+        return Yields(every=pace.every, calls=calls, longest_gap=gap)
 
     def _load(self, case: Case) -> None:
         for number, (values, seed) in enumerate(zip(case.inputs, case.seeds, strict=True)):
@@ -214,6 +254,7 @@ class _Bench:
                 for layer in layers_of(call.node)
             ],
             arena_blocks=arena_blocks(library),
+            yields=self._yields(),
             **dict(self._duration([whole])),
         )
 

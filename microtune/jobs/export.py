@@ -90,6 +90,11 @@ def export(
             f" {reason} Call its self-test on your board."
         )
     _log.log(logging.INFO if result else logging.WARNING, "%s", verdict)
+    yields = result.report.yields if result else None
+    if result and yields:
+        _log.info("%s", yields.sentence)
+        if result.build is not build:
+            files = FORMATS[format](result.build.library, graph, placement)
 
     written = ExportedFiles(folder.write(files))
     sizes = result.report if result else build.library
@@ -100,6 +105,7 @@ def export(
         verdict=verdict,
         ram_bytes=sizes.ram_bytes,
         flash_bytes=sizes.flash_bytes,
+        yields=yields,
         files=list(map(str, written)),
         notes=references.notes,
     )

@@ -19,6 +19,7 @@ from microtune.kernels.registry import schedules_for
 from microtune.long_steps import long_step
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.convolution import as_dense
+from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
 from microtune.planning.problem import Build
 from microtune.program.residence import saved_waits
@@ -29,12 +30,17 @@ _CODE_THAT_RUNS = 0.4  # Of its estimated size, which is meant to be well over.
 
 
 def inspect_model(
-    model: ModelSource, board: BoardSource | None = None, **model_options: Unpack[ModelOptions]
+    model: ModelSource,
+    board: BoardSource | None = None,
+    *,
+    yield_every: int | None = None,
+    **model_options: Unpack[ModelOptions],
 ) -> Inspection:
     """Unsupported operators and a model that is too large are reported, not raised.
 
     With no board, it is tried on every built-in microcontroller board.
     """
+    limits = Limits(yield_every=yield_every)
     profile = None if board is None else load_board(board)
     graph = read_model(model, **model_options)
     refuse_whole_model(graph)
@@ -45,7 +51,7 @@ def inspect_model(
         ready = functools.cache(lambda: checked(graph))
         with long_step(f"Planning for {profile.name if profile else 'each board'}"):
             for each in boards:
-                fit, refusal = _fit(graph, ready, each)
+                fit, refusal = _fit(graph, ready, each, limits)
                 fits.append(fit)
                 problem = refusal if profile else None
     except ModelError as error:
@@ -103,12 +109,15 @@ def _operators(graph: Graph, boards: list[Board]) -> list[OperatorFacts]:
     ]
 
 
-def _fit(graph: Graph, ready: Callable[[], Graph], board: Board) -> tuple[BoardFit, str | None]:
+def _fit(
+    graph: Graph, ready: Callable[[], Graph], board: Board, limits: Limits
+) -> tuple[BoardFit, str | None]:
     """With the refusal, if it does not fit."""
     names = {"board": board.name, "cpu": board.cpu.name}
     try:
         refuse_far_too_large(graph, board)
-        build = prepare(ready(), board).first_guess
+        build = prepare(ready(), board, limits).first_guess
+        build.library.as_shipped()
     except DoesNotFitError as error:
         sizes = {"ram_bytes": error.ram_bytes, "flash_bytes": error.flash_bytes}
         return BoardFit.model_validate({**names, **sizes, "fits": False}), str(error)

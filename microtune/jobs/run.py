@@ -172,7 +172,7 @@ class _Run:
             estimated_tradeoffs=estimated_tradeoffs(plan, first.report.time_us),
             **common_fields(self._name, self._board, best, references, self._notes),
         )
-        return report, tuned
+        return report, best.build
 
     def _tune(self, history: History, log_path: Path, records: list[Record]) -> Trials:
         """New records are added to the log and to `records`."""

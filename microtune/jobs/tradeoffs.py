@@ -29,6 +29,7 @@ def tradeoffs(
     *,
     log: AnyPath | None = None,
     io_in_arena: bool = False,
+    yield_every: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress | None = None,
     **model_options: Unpack[ModelOptions],
@@ -39,7 +40,8 @@ def tradeoffs(
     with device.loader() as loader:
         loader.check()
         progress.stage("Planning for each amount of RAM")
-        plans = ram_front(Planner(graph, board, name), Limits(io_in_arena=io_in_arena))
+        limits = Limits(io_in_arena=io_in_arena, yield_every=yield_every)
+        plans = ram_front(Planner(graph, board, name), limits)
         builds = {limit: plan.first_guess for limit, plan in plans.items()}
         if log:
             applied = AppliedLog(log, board.name)

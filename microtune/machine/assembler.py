@@ -14,6 +14,7 @@ the instruction set is a method too, which takes all its operands: `asm.smlad(su
 The function saves the registers that it takes, and touches no stack below sp.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -124,6 +125,11 @@ class Assembler(ABC):
     @abstractmethod
     def _frame(self, block: Block, taken: set[Register]) -> Frame: ...
 
+    @abstractmethod
+    def _emit_preserving_call(
+        self, function: str, value: int, block: Block, frame: Frame
+    ) -> None: ...
+
     # What an instruction set may have a better way to do
 
     def load_words(self, targets: Sequence[Register], cursor: Cursor, offset: int) -> None:
@@ -152,6 +158,10 @@ class Assembler(ABC):
 
     def emit(self, mnemonic: str, *operands: Operand, condition: str = "") -> None:
         self.block.append(Instruction(self.opcodes[mnemonic], operands, condition))
+
+    def _verbatim(self, mnemonic: str, *operands: Operand, size: int = 1) -> None:
+        """An instruction with no declared effects, for a block that will not be reordered."""
+        self.block.append(Instruction(Opcode(mnemonic, outputs=0, size=size), operands))
 
     def remark(self, text: str) -> None:
         """Put a comment before the next instruction."""
@@ -306,9 +316,12 @@ class Assembler(ABC):
         return allocate(self.block, self.banks)
 
     def finish(self, order: Order | None = None) -> Routine:
-        block, name = self.allocated(), self._name
-        block = reorder(block, order) if order else block
-        taken = {item.register for item in block if isinstance(item, Remark) and item.register}
+        block = self.allocated()
+        return self.routine_of(reorder(block, order) if order else block)
+
+    def routine_of(self, block: Block) -> Routine:
+        """From a block whose registers are allocated."""
+        name, taken, assembled = self._name, _taken(block), Assembled(self, block)
         frame = self._frame(block, taken)
         block = [self._past_frame(item, frame.stack_bytes) for item in block]
         body, body_bytes = listing(block, self.written, lambda code: self._forms(code, taken))
@@ -321,10 +334,32 @@ class Assembler(ABC):
         source = "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
         prototype = f"void {name}({', '.join(self._parameters) or 'void'});"
         sizes = body_bytes + frame.code_bytes, frame.stack_bytes
-        return Routine(name, source, "assembly", prototype, *sizes, reordered=self.finish)
+        return Routine(
+            name, source, "assembly", prototype, *sizes, reordered=self.finish, assembled=assembled
+        )
 
     def _past_frame(self, item: Item, stack_bytes: int) -> Item:
         if isinstance(item, Instruction) and item.address and item.address.base == _ABOVE_FRAME:
             slot = at(self.stack_pointer, stack_bytes + item.address.offset)
             return replace(item, operands=(item.operands[0], slot))
         return item
+
+
+class Assembled(NamedTuple):
+    """A finished routine, for a later pass to add to."""
+
+    assembler: Assembler
+    block: Block
+
+    def preserving_call(self, function: str, value: int) -> Block:
+        """Calls a C function of one constant, anywhere in the block. It keeps the registers and
+        flags that the block uses."""
+        assembler, block = copy.copy(self.assembler), self.block
+        assembler.block = []
+        frame = assembler._frame(block, _taken(block))
+        assembler._emit_preserving_call(function, value, block, frame)
+        return assembler.block
+
+
+def _taken(block: Block) -> set[Register]:
+    return {item.register for item in block if isinstance(item, Remark) and item.register}

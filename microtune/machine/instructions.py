@@ -17,6 +17,7 @@ class Opcode:
     # Some or all of N, Z, C and V, or only other flags: those of SIMD lanes, or the FPU's.
     writes_flags: Literal["none", "some", "all", "other"] = "none"
     holds: int = 1  # Cycles for which it keeps its unit from other instructions.
+    size: int = 1  # In instructions of the usual width, on a CPU that has one.
 
 
 def alike(mnemonics: str, **effects: Any) -> dict[str, Opcode]:

@@ -57,8 +57,13 @@ def fixed_width_forms(
     branch_form: Callable[[Branch, str, int], Form],
 ) -> Iterator[Form]:
     """`branch_form` is given the label's name, and the most bytes that it can be away."""
-    most = {Instruction: instruction_bytes, Branch: _LONGEST_BRANCH_BYTES, Label: 0}
-    offsets = list(itertools.accumulate(most[type(item)] for item in code))
+
+    def most_bytes(item: Instruction | Label | Branch) -> int:
+        if isinstance(item, Instruction):
+            return instruction_bytes * item.opcode.size
+        return _LONGEST_BRANCH_BYTES if isinstance(item, Branch) else 0
+
+    offsets = list(itertools.accumulate(map(most_bytes, code)))
     labels = {item: at for item, at in zip(code, offsets, strict=True) if isinstance(item, Label)}
     for item, offset in zip(code, offsets, strict=True):
         if isinstance(item, Branch):
@@ -66,4 +71,4 @@ def fixed_width_forms(
             place = label_name(item.target, distance)
             yield branch_form(item, place, abs(distance) + _LONGEST_BRANCH_BYTES)
         else:
-            yield Form([text(item)], instruction_bytes) if isinstance(item, Instruction) else Form()
+            yield Form([text(item)], most_bytes(item)) if isinstance(item, Instruction) else Form()

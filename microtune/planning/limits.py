@@ -1,15 +1,18 @@
 """How much RAM and flash a library may take, and the refusal when it needs more."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 from microtune.boards.profile import Board
-from microtune.errors import DoesNotFitError
+from microtune.errors import DoesNotFitError, InputError
 from microtune.model.graph import Graph
 from microtune.program.call import Call
 from microtune.program.chain import layers_of
 from microtune.program.library import Library
 from microtune.program.packing import aligned
+from microtune.yielding.pace import Pace
 
 # No firmware is smaller than this, beside the library.
 _FIRMWARE_BYTES = 4096
@@ -22,6 +25,14 @@ class Limits:
     max_ram: int | None = None
     max_flash: int | None = None
     io_in_arena: bool = False  # The inputs and outputs live in the arena, and count as its RAM.
+    yield_every: int | None = None  # The most cycles between two calls of NAME_yield.
+
+    def __post_init__(self) -> None:
+        every = self.yield_every
+        if every is not None and (not isinstance(every, Integral) or every < 1):
+            raise InputError(
+                f"--yield-every is {every!r}.", "Give a whole number of cycles, such as 120000."
+            )
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,7 @@ class Room:
 
     def __init__(self, board: Board, limits: Limits, graph: Graph) -> None:
         self.board, self.limits, self.target = board, limits, board.target
+        self.pace = Pace(int(limits.yield_every), self.target) if limits.yield_every else None
         self._state_bytes = state_bytes(graph)
         buffers = sum(aligned(tensor.nbytes) for tensor in (*graph.inputs, *graph.outputs))
         self._ram = _Memory(
@@ -71,7 +83,14 @@ class Room:
 
     def arena_bytes(self, graph: Graph, stack_bytes: int) -> float:
         """For the graph as it will run, since rewrites can add state."""
-        return self.ram_bytes - state_bytes(graph) - stack_bytes
+        yielding = (Pace.STATIC_BYTES + Pace.STACK_BYTES) * bool(self.pace)
+        return self.ram_bytes - state_bytes(graph) - stack_bytes - yielding
+
+    def library(
+        self, name: str, graph: Graph, calls: Sequence[Call], arena_goal: float = math.inf
+    ) -> Library:
+        io_in_arena = self.limits.io_in_arena
+        return Library(name, graph, self.target, calls, arena_goal, io_in_arena, self.pace)
 
     def holds(self, library: Library) -> bool:
         return library.ram_bytes <= self.ram_bytes and library.flash_bytes <= self.flash_bytes

@@ -59,9 +59,7 @@ def untuned_build(graph: Graph, board: Board, limits: Limits, name: str) -> Buil
     """TVM's plain loop nests, on the graph as it was imported."""
     room = Room(board, limits, graph)
     room.check_least(0, weight_bytes(graph))
-    library = Library(
-        name, graph, board.target, untuned_calls(graph), io_in_arena=limits.io_in_arena
-    )
+    library = room.library(name, graph, untuned_calls(graph))
     if not room.holds(library):
         raise room.refusal(library.ram_bytes, library.flash_bytes, library)
     return Build(library, {})
@@ -111,7 +109,7 @@ class Planner:
 
     def _default_within(self, room: Room, layout: Layout) -> Plan | None:
         """The plan for no limits, if it fits. No limit that holds it then gives a slower one."""
-        unlimited = Limits(io_in_arena=room.limits.io_in_arena)
+        unlimited = replace(room.limits, max_ram=None, max_flash=None)
         runs_whole = layout.modest_problem(Room(self._board, unlimited, self._imported))
         if not layout.may_fit(room) or (runs_whole and not layout.may_fit_whole(room)):
             return None
@@ -151,7 +149,7 @@ class Planner:
 
     def smallest(self, limits: Limits) -> Plan:
         """The plan with the least RAM. `plan` falls back on it, so its size is a working limit."""
-        room = self._unbounded(Limits(1, None, limits.io_in_arena))
+        room = self._unbounded(replace(limits, max_ram=1, max_flash=None))
         first, *others = self._layouts(limits)
         least = first.least_arena_bytes + first.state_bytes
         smaller = (each for each in others if each.least_arena_bytes + each.state_bytes < least)

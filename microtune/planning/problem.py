@@ -135,9 +135,8 @@ class Problem:
         goal = min(
             arena_bytes, self.room.arena_bytes(self.graph, stack_bytes_of(self.graph, ordered))
         )
-        io_in_arena = self.room.limits.io_in_arena
         return Build(
-            Library(self.name, self.graph, self.room.target, ordered, goal, io_in_arena),
+            self.room.library(self.name, self.graph, ordered, goal),
             {slot.layer: option.config for slot, option in chosen.items()},
             self.chain_cycles + sum(option.cost for option in chosen.values()),
         )
@@ -147,7 +146,7 @@ class Problem:
         room, old = self.room, build.library
         arena_bytes = min(self.arena_bytes, room.arena_bytes(self.graph, old.stack_bytes))
         if calls := with_resident_weights(old.plan, room.target.memory, arena_bytes):
-            new = Library(self.name, self.graph, room.target, calls, arena_bytes, old.io_in_arena)
+            new = room.library(self.name, self.graph, calls, arena_bytes)
             return replace(build, library=new) if room.holds(new) else build
         return build
 

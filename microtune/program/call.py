@@ -45,6 +45,11 @@ class Call:
         return [*self.setup, self, *(part for each in self.inner for part in each.call.parts)]
 
     @property
+    def is_layer(self) -> bool:
+        """Whether its function is its kernel's. That of a chain, IF or WHILE only calls others."""
+        return not (self.inner or self.node.bodies)
+
+    @property
     def stack_bytes(self) -> int:
         """An estimate that is meant to be a little over."""
         deepest = max((routine.stack_bytes for routine in self.kernel.routines), default=0)

@@ -37,6 +37,7 @@ def model_tensors(library: Library) -> list[Tensor]:
 
 def model_module(library: Library, compact: bool = False, caller_arena: bool = False) -> Module:
     """The library, compiled as it ships, as one program that can also run a step at a time."""
+    library = library.as_shipped()
     graph, calls = library.graph, library.plan.calls
     tensors = model_tensors(library)
     position = {tensor: number for number, tensor in enumerate(tensors)}

@@ -1,5 +1,6 @@
 """A whole model as a C library."""
 
+import copy
 import math
 import re
 from collections import ChainMap
@@ -21,6 +22,7 @@ from microtune.program.packing import aligned
 from microtune.program.symbols import SymbolTable
 from microtune.targets.target import Target
 from microtune.version import __version__
+from microtune.yielding.pace import Pace
 
 _WORD = 4
 
@@ -52,12 +54,13 @@ class Library:
         calls: Sequence[Call],
         arena_goal: float = math.inf,
         io_in_arena: bool = False,
+        pace: Pace | None = None,
     ) -> None:
         self.name = check_identifier(name)
         self.graph = graph
         self.target = target
         self.plan = plan_memory(graph, calls, arena_goal, io_in_arena)
-        self.io_in_arena = io_in_arena
+        self.io_in_arena, self.pace = io_in_arena, pace
         self._symbols = SymbolTable(name)
         places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
         self.addresses = {key: self._address(place) for key, place in places.items()}
@@ -69,9 +72,22 @@ class Library:
         known = ChainMap(addresses or {}, self._views, self.addresses)
         return " ".join(self._symbols.invocation(each, known) for each in (*call.setup, call))
 
+    def as_shipped(self) -> "Library":
+        """With the code that yields. That is slow to make, and planning needs only its size."""
+        return self.at_pace(self.pace) if self.pace and not self._symbols.pace else self
+
+    def at_pace(self, pace: Pace) -> "Library":
+        parts = (part for call in self.plan.calls for part in call.parts if part.is_layer)
+        pace.check((part.node.label, part.kernel) for part in parts)
+        paced = copy.copy(self)
+        paced.pace, paced._symbols = pace, SymbolTable(self.name, pace)
+        paced.statements = [paced.statement(call) for call in self.plan.calls]
+        return paced
+
     @property
     def static_ram_bytes(self) -> int:
-        return self.plan.arena_bytes + sum(aligned(tensor.nbytes) for tensor in self.graph.state)
+        state = sum(aligned(tensor.nbytes) for tensor in self.graph.state)
+        return self.plan.arena_bytes + state + Pace.STATIC_BYTES * bool(self.pace)
 
     @property
     def io_bytes(self) -> int:
@@ -80,7 +96,7 @@ class Library:
 
     @property
     def stack_bytes(self) -> int:
-        return stack_bytes_of(self.graph, self.plan.calls)
+        return stack_bytes_of(self.graph, self.plan.calls) + Pace.STACK_BYTES * bool(self.pace)
 
     @property
     def ram_bytes(self) -> int:
@@ -98,7 +114,8 @@ class Library:
         calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
         states = (tensor for tensor in self.graph.state if np.any(np.asarray(tensor.data)))
         initial = sum(tensor.nbytes + _pattern(tensor).nbytes + 32 for tensor in states)
-        return 512 + self.constant_bytes + sum(code.values()) + calling + initial
+        paying = Pace.code_bytes(code.values()) if self.pace else 0
+        return 512 + self.constant_bytes + sum(code.values()) + calling + initial + paying
 
     @property
     def weights_symbol(self) -> str:
@@ -125,7 +142,10 @@ class Library:
         return inputs + [f"{c_type(t.dtype)} *output{i}" for i, t in enumerate(self.graph.outputs)]
 
     def files(self, placement: Placement | None = None, compact: bool = False) -> dict[str, str]:
+        if (shipped := self.as_shipped()) is not self:
+            return shipped.files(placement, compact)
         context = {
+            "pace": self.pace,
             "library": self,
             "graph": self.graph,
             "placement": placement or Placement(),

@@ -15,6 +15,7 @@ from microtune.program.call import Call
 from microtune.targets.target import Target
 from microtune.tir.kernel import Routine, constant_value
 from microtune.version import __version__
+from microtune.yielding.pace import Pace
 
 # A file may use those before it.
 _HELPER_FILES = (
@@ -44,8 +45,8 @@ class Function:
 
 
 class SymbolTable:
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: str, pace: Pace | None = None) -> None:
+        self._prefix, self.pace = prefix, pace
         self._constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
         self._routines: dict[str, Routine] = {}
         self._functions: dict[tuple[tuple[str, ...], str], Function] = {}
@@ -67,7 +68,9 @@ class SymbolTable:
         code = [function.body for function in functions] + [
             r.source if r.language == "c" else r.without_fpu for r in routines
         ]
+        helpers = _helpers_for("".join(code))
         context |= {
+            "pace": self.pace,
             "name": self._prefix,
             "version": __version__,
             "target": target,
@@ -76,7 +79,7 @@ class SymbolTable:
             "functions": functions,
             "c_routines": [routine for routine in routines if routine.language == "c"],
             "assembly": [routine for routine in routines if routine.language == "assembly"],
-            "helpers": _helpers_for("".join(code)),
+            "helpers": list(map(self.pace.paced_helpers, helpers)) if self.pace else helpers,
         }
         parts = ["internal.h", "support.h", "kernels.c", "weights.c"]
         parts += ["routines.S"] if context["assembly"] else []
@@ -94,7 +97,9 @@ class SymbolTable:
 
     def _function(self, call: Call) -> Function:
         names: dict[str, str] = {}
-        for routine in call.kernel.routines:
+        paced = self.pace.paced(call.kernel) if self.pace and call.is_layer else None
+        function = paced.function if paced else call.function
+        for routine in (paced or call.kernel).routines:
             key = routine.renamed(names).source if names else routine.source
             if key not in self._routines:
                 own = f"{self._prefix}_{routine.name}_{len(self._routines)}"
@@ -104,7 +109,7 @@ class SymbolTable:
             names[f"call{number}"] = self.invocation(inner.call, inner.addresses)
             copies = (self.invocation(copy, inner.addresses) for copy in inner.call.setup)
             names[f"setup{number}"] = "".join(f"{copy}\n    " for copy in copies)
-        code = call.function.parameters, Template(call.function.body).substitute(names)
+        code = function.parameters, Template(function.body).substitute(names)
         name = f"{self._prefix}_kernel_{len(self._functions)}_{call.node.kind.lower()}"
         return self._functions.setdefault(code, Function(name, *code))
 

@@ -37,11 +37,15 @@ class Connection:
 
     def time(self, program: int, step: int | None, number: int, timeout: float) -> Timing:
         timing = self.session.run(program, step, number, timeout)
-        seconds, ticks = timing.seconds * self.tick_scale, timing.ticks * self.tick_scale
-        greeting = self.session.greeting
+        seconds = timing.seconds * self.tick_scale
+        return replace(timing, ticks=self.cycles(timing.ticks), seconds=seconds)
+
+    def cycles(self, ticks: float) -> float:
+        """From the device's own ticks, where it counts cycles or instructions."""
+        ticks, greeting = ticks * self.tick_scale, self.session.greeting
         if self.conditions.timing == "cycles" and greeting.clock_hz:
             ticks *= greeting.clock_hz / greeting.tick_hz  # Its timer may be slower than its core.
-        return replace(timing, ticks=ticks, seconds=seconds)
+        return ticks
 
 
 class AutoTvmModuleLoader:

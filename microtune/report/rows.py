@@ -82,6 +82,7 @@ def shared_rows(builds: Sequence[ComparedRun]) -> list[Row]:
 
 def budget_words(budget: Budget) -> str:
     limits = {"--max-ram": budget.max_ram, "--max-flash": budget.max_flash}
+    limits["--yield-every"] = budget.yield_every
     words = [f"{flag} {limit}" for flag, limit in limits.items() if limit]
     return " ".join(words + ["--io-in-arena"] * budget.io_in_arena) or "no limits"
 

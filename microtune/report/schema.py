@@ -50,6 +50,22 @@ class ArenaBlock(BaseModel):
     last: int
 
 
+class Yields(BaseModel):
+    """Of a library that was built with --yield-every."""
+
+    every: int
+    calls: int  # In the last run.
+    longest_gap: int | None  # Over all the runs, where the device counts cycles or instructions.
+
+    @property
+    def sentence(self) -> str:
+        promise = f"It yields at least every {self.every:,} cycles"
+        if self.longest_gap is None:
+            return f"{promise}, by estimate alone: this device counts no cycles."
+        calls = "once" if self.calls == 1 else f"{self.calls:,} times"
+        return f"{promise}: {calls} in a run, and the longest gap was {self.longest_gap:,}."
+
+
 class BuildReport(Duration):
     ram_bytes: int
     flash_bytes: int
@@ -59,6 +75,7 @@ class BuildReport(Duration):
     arena_steps: list[ArenaStep]
     arena_blocks: list[ArenaBlock] = []
     weight_bytes: int | None = None  # Of the flash. The rest is code.
+    yields: Yields | None = None
 
 
 class Verification(BaseModel):
@@ -118,6 +135,7 @@ class Budget(BaseModel):
     max_ram: int | None = None
     max_flash: int | None = None
     io_in_arena: bool = False
+    yield_every: int | None = None
 
 
 class EstimatedTradeoff(BaseModel):
@@ -153,6 +171,7 @@ class Export(BaseModel):
     verdict: str  # That, in words.
     ram_bytes: int  # Measured if it was run, and otherwise estimated.
     flash_bytes: int
+    yields: Yields | None = None  # If it was run.
     files: list[str]
     notes: list[str]
 
@@ -162,6 +181,7 @@ class Tradeoff(Duration):
     ram_bytes: int
     flash_bytes: int
     chains: int
+    yields: Yields | None = None
 
 
 class Tradeoffs(_Common):

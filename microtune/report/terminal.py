@@ -51,6 +51,8 @@ def _total(build: BuildReport) -> str:
 
 def _closing(result: Report | Profile, build: BuildReport) -> Iterator[str]:
     yield _memory(build.ram_bytes, build.flash_bytes, result.board_memory)
+    if build.yields:
+        yield build.yields.sentence
     yield from _worth(result)
 
 

@@ -1,6 +1,6 @@
 """All that the code generators know about a chip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from microtune.cores.core import Core, Prices
@@ -41,6 +41,11 @@ class Target:
             each = own.of(alu=30, branch=2) if "thumb2" in features else own.of(alu=80, branch=4)
             changes |= {"floating": each, "float_divide": 4 * each}
         return own._replace(**changes)
+
+    @property
+    def without_fpu(self) -> "Target":
+        """As firmware that is compiled for software floats uses it."""
+        return replace(self, isa=replace(self.isa, features=self.features - {"fpu"}))
 
     @property
     def features(self) -> frozenset[Feature]:

@@ -5,6 +5,7 @@ sides of a condition are taken to run.
 """
 
 from collections import Counter
+from collections.abc import Callable
 
 import tvm
 from tvm import tirx
@@ -46,12 +47,26 @@ _FLOAT = {"Div": ops(float_divide=1)} | dict.fromkeys(("Min", "Max"), ops(floati
 def work_of(kernel: Kernel, rows: int) -> Work:
     """A stage is counted for all its `rows`, as if they were one band."""
     routines = {routine.name: routine.work + 0.5 * CALL for routine in kernel.routines}
-    runs, loads, waiting = Counter[Work](), Counter[tirx.Var](), [(kernel.function.body, 1)]
 
     def amount(value: Expr) -> int:
         """What is known only at run time is taken to be the band's height."""
         return int(value) if isinstance(value, tirx.IntImm) else rows
 
+    def call_work(name: str) -> Work:
+        return routines.get(name) or _HELPERS.get(name.removeprefix("mt_"), _SMALL_HELPER)
+
+    work, loads = statement_work(kernel.function.body, call_work, amount)
+    for buffer, argument in zip(kernel.function.params, kernel.arguments, strict=True):
+        if (values := constant_value(argument)) is not None:
+            work += flash_reads(values.nbytes, max(loads[buffer] / max(values.size, 1), 1))
+    return work
+
+
+def statement_work(
+    statement: tirx.Stmt, call_work: Callable[[str], Work], amount: Callable[[Expr], int]
+) -> tuple[Work, Counter[tirx.Var]]:
+    """With the loads from each buffer. `amount` gives a loop's turns, or a helper's length."""
+    runs, loads, waiting = Counter[Work](), Counter[tirx.Var](), [(statement, 1)]
     while waiting:
         node, times = waiting.pop()
         match node:
@@ -67,10 +82,10 @@ def work_of(kernel: Kernel, rows: int) -> Work:
                 continue
             case tvm.ir.Call():
                 name = node.args[0].value if node.op.name.endswith("extern") else ""
-                if each := _LOOPING_HELPERS.get(helper := name.removeprefix("mt_")):
+                if each := _LOOPING_HELPERS.get(name.removeprefix("mt_")):
                     runs.update({each: times * amount(node.args[-1]), TURN: 4 * times})
                 else:
-                    runs[routines.get(name) or _HELPERS.get(helper, _SMALL_HELPER)] += times
+                    runs[call_work(name)] += times
             case tirx.Cast() if _is_float(node) != _is_float(node.value):
                 runs[_FLOATING] += times
             case _ if hasattr(type(node), "b"):  # A binary operator.
@@ -79,11 +94,7 @@ def work_of(kernel: Kernel, rows: int) -> Work:
         for part in (getattr(node, name) for name in _PARTS.split() if hasattr(type(node), name)):
             waiting += ((x, times) for x in (part if isinstance(part, tvm.ir.Array) else [part]))
 
-    work = sum((times * each for each, times in runs.items()), NOTHING).compiled()
-    for buffer, argument in zip(kernel.function.params, kernel.arguments, strict=True):
-        if (values := constant_value(argument)) is not None:
-            work += flash_reads(values.nbytes, max(loads[buffer] / max(values.size, 1), 1))
-    return work
+    return sum((times * each for each, times in runs.items()), NOTHING).compiled(), loads
 
 
 def _is_register(buffer: tirx.Var) -> bool:

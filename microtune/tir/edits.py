@@ -9,8 +9,8 @@ from tvm import tirx
 STRIDED = "MT_STRIDED"  # kernels.c.j2 defines it.
 
 
-def statement(callee: str, *arguments: tirx.Expr | int) -> tirx.Stmt:
-    return tirx.Evaluate(tirx.call_extern("int32", callee, *arguments))
+def statement(name: str, *arguments: tirx.Expr | int) -> tirx.Stmt:
+    return tirx.Evaluate(tirx.call_extern("int32", name, *arguments))
 
 
 def in_turn(statements: Sequence[tirx.Stmt]) -> tirx.Stmt:
@@ -24,12 +24,12 @@ def edit_loops(body: tirx.Stmt, routines: Collection[str]) -> tirx.Stmt:
     since its final name is the library's to choose."""
 
     def edit_call(call: tirx.Evaluate) -> tirx.Stmt:
-        name = _callee(call)
+        name = callee(call)
         return statement(f"${{{name}}}", *call.value.args[1:]) if name in routines else call
 
     def edit_loop(loop: tirx.For) -> tirx.Stmt:
         is_single = isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 1
-        if is_single and not _uses(loop.body, loop.loop_var):
+        if is_single and not uses(loop.body, loop.loop_var):
             return loop.body
         return in_turn([statement(STRIDED), loop]) if _is_strided(loop) else loop
 
@@ -45,9 +45,9 @@ def mention_unused(function: tirx.PrimFunc) -> tirx.PrimFunc:
     """Cast to void the parameters that only unused buffers are declared over."""
     kept: list[tirx.Stmt] = []
     for each in reversed(_statements_of(function.body)):
-        if not isinstance(each, tirx.DeclBuffer) or _uses(kept, each.buffer):
+        if not isinstance(each, tirx.DeclBuffer) or uses(kept, each.buffer):
             kept.insert(0, each)
-    mentions = [statement("(void)", each) for each in function.params if not _uses(kept, each)]
+    mentions = [statement("(void)", each) for each in function.params if not uses(kept, each)]
     return function.with_body(in_turn(mentions + kept))
 
 
@@ -55,13 +55,13 @@ def _statements_of(body: tirx.Stmt) -> list[tirx.Stmt]:
     return list(body.seq) if isinstance(body, tirx.SeqStmt) else [body]
 
 
-def _callee(call: tirx.Evaluate) -> str:
+def callee(call: tirx.Evaluate) -> str:
     value = call.value
     is_extern = isinstance(value, tvm.ir.Call) and value.op.name.endswith("call_extern")
     return str(value.args[0].value) if is_extern else ""
 
 
-def _uses(node: object, variable: tirx.Var) -> bool:
+def uses(node: object, variable: tirx.Var) -> bool:
     def stop_at(found: tirx.Var) -> object:
         return tvm_ffi.VisitInterrupt() if found.same_as(variable) else None
 
@@ -88,7 +88,7 @@ def _is_strided(loop: tirx.For) -> bool:
         return tirx.BufferStore(access.buffer, access.value, [without_counter(access.indices[0])])
 
     def call(each: tirx.Evaluate) -> tirx.Stmt:
-        return tirx.Evaluate(0) if _callee(each).startswith("$") else each
+        return tirx.Evaluate(0) if callee(each).startswith("$") else each
 
     edits = [(tvm.ir.TensorLoad, load), (tirx.BufferStore, store), (tirx.Evaluate, call)]
-    return _uses(tvm_ffi.structural_map(loop.body, edits), counter)
+    return uses(tvm_ffi.structural_map(loop.body, edits), counter)

@@ -40,6 +40,8 @@ class Routine:
     work: Work = field(default=NOTHING, compare=False, repr=False)  # For `tir/counting.py`.
     # The same routine, with its instructions in another order.
     reordered: "Callable[[Order], Routine] | None" = field(default=None, compare=False, repr=False)
+    # Its instructions, as `machine.assembler.Assembled`.
+    assembled: object = field(default=None, compare=False, repr=False)
 
     def renamed(self, names: Mapping[str, str]) -> "Routine":
         """With new names for itself and for the routines that it calls."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -77,7 +78,13 @@ def lower(function: tirx.PrimFunc, routines: frozenset[str]) -> LoweredFunction:
 
 @lru_cache(maxsize=512)
 def _lower_saved(saved: str, routines: frozenset[str]) -> LoweredFunction:
-    function = tvm.ir.load_json(saved)
+    return lower_with(tvm.ir.load_json(saved), routines, lambda function: function.body)
+
+
+def lower_with(
+    function: tirx.PrimFunc, routines: frozenset[str], edit: Callable[[tirx.PrimFunc], tirx.Stmt]
+) -> LoweredFunction:
+    """`edit` gives the function a new body, once that is plain loops over flat buffers."""
     has_blocks = isinstance(function.body, s_tir.SBlockRealize)
     function = function.with_attr("global_symbol", _FUNCTION_NAME).with_attr("target", _TARGET)
     module = tvm.IRModule({_FUNCTION_NAME: function})
@@ -87,7 +94,7 @@ def _lower_saved(saved: str, routines: frozenset[str]) -> LoweredFunction:
 
     scratch = _Scratch(_LARGEST_LOCAL_BYTES if has_blocks else 0)
     body = tvm_ffi.structural_map(
-        function.body, [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)]
+        edit(function), [(tirx.AllocBuffer, scratch.place), (tirx.FloatImm, _mark_float)]
     )
     pointers = [_pointer(buffer.name, str(buffer.dtype)) for buffer in function.params]
     declarations = [

@@ -18,7 +18,7 @@ _NAMES = (
     *(f"s{number}" for number in range(2, 12)),
     *("t3", "t4", "t5", "t6"),
 )
-_ZERO, _SP, _FIRST_ARGUMENT = Register(0), Register(2), 10
+_ZERO, _RETURN_ADDRESS, _SP, _FIRST_ARGUMENT = Register(0), Register(1), Register(2), 10
 _TEMPORARIES = [Register(number) for number in (*range(10, 18), 5, 6, 7, *range(28, 32))]
 _SAVED = [Register(number) for number in (8, 9, *range(18, 28), 1)]
 _LOADS = {"uint8": "lbu", "int8": "lb", "uint16": "lhu", "int16": "lh", "int32": "lw"}
@@ -90,6 +90,17 @@ class RiscVAssembler(Assembler):
     def branch_if(self, left: Register, condition: str, right: Register | int, to: Label) -> None:
         assert isinstance(right, Register) or right == 0
         self.branch(to, condition, left, right or _ZERO)
+
+    def _emit_preserving_call(self, function: str, value: int, block: Block, frame: Frame) -> None:
+        slots = {r: Address(_SP, 4 * n) for n, r in enumerate((*_TEMPORARIES, _RETURN_ADDRESS))}
+        self.addi(_SP, _SP, -4 * len(slots))
+        for register, slot in slots.items():
+            self.store(register, slot)
+        self.constant(Register(_FIRST_ARGUMENT), value)
+        self._verbatim("call", function, size=2)
+        for register, slot in slots.items():
+            self.load(register, slot)
+        self.addi(_SP, _SP, 4 * len(slots))
 
     @staticmethod
     def written(operand: Operand) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from microtune.machine.assembler import Assembler
-from microtune.machine.instructions import Label, Opcode
+from microtune.machine.assembler import Assembler, Frame
+from microtune.machine.instructions import Block, Instruction, Label, Opcode
 from microtune.machine.isa.thumb_opcodes import OPCODES
 from microtune.machine.operands import DATUM_BYTES, Address, Datum, Operand, Register, Shifted
 
@@ -55,3 +55,27 @@ class ThumbAssembler(Assembler):
     def _count(self, counter: Register, top: Label) -> None:
         self.subs(counter, counter, 1)
         self.branch(top, "ne")
+
+    def _emit_preserving_call(self, function: str, value: int, block: Block, frame: Frame) -> None:
+        instructions = [item for item in block if isinstance(item, Instruction)]
+        # C expects sp to be aligned to 8.
+        saved = tuple(map(Register, range(7 if frame.stack_bytes % 8 else 8)))
+        kept, flags = ((Register(4), Register(12)), (Register(5), LR)), Register(6)
+        has_lanes = any(each.mnemonic == "sel" for each in instructions)
+        banks = {register.bank for each in instructions for register in each.writes}
+        floats = ["{s0-s15}"] * bool(banks & {"s", "q"})
+        wide = ".w" * (self.instruction_bytes == 4)
+        self._verbatim(f"push{wide}", saved)
+        self._verbatim("mrs", flags, "apsr", size=2)
+        for place, register in kept:
+            self.move(place, register)
+        for registers in floats:
+            self._verbatim("vpush", registers)
+        self.constant(saved[0], value)
+        self._verbatim("bl", function, size=2)
+        for registers in floats:
+            self._verbatim("vpop", registers)
+        for place, register in kept:
+            self.move(register, place)
+        self._verbatim("msr", "apsr_nzcvq" + "g" * has_lanes, flags, size=2)
+        self._verbatim(f"pop{wide}", saved)
