@@ -13,7 +13,12 @@ from microtune.kernels.c.means import RowMean
 from microtune.kernels.c.packed import PackedPlainConvolution
 from microtune.kernels.c.padding import BlockPadding
 from microtune.kernels.c.products import Product, RescaledAddition, SquaredDifference
-from microtune.kernels.c.quantize import Dequantize, FusedQuantize, SteppedQuantize
+from microtune.kernels.c.quantize import (
+    Dequantize,
+    FusedQuantize,
+    SteppedQuantize,
+    TabledDequantize,
+)
 from microtune.kernels.c.reduction import TiledReduction
 from microtune.kernels.c.resize import BilinearPixels, NearestPixels
 from microtune.kernels.c.softmax import FloatSoftmax, PairSoftmax, RowSoftmax
@@ -28,9 +33,21 @@ from microtune.kernels.schedule import Bands, Schedule
 from microtune.kernels.simd.addition import VectorLinearAddition
 from microtune.kernels.simd.convolution import VectorConvolution
 from microtune.kernels.simd.depthwise import VectorDepthwise
-from microtune.kernels.thumb1_rv32.convolution import RiscVConvolution, Thumb1Convolution
-from microtune.kernels.thumb1_rv32.depthwise import BytePlaneDepthwise
+from microtune.kernels.thumb1_rv32.convolution import (
+    RiscVConvolution,
+    RiscVHalfwordConvolution,
+    RiscVStoredPairs,
+    ShallowConvolution,
+    Thumb1Convolution,
+    Thumb1HalfwordConvolution,
+    Thumb1StoredPairs,
+)
+from microtune.kernels.thumb1_rv32.depthwise import PlaneDepthwise
+from microtune.kernels.thumb1_rv32.direct_depthwise import SmallDirectDepthwise
+from microtune.kernels.thumb1_rv32.matmul import PairedMatmul
 from microtune.kernels.thumb1_rv32.packed import PackedRiscVConvolution, PackedThumb1Convolution
+from microtune.kernels.thumb1_rv32.quantize import Thumb1Quantize
+from microtune.kernels.thumb1_rv32.runs import Thumb1Addition, Thumb1Lookup, Thumb1Product
 from microtune.kernels.thumb1_rv32.sparse import SparseRiscVConvolution, SparseThumb1Convolution
 from microtune.kernels.thumb2.convolution import (
     DilatedConvolution,
@@ -76,11 +93,14 @@ _TIERS = (
         SparseConvolution, NibbleConvolution,
     )),
     _Tier({"thumb"}, (
-        Thumb1Convolution, BytePlaneDepthwise,
+        Thumb1Convolution, ShallowConvolution, Thumb1StoredPairs, Thumb1HalfwordConvolution,
+        PlaneDepthwise, SmallDirectDepthwise, PairedMatmul,
+        Thumb1Addition, Thumb1Product, Thumb1Lookup, Thumb1Quantize,
         PackedThumb1Convolution, SparseThumb1Convolution,
     ), unless="dsp"),
     _Tier({"riscv"}, (
-        RiscVConvolution, BytePlaneDepthwise,
+        RiscVConvolution, RiscVStoredPairs, RiscVHalfwordConvolution,
+        PlaneDepthwise, SmallDirectDepthwise,
         PackedRiscVConvolution, SparseRiscVConvolution,
     )),
     _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),
@@ -90,7 +110,7 @@ _TIERS = (
 # C for the layers between the convolutions. It joins the first tier of every CPU.
 _EVERYWHERE: Families = (
     LinearAddition, RescaledAddition, Product, SquaredDifference, Lookup,
-    FusedQuantize, SteppedQuantize, Dequantize,
+    FusedQuantize, SteppedQuantize, Dequantize, TabledDequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
     NearestPixels, BilinearPixels, BlockPadding, Transposition,
     FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell, BandedDense,

@@ -112,6 +112,12 @@ def wide_sums():
     return [wide(FULL_WINDOW, largest=n) for n in (2**31 - 1, 2**31)]
 
 
+def wide_halves():
+    """Without a long multiply, the upper half of a sum has to be under 2**15."""
+    factor = (1 - 2**-20) * 2**-16
+    return [wide(FULL_WINDOW, factor, largest=n) for n in (2**31 - 2**15 - 1, 2**31 - 1)]
+
+
 def wide_factors():
     """A multiplier that rounds up to 2**15, then too long a shift, and too short a one."""
     rectified = partial(wide, FULL_WINDOW, largest=2**31 - 1, activation="RELU")
@@ -144,6 +150,18 @@ def stair_sums():
     """Up to sums that wrap."""
     weights, halves = filters(127 * 4, 4), np.arange(60, 66) + 0.5
     return [layer(weights, halves / (n - 2**15), largest=n) for n in (2**30 - 1, 2**30, 2**31 + 99)]
+
+
+def halved_sums():
+    """The upper half of a sum has to be under 2**15, with the largest halves of a multiplier."""
+    factor = (2**31 - 2**15) * 2.0**-55
+    return [layer(FULL_WINDOW, factor, largest=n) for n in (2**31 - 2**15 - 1, 2**31 - 1)]
+
+
+def amplified_sums():
+    """A layer with no right shift doubles its result, after any left shift."""
+    ones = partial(layer, filters(1, 1), 1.999)
+    return [ones(largest=n) for n in (2**29 - 1, 2**29, 2**30 - 1)]
 
 
 def stairs():
@@ -220,19 +238,28 @@ def largest_products():
     return [layer(np.tile([[-128], [127]], (8, 16)), input_zero_point=127)]
 
 
+def negated_weights():
+    return [depthwise(np.tile([[lowest], [127]], (4, 9))) for lowest in (-127, -128)]
+
+
 def largest_windows():
     weights = np.tile([[-128], [127]], (8, 9))
     return [depthwise(weights, input_zero_point=127), depthwise(weights, largest=2**31 - 1)]
 
 
+def _squared(depth, scale, zero_point=127, rows=4):
+    """A matrix times its transpose. By default each product can be 255**2."""
+    matrix, output = tensor((1, rows, depth), 1, zero_point), tensor((1, rows, rows), scale, -100)
+    return layers.single("BATCH_MATMUL", (matrix, matrix), output, adj_x=False, adj_y=True)
+
+
 def deep_matmuls():
-    """A matrix times its transpose, where each product can be 255**2."""
+    return [_squared(depth, 2**22.5, rows=2) for depth in (16512, 16513)]
 
-    def squared(depth, scale):
-        matrix, output = tensor((1, 2, depth), 1, 127), tensor((1, 2, 2), scale, -100)
-        return layers.single("BATCH_MATMUL", (matrix, matrix), output, adj_x=False, adj_y=True)
 
-    return [squared(16512, 2**22.5), squared(16513, 2**22.5)]
+def paired_matmuls():
+    """Four operands of -128 fill the upper half of a word."""
+    return [_squared(2, 2**8.5, 0), _squared(255, 2**16.5)]
 
 
 def matmul_zero_points():
@@ -323,7 +350,16 @@ LADDERS = {
         "row_softmax": (softmaxes,),
         "bilinear_pixels": (blends,),
     },
-    "cortex-m0plus": {"thumb1_matrix": SMALL_CORE, "small_depthwise": (largest_windows,)},
+    "cortex-m0plus": {
+        "thumb1_matrix": (*SMALL_CORE, halved_sums, amplified_sums),
+        "thumb1_int16_matrix": (far_steps, wide_halves),
+        "small_depthwise": (largest_windows,),
+        "small_direct_depthwise": (negated_weights,),
+        "thumb1_matmul": (paired_matmuls,),
+        "thumb1_addition": (additions,),
+        "thumb1_product": (products,),
+        "squared_difference": (squares,),
+    },
     "rv32imc": {
         "riscv_matrix": (heavy_pairs, far_heavy_pairs),
         "small_depthwise": (largest_windows,),

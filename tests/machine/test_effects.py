@@ -86,7 +86,7 @@ FORMS = {
         "vmov.even vmov.odd": [(q0, a, b)],
     },
     RiscVAssembler: {
-        "add and mul sub xor": [(x, y, z)],
+        "add and mul sll sra sub xor": [(x, y, z)],
         "addi slli srai srli": [(x, y, 5)],
         "lui": [(x, 5)],
         "mv": [(x, y)],

@@ -41,9 +41,24 @@ static inline int32_t mt_rescale_narrow(int32_t value, int32_t upper, int32_t lo
 
 /* The same for a value within 2^30 of zero, and a whole multiplier. */
 static inline int32_t mt_rescale_right(int32_t value, int32_t multiplier, int32_t rounding, int32_t right) {
+#if defined(__thumb__) && !defined(__thumb2__)
+    int32_t high = mt_multiply_high(value, multiplier);
+#else
     int64_t product = (int64_t)(2 * value) * multiplier;
     int32_t high = (int32_t)(product >> 32) + (int32_t)((uint32_t)product >> 31);
+#endif
     return (mt_below_if_negative(high) + rounding) >> right;
+}
+
+/* Half of mt_multiply_high, rounded down, of two numbers that are not negative. */
+static inline int32_t mt_half_product(uint32_t left, uint32_t right) {
+#if defined(__thumb__) && !defined(__thumb2__)
+    uint32_t left_low = left & 0xFFFF, right_low = right & 0xFFFF;
+    uint32_t middle = (left >> 16) * right_low + (right >> 16) * left_low + (left_low * right_low >> 16);
+    return (int32_t)((left >> 16) * (right >> 16) + ((middle + (1u << 14)) >> 16));
+#else
+    return (int32_t)(((uint64_t)left * right + (1u << 30)) >> 32);
+#endif
 }
 
 /* mt_rescale by 2^-bits, of a value within 2^30 of zero. It halves first, and rounds that too. */

@@ -38,7 +38,7 @@ def _scaling(node: Node) -> dict[str, int] | None:
     return right_scaling(factor, node.output.zero_point)
 
 
-class _Matmul(Schedule):
+class Matmul(Schedule):
     def facts(self) -> Facts:
         flags = {name: bool(self.node.options.get(name)) for name in ("adj_x", "adj_y")}
         return {**flags, "constant_bytes": self._constant_bytes}
@@ -48,7 +48,7 @@ class _Matmul(Schedule):
         return sum(tensor.nbytes for tensor in self.node.inputs if tensor.is_constant)
 
     @property
-    def _steps(self) -> tuple[tuple[int, int], tuple[int, int]]:
+    def steps(self) -> tuple[tuple[int, int], tuple[int, int]]:
         """For the left matrix's rows and the right one's columns: to the next, and along one."""
         (rows, depth, columns), options = matrix_sizes(self.node), self.node.options
         return (
@@ -56,12 +56,12 @@ class _Matmul(Schedule):
             (depth, 1) if options.get("adj_y") else (1, columns),
         )
 
-    def _each_matrix(self, code: LoopBuilder) -> AbstractContextManager[list[Expr]]:
+    def each_matrix(self, code: LoopBuilder) -> AbstractContextManager[list[Expr]]:
         """With its number in each operand, and in the output."""
         return each_start(code, runs_of([tensor.shape[:-2] for tensor in self.node.inputs]), 3)
 
 
-class FloatMatmul(_Matmul):
+class FloatMatmul(Matmul):
     """Knobs: how `high` and `wide` a tile is."""
 
     name = "float_matmul"
@@ -76,7 +76,7 @@ class FloatMatmul(_Matmul):
 
     def build(self, knobs: Knobs) -> Kernel:
         node, code, high, wide = self.node, LoopBuilder(), knobs["high"], knobs["wide"]
-        (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self._steps
+        (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self.steps
         left, right, output = map(code.tensor, (*node.inputs, node.output))
         steps = {"left_steps": left_steps, "right_steps": right_steps}
         step = ops(load=high + wide, list=high + wide, floating=2 * high * wide, alu=3) + TURN
@@ -85,7 +85,7 @@ class FloatMatmul(_Matmul):
             "multiply_floats", work=work, depth=depth, columns=columns, **steps, **knobs
         )
         with (
-            self._each_matrix(code) as (first, second, made),
+            self.each_matrix(code) as (first, second, made),
             code.loop(math.ceil(rows / high), "i") as i,
             code.loop(math.ceil(columns / wide), "j") as j,
         ):
@@ -99,7 +99,7 @@ class FloatMatmul(_Matmul):
         return code.finish()
 
 
-class WidenedMatmul(_Matmul):
+class WidenedMatmul(Matmul):
     """Knobs: the columns in a `panel`, and how many pairs of products to `unroll`."""
 
     name = "widened_matmul"
@@ -129,7 +129,7 @@ class WidenedMatmul(_Matmul):
         table = code.constant(np.array([*zero_points, *(_scaling(node) or {}).values()], np.int32))
         two_rows = code.scratch(2 * line, "int16", "rows")
         some_columns = code.scratch(panel * line, "int16", "columns")
-        left_steps, right_steps = self._steps
+        left_steps, right_steps = self.steps
         widening = depth * ops(load=1, store=1, alu=3.5) + ops(alu=10)
         widen_rows, widen_columns = (
             c_routine(
@@ -152,7 +152,7 @@ class WidenedMatmul(_Matmul):
         multiply = c_routine(
             "multiply_lines", work=math.ceil(panel / 2) * tile, line=line, columns=columns, **knobs
         )
-        with self._each_matrix(code) as (first, second, made):
+        with self.each_matrix(code) as (first, second, made):
             with code.loop(math.ceil(columns / panel), "panel") as number:
                 column = tirx.min(number * panel, columns - panel)
                 source = right.at(second * depth * columns + column * right_steps[0])

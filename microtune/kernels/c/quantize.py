@@ -37,7 +37,7 @@ def _steps_of(quotient: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def _reference_steps(scale: float) -> np.ndarray:
+def reference_steps(scale: float) -> np.ndarray:
     return _steps_of(lambda x: x / np.float32(scale))
 
 
@@ -54,7 +54,7 @@ def _split_reciprocal(scale: float) -> tuple[float, float] | None:
             lambda x: np.nextafter(x.astype(float) * upper + x * lower, side).astype(np.float32)
         )
 
-    is_exact = all(np.array_equal(steps(side), _reference_steps(scale)) for side in (0, np.inf))
+    is_exact = all(np.array_equal(steps(side), reference_steps(scale)) for side in (0, np.inf))
     return (float(upper), float(lower)) if is_exact else None
 
 
@@ -117,7 +117,7 @@ class SteppedQuantize(Formula):
         return {"top": top, "reciprocal": reciprocal, "zero": self.node.output.zero_point}
 
     def tables(self, code: LoopBuilder) -> list[Expr]:
-        values = [*self.constants.values(), *_reference_steps(self.node.output.scale)]
+        values = [*self.constants.values(), *reference_steps(self.node.output.scale)]
         return [code.constant(np.array(values, np.int32)).at()]
 
     def arithmetic(self, run: Run) -> Work:
@@ -141,3 +141,25 @@ class Dequantize(Formula):
 
     def arithmetic(self, run: Run) -> Work:
         return ops(floating=2, alu=3)
+
+
+class TabledDequantize(Formula):
+    """Without an FPU, each of the 256 results is looked up."""
+
+    name = "tabled_dequantize"
+    formula, table_type, table_bytes = "table[{x}]", "float32", 1024
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return Dequantize.applies(node)
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return self.target.is_microcontroller and "fpu" not in self.target.features
+
+    def tables(self, code: LoopBuilder) -> list[Expr]:
+        (source,) = self.operands
+        centred = np.arange(-128, 128, dtype=np.float32) - source.zero_point
+        return [code.constant(centred * np.float32(source.scale)).at(128)]
+
+    def arithmetic(self, run: Run) -> Work:
+        return ops(load=1, alu=2)

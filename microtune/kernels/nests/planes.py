@@ -17,7 +17,7 @@ A CPU supplies a `PlaneFilter`, in a subclass of `PlanarLayer`.
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 from tvm import tirx
@@ -97,7 +97,9 @@ class PlaneCall:
 
 
 class PlaneFilter(Protocol):
-    dtype: ClassVar[str]  # Of the plane.
+    @property
+    def dtype(self) -> str:
+        """Of the plane."""
 
     @property
     def is_possible(self) -> bool: ...

@@ -89,7 +89,8 @@ class TiledConvolution(ConvolutionSchedule):
             step, finish = ops(floating=2 * tile, list=loads), ops(floating=2, alu=5, store=1)
         else:
             additions = tile * ("riscv" in self.target.features)  # It has no multiply-add.
-            step = ops(high_multiply=tile) if is_wide else ops(multiply=tile)
+            additions += 4 * tile * (is_wide and is_thumb1)
+            step = ops(high_multiply=tile) if is_wide and not is_thumb1 else ops(multiply=tile)
             step += ops(load_run=0.4 * loads, alu=additions + loads * is_thumb1)
             finish = ops(load=3, high_multiply=1 + is_wide, saturate=1, alu=19, store=1)
         step += ops(load=loads + 2 * spills, store=2 * spills, alu=2 / unroll)
@@ -147,7 +148,10 @@ class TiledConvolution(ConvolutionSchedule):
             weight = weights[block, ((ky * runs + run) * self._run + k) * channels + lane]
             if self._is_float:
                 return te.sum(float_call("mt_product", value, weight), axis=axes)
-            return te.sum(cast(value, conv.accumulator) * cast(weight, conv.accumulator), axis=axes)
+            # A long product would take Thumb-1 a call, and these fit a word.
+            dtype = "int32" if self.target.is_thumb1 else conv.accumulator
+            product = cast(value, dtype) * cast(weight, dtype)
+            return te.sum(cast(product, conv.accumulator), axis=axes)
 
         shape = (conv.batch, rows.output, columns.output, len(packed), channels)
         totals = code.reduction(shape, total)

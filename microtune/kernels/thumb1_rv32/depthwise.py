@@ -1,6 +1,6 @@
-"""int8 depthwise convolutions, a channel at a time, from a plane of bytes.
+"""Integer depthwise convolutions, a channel at a time, from a plane of the input's type.
 
-    record   [weights, a byte each][start][row of the staircase]
+    record   [weights, a byte each][start][row of the requantizer]
 
 A tile is some outputs of one row. A few weights stay in registers, and each input under them is
 loaded once for all the outputs that it reaches. On Thumb-1 the totals are in the high registers:
@@ -12,61 +12,95 @@ loaded once for all the outputs that it reaches. On Thumb-1 the totals are in th
     muls  x, w1, x
     add   total0, total0, x
 
-Totals run downwards, as the staircase wants. Thumb can neither subtract from a high register nor
-cheaply load a signed byte, so its plane holds 127 - x.
+Totals run downwards, as the requantiser wants. Thumb can neither subtract from a high register nor
+cheaply load a signed byte, so its plane holds 127 - x, or for int16 32,767 - x.
 """
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from tvm import tirx
 
 from microtune.kernels.nests.planes import PlanarLayer, Plane, PlaneCall
-from microtune.kernels.schedule import Knobs
-from microtune.kernels.thumb1_rv32.epilogue import Staircase
-from microtune.kernels.thumb1_rv32.layer import StaircaseLayer, assembler_for
+from microtune.kernels.schedule import INT8, INT16, Domains, Knobs, divisors
+from microtune.kernels.thumb1_rv32.epilogue import Requantizer
+from microtune.kernels.thumb1_rv32.layer import RequantizedLayer, assembler_for
 from microtune.kernels.weights.layout import records
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import JUMP_REACH
-from microtune.machine.operands import Datum, Register
+from microtune.machine.operands import DATUM_BYTES, Datum, Register
 from microtune.model.convolution import Convolution
 from microtune.targets.work import CALL, TURN, Work, flash_reads, ops
-from microtune.tir.kernel import Routine
+from microtune.tir.kernel import Expr, Routine
 from microtune.tir.loops import Array, LoopBuilder, moved
 
 _COPIED_AT_ONCE = 12
 _MOST_UNROLLED_TAPS = 12  # The rows of a larger window are looped over.
+_UNSIGNED: dict[int, Datum] = {1: "uint8", 2: "uint16", 4: "int32"}
 
 Uses = dict[int, list[tuple[int, int]]]  # For an input's offset, each output and held weight.
 
 
-class BytePlaneDepthwise(StaircaseLayer, PlanarLayer):
+class PlaneDepthwise(RequantizedLayer, PlanarLayer):
+    """Its own knob: the `lanes` of a plane, channels that are copied together and stay together."""
+
     name = "small_depthwise"
+    types = INT8 | INT16
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
         return conv.is_depthwise and super().suits(conv)
 
-    def filter(self, plane: Plane, knobs: Knobs) -> "BytePlane":
-        return BytePlane(plane, assembler_for(self.target), self.staircase)
+    def own_domains(self) -> Domains:
+        conv = self.conv
+        most = math.gcd(conv.out_channels, 4 // conv.input.item_bytes)
+        return {"lanes": divisors(most, most)}
+
+    def plane(self, knobs: Knobs) -> Plane:
+        return replace(super().plane(knobs), depth=knobs["lanes"])
+
+    def filter(self, plane: Plane, knobs: Knobs) -> "SmallPlane":
+        return SmallPlane(plane, assembler_for(self.target), self.requantizer)
 
 
 @dataclass(frozen=True, eq=False)
-class BytePlane:
+class SmallPlane:
     """A `PlaneFilter`."""
 
     plane: Plane
     core: type[Assembler]
-    staircase: Staircase
-    dtype: ClassVar[str] = "int8"
+    requantizer: Requantizer
+
+    @property
+    def dtype(self) -> Datum:
+        return self.requantizer.dtype
+
+    @property
+    def _size(self) -> int:
+        """Of an input and of an output."""
+        return DATUM_BYTES[self.dtype]
+
+    @property
+    def _spacing(self) -> int:
+        """Bytes from one of the plane's pixels to the next."""
+        return self._size * self.plane.depth
+
+    @property
+    def _follows_row(self) -> bool:
+        """A strip of tiles goes down the image, unless that has only one row."""
+        return self.plane.image.rows.output == 1
+
+    def _repeated(self, value: int) -> int:
+        """A word with that in every element."""
+        return int(np.full(4 // self._size, value, self.dtype).view(np.int32)[0])
 
     @property
     def _flip(self) -> int:
-        return 0 if self.core.loads_signed_bytes else 127
+        return 0 if self.core.loads_signed_bytes else np.iinfo(self.dtype).max
 
     @property
     def _taps(self) -> int:
@@ -78,7 +112,7 @@ class BytePlane:
 
     @property
     def _record_words(self) -> int:
-        return self._weight_bytes // 4 + 1 + self.staircase.words
+        return self._weight_bytes // 4 + 1 + self.requantizer.words
 
     @property
     def _looped_rows(self) -> int:
@@ -103,6 +137,7 @@ class BytePlane:
         taps = self.plane.image.columns.taps
         loads, products = sum(len(uses) for _, uses in self._groups), taps * self.plane.width
         moves = self.core.overwrites_operand * (products - loads + 1)
+        moves += loads * self.core.step_instructions(self._spacing) * (self._spacing > 2) / 2
         others = taps * bool(self._flip) + products + moves
         return ops(load=loads + taps, multiply=products, alu=others)
 
@@ -111,8 +146,8 @@ class BytePlane:
         """Of a tile, outside its products."""
         core, image = self.core, self.plane.image
         storing = 2 * core.overwrites_operand + core.step_instructions(image.output_steps[1])
-        output = self.staircase.work(core) + ops(alu=max(storing, 1))
-        return self.plane.width * output + ops(word=self.staircase.words, load=7, alu=3) + TURN
+        output = self.requantizer.work(core) + ops(alu=max(storing, 1))
+        return self.plane.width * output + ops(word=self.requantizer.words, load=7, alu=3) + TURN
 
     @property
     def _loop_bytes(self) -> int:
@@ -135,65 +170,89 @@ class BytePlane:
         plane, image = self.plane, self.plane.image
         looping = (self._looped_rows > 1) * (ops(load=1, store=1, alu=2) + TURN)
         tile = image.rows.taps * (self._row_work + looping) + self._other_work
-        strip = plane.band * tile.looped(self._loop_bytes) + 0.7 * CALL
-        moving = bool(self._flip) + self.core.step_instructions(image.input_steps[1])
+        calls = plane.strips
+        if self._follows_row:
+            calls = min(calls, 1 + bool(image.columns.output % plane.width))
+        filtering = plane.strips * plane.band * tile.looped(self._loop_bytes) + 0.7 * calls * CALL
+        step = image.input_steps[1] * self._size
+        moving = bool(self._flip) + self.core.step_instructions(step)
         row = plane.copied_columns * ops(load=1, store=1, alu=moving) + ops(alu=2) + TURN
         copying = min(plane.rows, image.rows.input) * row + 0.3 * CALL
-        return copying + plane.strips * strip + flash_reads(4 * self._record_words)
+        return 1 / plane.depth * copying + filtering + flash_reads(4 * self._record_words)
 
     def pack(self, weights: np.ndarray) -> np.ndarray:
-        taps, stairs = weights.reshape(len(weights), -1), self.staircase
-        starts = stairs.starts - self._flip * taps.sum(1, dtype=np.int64)
-        rows = np.broadcast_to(stairs.table, (len(taps), stairs.words))
+        taps, requantizer = weights.reshape(len(weights), -1), self.requantizer
+        starts = requantizer.starts - self._flip * taps.sum(1, dtype=np.int64)
+        rows = np.broadcast_to(requantizer.table, (len(taps), requantizer.words))
         return records(taps, starts, rows)
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
-        code.call("mt_fill", plane.at(), value ^ self._flip, size)
+        word = self._repeated(value ^ self._flip)
+        code.call("mt_fill_with", plane.at(), word, size * self._size)
 
     def emit(self, code: LoopBuilder, call: PlaneCall) -> None:
-        plane, columns = self.plane, self.plane.image.columns
-        with code.loop(plane.channels, "channel") as channel:
-            code.call(self._copy(), moved(call.source, channel), call.target, call.input_rows)
-            with code.loop(plane.strips, "strip") as strip:
-                x = tirx.min(strip * plane.width, columns.output - plane.width)
-                code.call(
-                    self._filter(),
-                    moved(call.plane, x * columns.stride),
-                    moved(call.weights, channel * self._record_words),
-                    moved(call.output, x * plane.image.output_steps[1] + channel),
-                    call.output_rows,
-                )
+        plane, columns, lanes = self.plane, self.plane.image.columns, self.plane.depth
+        last = columns.output - plane.width
+
+        def strip(x: Expr, tiles: Expr) -> None:
+            code.call(
+                self._filter(),
+                moved(call.plane, x * columns.stride * lanes + lane),
+                moved(call.weights, (group * lanes + lane) * self._record_words),
+                moved(call.output, x * plane.image.output_steps[1] + group * lanes + lane),
+                tiles,
+            )
+
+        with code.loop(plane.channels // lanes, "group") as group:
+            code.call(self._copy(), moved(call.source, group * lanes), call.target, call.input_rows)
+            with code.loop(lanes, "lane") as lane:
+                if not self._follows_row:
+                    with code.loop(plane.strips, "strip") as number:
+                        strip(tirx.min(number * plane.width, last), call.output_rows)
+                else:
+                    strip(0, columns.output // plane.width)
+                    if columns.output % plane.width:
+                        strip(last, 1)
 
     def _copy(self) -> Routine:
-        asm = self.core("copy_plane", "const int8_t *source", "int8_t *target", "int32_t rows")
+        item, size = f"{self.dtype}_t", self._size
+        asm = self.core("copy_plane", f"const {item} *source", f"{item} *target", "int32_t rows")
         source, target = (Cursor(asm, pointer) for pointer in asm.arguments[:2])
-        row_step, step = self.plane.image.input_steps
-        flip = asm.constant_in("flip", self._flip) if self._flip else None
+        row_step, step = (size * each for each in self.plane.image.input_steps)
+        spacing, pixel = self._spacing, _UNSIGNED[self._spacing]
+        flips = self._repeated(self._flip) % 2 ** (8 * spacing)
+        flip = asm.constant_in("flip", flips) if flips else None
 
         def copy(count: int) -> None:
             with asm.borrow(*["value"] * 3) as values:
                 for first in range(0, count, len(values)):
                     group = list(zip(range(first, count), values, strict=False))
                     for column, value in group:
-                        source.load(value, column * step, "uint8")
+                        source.load(value, column * step, pixel)
                     for column, value in group:
                         if flip:
                             asm.compute("xor", value, value, flip)
-                        target.store(value, column, "uint8")
+                        target.store(value, column * spacing, pixel)
 
         with asm.count_down(asm.arguments[2]):
-            strides = {target: 1, source: step}
+            strides = {target: spacing, source: step}
             unrolled(asm, strides, self.plane.copied_columns, _COPIED_AT_ONCE, copy)
             source.step(row_step)
-            target.step(self.plane.pitch)
+            target.step(self.plane.pitch * size)
         return asm.finish()
 
     def _filter(self) -> Routine:
-        """A strip of tiles, from the top down."""
-        parameters = "const int8_t *plane", "const int32_t *record", "int8_t *output"
-        asm = self.core("filter_strip", *parameters, "int32_t rows")
+        """A strip of tiles."""
+        item, size = f"{self.dtype}_t", self._size
+        parameters = f"const {item} *plane", "const int32_t *record", f"{item} *output"
+        asm = self.core("filter_strip", *parameters, "int32_t tiles")
         plane, record, output = (Cursor(asm, pointer) for pointer in asm.arguments[:3])
-        image, pitch, looped = self.plane.image, self.plane.pitch, self._looped_rows
+        image, pitch, looped = self.plane.image, self.plane.pitch * size, self._looped_rows
+        output_steps = [size * step for step in image.output_steps]
+        to_inputs, to_outputs = image.rows.stride * pitch, output_steps[0]
+        if self._follows_row:
+            to_inputs = self.plane.width * image.columns.stride * self._spacing
+            to_outputs = self.plane.width * output_steps[1]
         row_step, row_taps = image.rows.dilation * pitch, image.columns.taps
         output_slot = asm.spill(output.register)
         plane_slot = asm.slot()
@@ -213,13 +272,13 @@ class BytePlane:
                     record.step(row_taps)
             if looped > 1:
                 plane.position, record.position = looped * row_step, self._taps
-            plane.step(image.rows.stride * pitch)
+            plane.step(to_inputs)
             asm.store(plane.register, plane_slot)
             with asm.lend(plane.register):
                 output = Cursor(asm, asm.loaded("output", output_slot))
-                places = [(total, n * image.output_steps[1]) for n, total in enumerate(totals)]
-                self.staircase.emit(asm, (record, self._weight_bytes + 4), output, places)
-                output.move(image.output_steps[0])
+                places = [(total, n * output_steps[1]) for n, total in enumerate(totals)]
+                self.requantizer.emit(asm, (record, self._weight_bytes + 4), output, places)
+                output.move(to_outputs)
                 asm.spill(output.register, output_slot)
                 record.step(0)
             asm.load(plane.register, plane_slot)
@@ -242,8 +301,9 @@ class BytePlane:
             offsets = list(uses)
             for number in range(-ahead, len(offsets)):
                 if (coming := number + ahead) < len(offsets):
-                    item: Datum = "uint8" if self._flip else "int8"
-                    plane.load(values[coming % len(values)], first_input + offsets[coming], item)
+                    offset = first_input + offsets[coming] * self._spacing
+                    item = _UNSIGNED[self._size] if self._flip else self.dtype
+                    plane.load(values[coming % len(values)], offset, item)
                 value, products = values[number % len(values)], uses[offsets[number]]
                 for output, tap in products if number >= 0 else ():
                     result = value if (output, tap) == products[-1] else product

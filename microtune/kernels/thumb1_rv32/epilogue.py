@@ -1,55 +1,116 @@
-"""An int8 `Epilogue` with no long multiply and no branch.
+"""How a total becomes an output: a `Requantizer`, and the two ways that its constants reach it.
 
-A channel's output is a staircase in its sum, of at most 255 steps. The sum is first clamped to the
-stairs, which leaves it few bits, so its products with short pieces of the multiplier fit in a word:
-
-    v = min(-run - min(total, 0), 0)        total is bottom - sum, and v is from -run to 0
-    y = v * high + (v * low >> bits) + offset
-    output = y >> 24
-
-`y` never falls as the sum rises. So where it is right on both sides of every step, it is right for
-every sum, and `fit` checks just that. A layer has as few pieces as pass. The reference rounds
-negative results the other way, so a layer that keeps those has a second offset for them.
+A total runs downwards: it is a start, less the products. `staircase.py` has the short form for
+ordinary int8 layers, and `rescaler.py` has the one for the rest.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import Facts
-from microtune.machine.assembler import Assembler
+from microtune.machine.assembler import Assembler, Operation
 from microtune.machine.cursor import Cursor
-from microtune.machine.operands import Register
-from microtune.model.quantization import rescale
-from microtune.targets.work import Work, ops
+from microtune.machine.operands import Datum, Register
+from microtune.targets.work import Work
 
-_FRACTION_BITS = 24
-_MOST_LOWER_BITS = 38  # Of all the lower pieces, so that a slope fits in int64.
-_NUDGES = (0, 1, -1, 2, -2, 3, -3)  # Of the slope, where the nearest one misses a step.
-_FAR = 2**40
 
-_fitted: WeakKeyDictionary[Epilogue, "Staircase | None"] = WeakKeyDictionary()
+class Constants(ABC):
+    """A row of a requantiser's table, which is read in order."""
+
+    def __init__(self, asm: Assembler) -> None:
+        self.asm = asm
+
+    @abstractmethod
+    def _next(self, may_be_high: bool) -> tuple[Register, bool]:
+        """The next constant, and whether its register is the caller's, to change and release."""
+
+    def taken(self) -> Register:
+        """The next constant, in a register of the caller's."""
+        constant, is_own = self._next(may_be_high=True)
+        copy = constant if is_own else self.asm.register("constant")
+        self.asm.move(copy, constant)
+        return copy
+
+    def combined(self, operation: Operation, value: Register) -> Register:
+        """`constant operation value`, in a register of the caller's."""
+        constant, is_own = self._next(may_be_high=operation != "sub")
+        result = constant if is_own else self.asm.register("result")
+        self.asm.compute(operation, result, constant, value)
+        return result
+
+    def update(self, operation: Operation, value: Register) -> None:
+        """`value = value operation constant`"""
+        constant, is_own = self._next(may_be_high=operation == "add")
+        self.asm.compute(operation, value, value, constant)
+        self.asm.release(*[constant] * is_own)
+
+
+class Streamed(Constants):
+    """For one output. They are loaded as many at a time as there are registers for."""
+
+    def __init__(self, asm: Assembler, table: Cursor, start: int, words: int) -> None:
+        super().__init__(asm)
+        self._table, self._offset, self._end = table, start, start + 4 * words
+        self._loaded: list[Register] = []
+        table.move(start)
+
+    def _next(self, may_be_high: bool) -> tuple[Register, bool]:
+        if not self._loaded:
+            count = min(self.asm.free_registers, (self._end - self._offset) // 4)
+            self._loaded = self.asm.registers(*["constant"] * count)
+            self.asm.load_words(self._loaded, self._table, self._offset)
+            self._offset += 4 * count
+        return self._loaded.pop(0), True
+
+
+class Held(Constants):
+    """For many outputs. Those that have no register are loaded for each."""
+
+    def __init__(
+        self, asm: Assembler, table: Cursor, start: int, words: int, low: int, high: Iterable[int]
+    ) -> None:
+        """The columns `high` go in that bank, and the first `low` of the rest in the other."""
+        super().__init__(asm)
+        self._table, self._start, self._words, self._column = table, start, words, -1
+        self._held = {column: asm.register("constant", "high") for column in high}
+        for column, register in self._held.items():
+            with asm.borrow("constant") as (way,):
+                table.load(way, start + 4 * column)
+                asm.move(register, way)
+        columns = [column for column in range(words) if column not in self._held][: max(low, 0)]
+        registers = asm.registers(*["constant"] * len(columns))
+        if registers and not self._held:
+            asm.load_words(registers, table, start)
+        else:
+            for column, register in zip(columns, registers, strict=True):
+                table.load(register, start + 4 * column)
+        self._held |= zip(columns, registers, strict=True)
+
+    def _next(self, may_be_high: bool) -> tuple[Register, bool]:
+        self._column = (self._column + 1) % self._words
+        held = self._held.get(self._column)
+        if held and (may_be_high or held.bank == "r"):
+            return held, False
+        constant = self.asm.register("constant")
+        if held:
+            self.asm.move(constant, held)
+        else:
+            self._table.load(constant, self._start + 4 * self._column)
+        return constant, True
+
+    def release(self) -> None:
+        self.asm.release(*self._held.values())
 
 
 @dataclass(frozen=True, eq=False)
-class Staircase:
-    """A row of `table` is -run, the pieces from the lowest, the offset, and if the layer
-    `is_signed`, the `v` of a sum of zero and what the offset gains below it."""
-
+class Requantizer(ABC):
     starts: np.ndarray  # For each channel, the total from which its products are taken away.
-    table: np.ndarray  # A row for each channel, or one for them all.
-    pieces: int
-    bits: int
-    is_signed: bool
-
-    @classmethod
-    def of(cls, epilogue: Epilogue) -> "Staircase | None":
-        if epilogue not in _fitted:
-            _fitted[epilogue] = _fit(epilogue)
-        return _fitted[epilogue]
+    table: np.ndarray  # A row of constants for each channel, or one for them all.
+    dtype: Datum  # Of the output.
 
     @property
     def scales_alike(self) -> bool:
@@ -60,14 +121,26 @@ class Staircase:
         return int(self.table.shape[1])
 
     @property
-    def facts(self) -> Facts:
-        return {"pieces": self.pieces, "signed": self.is_signed, "scales_alike": self.scales_alike}
+    @abstractmethod
+    def facts(self) -> Facts: ...
 
+    @property
+    @abstractmethod
+    def temporaries(self) -> int:
+        """Registers beside the total's, where every constant has one that can do everything."""
+
+    @property
+    def copied_columns(self) -> range:
+        """Those that cost no more from a high register."""
+        return range(0)
+
+    @abstractmethod
     def work(self, core: type[Assembler]) -> Work:
-        """For one output and its store, once the constants are in registers."""
-        others = 5 + (2 + core.overwrites_operand) * self.pieces - core.overwrites_operand
-        others += (4 + core.overwrites_operand) * self.is_signed
-        return ops(multiply=self.pieces, alu=others, store=1)
+        """For one output and its store, without fetching the constants."""
+
+    @abstractmethod
+    def apply(self, asm: Assembler, total: Register, row: Constants) -> Register:
+        """Release the total, and return a register with the output in its lowest bits."""
 
     def emit(
         self,
@@ -77,116 +150,25 @@ class Staircase:
         totals: Iterable[tuple[Register, int]],
     ) -> None:
         """Store totals that share a row of the table, each at its offset, and release them."""
-        totals, (table, start) = list(totals), row
-        copy = asm.registers(*["value"] * any(total.bank != "r" for total, _ in totals))
-        sum_ = asm.register("line")
-        has_room = asm.free_registers >= self.words and self.pieces == 2 and not self.is_signed
-        spare = sum_ if has_room else asm.register("spare")
-        held = asm.registers(*["constant"] * min(asm.free_registers, self.words))
-        if held:
-            asm.load_words(held, table, start)
-
-        def constant(column: int, into: Register = spare) -> Register:
-            if column < len(held):
-                return held[column]
-            table.load(into, start + 4 * column)
-            return into
-
+        totals, held = list(totals), None
+        copies = any(total.bank != "r" for total, _ in totals)
+        if len(totals) > 1 or not asm.overwrites_operand:
+            room = asm.free_registers - copies - self.temporaries
+            room -= room < self.words and self.temporaries < 2
+            held = Held(asm, *row, self.words, room, ())
         for total, offset in totals:
-            value = total if total.bank == "r" else copy[0]
-            asm.move(value, total)
-            _keep_negative(asm, value, sum_)
-            asm.compute("sub", value, constant(0), value)
-            _keep_negative(asm, value, sum_)
-            asm.compute("mul", sum_, constant(1, sum_), value)
-            for piece in range(2, self.pieces + 1):
-                product = spare if self.is_signed or piece < self.pieces else value
-                asm.compute("mul", product, constant(piece), value)
-                asm.shift("asr", sum_, sum_, self.bits)
-                asm.compute("add", sum_, sum_, product)
-            asm.compute("add", sum_, sum_, constant(self.pieces + 1))
-            if self.is_signed:
-                asm.compute("sub", value, value, constant(self.pieces + 2))
-                asm.shift("asr", value, value, 31)
-                asm.compute("and", value, value, constant(self.pieces + 3))
-                asm.compute("add", sum_, sum_, value)
-            asm.shift("lsr", value, sum_, _FRACTION_BITS)
-            with asm.lend(sum_):
-                output.store(value, offset, "int8")
-            asm.release(total)
-        asm.release(*dict.fromkeys([*copy, sum_, spare, *held]))
-
-
-def _keep_negative(asm: Assembler, value: Register, spare: Register) -> None:
-    """`value = min(value, 0)`, in a time that does not depend on it."""
-    asm.shift("asr", spare, value, 31)
-    asm.compute("and", value, value, spare)
-
-
-def _fit(epilogue: Epilogue) -> Staircase | None:
-    """None where sums may wrap, or where a factor above one makes steps of more than one."""
-    lowest, highest = epilogue.lowest[:, None], epilogue.highest[:, None]
-    multiplier, shift = epilogue.multipliers[:, None], epilogue.shifts[:, None]
-    if epilogue.largest.max() >= 2**30 or shift.max() > 0:
-        return None
-    if np.ptp(multiplier) == np.ptp(shift) == 0:
-        lowest, highest = lowest.min(keepdims=True), highest.max(keepdims=True)
-        multiplier, shift = multiplier[:1], shift[:1]
-    zero_point, (low, high) = epilogue.output.zero_point, epilogue.output_range
-
-    def outputs(sums: np.ndarray) -> np.ndarray:
-        return np.clip(rescale(sums, multiplier, shift) + zero_point, low, high)
-
-    first, last = outputs(lowest), outputs(highest)
-    levels = np.minimum(first + np.arange(1, 256), last) - zero_point
-    steps = np.where(first < last, _least_sums(levels, multiplier, -shift), lowest)
-    bottom, top = np.maximum(steps[:, :1] - 1, lowest), steps[:, -1:]
-    sums = np.clip(np.hstack([steps - 1, steps, 0 * top - 1, 0 * top]), bottom, top)
-    run, factors = top - bottom, np.ldexp(multiplier, shift - 31)
-    for pieces in (2, 3, 4):
-        bits = min(31 - int(run.max()).bit_length(), _MOST_LOWER_BITS // (pieces - 1))
-        for is_signed in (False, True)[: 1 + (low < zero_point)]:
-            points = sums - top, outputs(sums), (sums < 0) & is_signed
-            if bits > 0 and (line := _line(factors, pieces, bits, *points)):
-                *parts, above, below = line
-                signs = [np.clip(-top, -run, 1), below - above] if is_signed else []
-                table = np.hstack([-run, *parts, above, *signs])
-                return Staircase(bottom[:, 0] - epilogue.bias, table, pieces, bits, is_signed)
-    return None
-
-
-def _least_sums(levels: np.ndarray, multiplier: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The inverse of `rescale`."""
-    rounding = np.where(right > 0, (1 << right >> 1) - (levels <= 0), 0)
-    products = (np.clip((levels << right) - rounding, -(2**31), 2**31) << 31) - 2**30
-    return -(-products // np.maximum(multiplier, 1))
-
-
-def _line(
-    factors: np.ndarray,
-    pieces: int,
-    bits: int,
-    values: np.ndarray,
-    outputs: np.ndarray,
-    is_below: np.ndarray,
-) -> list[np.ndarray] | None:
-    """Columns of pieces, then of the two offsets, that take all the values to their outputs."""
-    lower_bits = bits * (pieces - 1)
-    nearest = np.rint(np.ldexp(factors, _FRACTION_BITS + lower_bits)).astype(np.int64)
-    found, missed = np.zeros((pieces + 2, *factors.shape), np.int64), np.arange(len(factors))
-    for nudge in _NUDGES:
-        slope = np.maximum(nearest[missed] + nudge, 1 << lower_bits)
-        parts = [slope >> at & (1 << bits) - 1 for at in range(0, lower_bits, bits)]
-        parts.append(slope >> lower_bits)
-        line = np.zeros_like(slope)
-        for part in parts:
-            line = (line >> bits) + values[missed] * part
-        least = (outputs[missed] << _FRACTION_BITS) - line  # The offset that each point needs.
-        sides = ~is_below[missed], is_below[missed]
-        offsets = [least.max(1, keepdims=True, where=side, initial=-_FAR) for side in sides]
-        found[:, missed] = *parts, *offsets
-        excess = np.where(is_below[missed], offsets[1], offsets[0]) - least
-        missed = missed[excess.max(1) >= 1 << _FRACTION_BITS]
-        if not len(missed):
-            return list(found)
-    return None
+            value = total
+            if total.bank != "r":
+                asm.move(value := asm.register("total"), total)
+                asm.release(total)
+            with ExitStack() as parked:
+                if not held and asm.free_registers < self.temporaries:
+                    slot = asm.slot()
+                    asm.store(output.register, slot)
+                    parked.callback(asm.load, output.register, slot)
+                    parked.enter_context(asm.lend(output.register))
+                result = self.apply(asm, value, held or Streamed(asm, *row, self.words))
+            output.store(result, offset, self.dtype)
+            asm.release(result)
+        if held:
+            held.release()

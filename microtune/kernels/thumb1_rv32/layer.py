@@ -1,35 +1,45 @@
 """What the families for small cores have in common."""
 
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.schedule import INT8, ConvolutionSchedule, Facts
-from microtune.kernels.thumb1_rv32.epilogue import Staircase
+from microtune.kernels.schedule import ConvolutionSchedule, Facts
+from microtune.kernels.thumb1_rv32.epilogue import Requantizer
+from microtune.kernels.thumb1_rv32.rescaler import fit_rescaler
+from microtune.kernels.thumb1_rv32.staircase import fit_staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.model.convolution import Convolution
 from microtune.targets.target import Target
 
+_fitted: WeakKeyDictionary[Epilogue, Requantizer | None] = WeakKeyDictionary()
+
 
 def assembler_for(target: Target) -> type[Assembler]:
     return RiscVAssembler if "riscv" in target.features else Thumb1Assembler
 
 
-class StaircaseLayer(ConvolutionSchedule):
-    """An int8 layer whose routines requantise their own sums."""
+def requantizer_for(epilogue: Epilogue) -> Requantizer | None:
+    """The shortest that is exact."""
+    if epilogue not in _fitted:
+        _fitted[epilogue] = fit_staircase(epilogue) or fit_rescaler(epilogue)
+    return _fitted[epilogue]
 
-    types = INT8
+
+class RequantizedLayer(ConvolutionSchedule):
+    """An integer layer whose routines requantise their own sums."""
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
-        return super().suits(conv) and Staircase.of(Epilogue.of(conv.node)) is not None
+        return super().suits(conv) and requantizer_for(Epilogue.of(conv.node)) is not None
 
     @cached_property
-    def staircase(self) -> Staircase:
-        fitted = Staircase.of(self.epilogue)
+    def requantizer(self) -> Requantizer:
+        fitted = requantizer_for(self.epilogue)
         assert fitted
         return fitted
 
     def facts(self) -> Facts:
-        return self.staircase.facts
+        return self.requantizer.facts

@@ -56,6 +56,25 @@ def split(
         asm.compute("add", pair, pair, bias)
 
 
+def accumulate(
+    asm: Assembler, totals: list[Register], value: Register, others: Cursor, offset: int
+) -> None:
+    """For Thumb-1: multiply one pair by a pair from memory for each total."""
+    with asm.borrow("even", "odd") as both:
+        for first in range(0, len(totals), 2):
+            asm.load_words(both, others, offset + 4 * first)
+            for total, pair in zip(totals[first:], both, strict=False):
+                asm.compute("mul", pair, pair, value)
+                asm.shift("asr", pair, pair, 16)
+                asm.adcs(total, total, pair)
+
+
+def in_pairs(blocks: np.ndarray) -> np.ndarray:
+    """What staging would make of a tile's blocks."""
+    halves = blocks.view(np.int8).astype(np.int32).reshape(len(blocks), -1, 2, 2)
+    return -(halves[:, :, 0] + (halves[:, :, 1] << 16)).reshape(len(blocks), -1)
+
+
 def split_instructions(core: type[Assembler]) -> int:
     return 5 + core.overwrites_operand
 

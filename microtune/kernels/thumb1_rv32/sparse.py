@@ -1,4 +1,4 @@
-"""The sparse products for small cores. A `Staircase` takes the products away from its start.
+"""The sparse products for small cores. A `Requantizer` takes the products away from its start.
 
 For several pixels, a word of the planes is (128 - x0) + (-x1 << 16). One multiply gives both
 products. They are summed as they are, and the upper one is summed apart too:
@@ -16,7 +16,8 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.kernels.nests.sparse import SparseLayer, Strip
-from microtune.kernels.thumb1_rv32.layer import StaircaseLayer
+from microtune.kernels.schedule import INT8
+from microtune.kernels.thumb1_rv32.layer import RequantizedLayer
 from microtune.kernels.weights.layout import records
 from microtune.kernels.weights.sparse import GROUP, SEGMENT
 from microtune.machine.assembler import Assembler
@@ -30,7 +31,8 @@ from microtune.tir.kernel import Routine
 _HIGH_SUMS = 6  # Thumb-1 has so many high registers, and the other sums take low ones.
 
 
-class _Sparse(SparseLayer, StaircaseLayer):
+class _Sparse(SparseLayer, RequantizedLayer):
+    types = INT8
     pair_work, pair_datum = ops(alu=4), "uint8"
     group_work: ClassVar[Work]
 
@@ -45,7 +47,7 @@ class _Sparse(SparseLayer, StaircaseLayer):
         asm.compute("add", low, low, more[1])
 
     def constants(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.staircase.starts, self.staircase.table
+        return self.requantizer.starts, self.requantizer.table
 
     def table(self, rows: list[np.ndarray]) -> np.ndarray:
         starts, scalings = self.constants()
@@ -72,20 +74,20 @@ class _Sparse(SparseLayer, StaircaseLayer):
 
     def one_pixel_work(self, groups: np.ndarray) -> Work:
         segment = ops(load=1, alu=5) + (groups.shape[1] > 1) * ops(load=1, store=1, alu=4, branch=1)
-        row = ops(load=2, list=1, word=self.staircase.words, alu=3) + TURN
-        row += self.staircase.work(self.isa)
+        row = ops(load=2, list=1, word=self.requantizer.words, alu=3) + TURN
+        row += self.requantizer.work(self.isa)
         group = self.group_work + TURN
         return int(groups.sum()) * group + groups.size * segment + len(groups) * row
 
     def one_pixel(self, groups: np.ndarray) -> Routine:
-        asm, stairs, segments = self._assembler("int8_t"), self.staircase, groups.shape[1]
+        asm, scaler, segments = self._assembler("int8_t"), self.requantizer, groups.shape[1]
         inputs, rows, output, size = asm.arguments
         end, outputs, shared = (asm.register(name, "high") for name in ("end", "output", "scaling"))
         asm.compute("add", size, size, rows)
         for target, source in ((end, size), (outputs, output), (shared, rows)):
             asm.move(target, source)
         asm.release(output, size)
-        asm.add_constant(rows, rows, 4 * stairs.words * stairs.scales_alike)
+        asm.add_constant(rows, rows, 4 * scaler.words * scaler.scales_alike)
         top = asm.place(asm.label())
         asm.remark("A row")
         total = asm.loaded("total", at(rows))
@@ -100,11 +102,11 @@ class _Sparse(SparseLayer, StaircaseLayer):
         asm.add_constant(inputs, inputs, -SEGMENT * segments * (segments > 1))
         with asm.borrow("output", "scaling") as (output, scaling):
             asm.move(output, outputs)
-            asm.move(scaling, shared if stairs.scales_alike else rows)
-            stairs.emit(asm, (Cursor(asm, scaling), 0), Cursor(asm, output), [(total, 0)])
+            asm.move(scaling, shared if scaler.scales_alike else rows)
+            scaler.emit(asm, (Cursor(asm, scaling), 0), Cursor(asm, output), [(total, 0)])
             asm.add_constant(output, output, 1)
             asm.move(outputs, output)
-        asm.add_constant(rows, rows, 4 * stairs.words * (not stairs.scales_alike))
+        asm.add_constant(rows, rows, 4 * scaler.words * (not scaler.scales_alike))
         asm.branch_if(rows, "ne", end, top)
         return asm.finish()
 
@@ -112,13 +114,13 @@ class _Sparse(SparseLayer, StaircaseLayer):
         fetch = ops(load=2, alu=3 + (not self.isa.loads_signed_bytes))
         weight = fetch + strip.words * ops(load=1, multiply=1, alu=3) + ops(branch=1)
         weight += ops(alu=self.isa.has_carry)
-        row = fetch + ops(load=9 + self.staircase.words, store=3, alu=5 * strip.words + 6) + TURN
+        row = fetch + ops(load=9 + self.requantizer.words, store=3, alu=5 * strip.words + 6) + TURN
         stepping = ops(alu=1 + self.isa.step_instructions(strip.output_step))
-        row += strip.pixels * (self.staircase.work(self.isa) + stepping)
+        row += strip.pixels * (self.requantizer.work(self.isa) + stepping)
         return weights * weight + self.conv.out_channels * row
 
     def several_pixels(self, strip: Strip) -> Routine:
-        asm, stairs = self._assembler("int32_t", "const int32_t *table"), self.staircase
+        asm, scaler = self._assembler("int32_t", "const int32_t *table"), self.requantizer
         plane, rows, output, size = asm.arguments
         asm.compute("add", size, size, rows)
         planes, outputs, end = map(asm.spill, (plane, output, size))
@@ -147,9 +149,9 @@ class _Sparse(SparseLayer, StaircaseLayer):
             table, output = asm.loaded("table", tables), asm.loaded("output", outputs)
             totals = enumerate(boths[: strip.partner] + uppers)
             placed = [(total, pixel * strip.output_step) for pixel, total in totals]
-            stairs.emit(asm, (Cursor(asm, table), 8), Cursor(asm, output), placed)
+            scaler.emit(asm, (Cursor(asm, table), 8), Cursor(asm, output), placed)
             asm.release(table, output)
-            asm.advance(tables, 8 + 4 * stairs.words)
+            asm.advance(tables, 8 + 4 * scaler.words)
             asm.advance(outputs, 1)
         asm.load(rows, next_row)
         last = asm.loaded("end", end)

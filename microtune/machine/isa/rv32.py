@@ -29,7 +29,7 @@ _BRANCH_REACH = 4094
 
 class RiscVAssembler(Assembler):
     opcodes: ClassVar[Mapping[str, Opcode]] = {
-        **alike("add addi and lui mv slli srai srli sub xor"),
+        **alike("add addi and lui mv sll slli sra srai srli sub xor"),
         **alike("mul", unit="multiply"),
         **alike("lb lbu lh lhu lw", unit="load"),
         **alike("sb sh sw", unit="store", outputs=0),

@@ -21,7 +21,15 @@ static inline int32_t mt_shift_rounding(int32_t value, int32_t bits) {
 
 /* The product of two numbers with 31 fraction bits. They must not both be -1. */
 static inline int32_t mt_multiply_high(int32_t left, int32_t right) {
+#if defined(__thumb__) && !defined(__thumb2__)
+    /* With no long multiply, the compiler would call a routine for all 64 bits by 64. */
+    int32_t left_low = left & 0xFFFF, right_low = right & 0xFFFF;
+    int32_t first = (left >> 16) * right_low + (int32_t)((uint32_t)left_low * (uint32_t)right_low >> 16);
+    int32_t second = (right >> 16) * left_low + (first & 0xFFFF) + (1 << 14);
+    return (int32_t)(2u * (uint32_t)((left >> 16) * (right >> 16) + (first >> 16)) + (uint32_t)(second >> 15));
+#else
     return (int32_t)(((int64_t)left * right + (1 << 30)) >> 31);
+#endif
 }
 
 /* value * multiplier * 2^(shift - 31) */
