@@ -17,7 +17,7 @@ from microtune.planning.problem import Build, Problem, Slot
 from microtune.planning.task import LayerTask, Task
 from microtune.program.control import untuned_calls
 from microtune.program.library import Library
-from microtune.rewrites.pipeline import can_grow, rewrite
+from microtune.rewrites.pipeline import can_grow, has_views, rewrite
 from microtune.rewrites.signals import has_signals, with_signals_turned
 
 _WORTH_BUILDING = 1.005  # A problem must promise to be this much faster than the best so far.
@@ -176,7 +176,9 @@ class Planner:
 
     def _layouts(self, limits: Limits) -> Iterator[Layout]:
         """From the fastest. Some rewrites buy speed with memory, so the last has none."""
-        for kind in ("rewritten", "frugal")[: 1 + can_grow(self._imported)]:
+        fastest = self._layout("rewritten", limits.io_in_arena).graph
+        leaner = {"without views": has_views(fastest), "frugal": can_grow(self._imported)}
+        for kind in ("rewritten", *filter(leaner.__getitem__, leaner)):
             yield (layout := self._layout(kind, limits.io_in_arena))
             if has_signals(layout.graph):
                 yield self._layout(kind, limits.io_in_arena, is_turned=True)
@@ -187,5 +189,5 @@ class Planner:
         if is_turned:
             graph = with_signals_turned(self._layout(kind, io_in_arena).graph)
         elif kind != "imported":
-            graph = rewrite(graph, may_grow=kind == "rewritten")
+            graph = rewrite(graph, may_grow=kind != "frugal", with_views=kind == "rewritten")
         return Layout(self._name, graph, self._board.target, io_in_arena, self._chains)

@@ -24,7 +24,10 @@ _FEWEST_REPEATS = 3
 
 def operator_label(graph: Graph, indices: Sequence[int]) -> str:
     kinds = "+".join(graph.kinds[index] for index in indices)
-    return f"{'+'.join(map(str, indices))} {kinds}".strip() or "output copies"
+    ours = (
+        "input window" if graph.stream else "state and copies" if graph.state else "output copies"
+    )
+    return f"{'+'.join(map(str, indices))} {kinds}".strip() or ours
 
 
 def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indices, Layer]:

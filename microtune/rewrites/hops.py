@@ -22,13 +22,14 @@ from microtune.verify.reference import reference_values
 Rows = tuple[range, ...]  # To be laid end to end.
 
 
-def by_hops(graph: Graph) -> Graph:
+def by_hops(graph: Graph, with_views: bool) -> Graph:
+    """Without views, a layer's old rows are always copied out of their ring."""
     if not graph.stream:
         return graph
     timelines = Timelines(graph)
     end = next((node for node in timelines.ends if node.indices), None)
     reused = (node.indices for node in graph.nodes if node.output in timelines.of)
-    streamed = _Hops(graph, timelines).graph()
+    streamed = _Hops(graph, timelines, with_views).graph()
     stream = replace(
         graph.stream,
         reused=tuple(sorted({index for indices in reused for index in indices})),
@@ -45,7 +46,8 @@ def _macs(graph: Graph) -> int:
 
 
 class _Hops:
-    def __init__(self, graph: Graph, timelines: Timelines) -> None:
+    def __init__(self, graph: Graph, timelines: Timelines, with_views: bool) -> None:
+        self._with_views = with_views
         self._graph, self._lines, self._rules = graph, timelines.of, timelines.rules
         self._wanted = defaultdict[Tensor, dict[Rows, None]](dict)
         for tensor in filter(self._lines.__contains__, graph.outputs):
@@ -148,6 +150,7 @@ class _Hops:
             views = {
                 rows: View(self._with_rows(tensor, len(rows[0])), end - rows[0].start)
                 for rows in self._wanted[tensor]
+                if self._with_views
                 if len(rows) == 1 and rows[0].start in line.kept and rows[0].stop <= end
             }
             views = {rows: view for rows, view in views.items() if can_view(view, ring)}

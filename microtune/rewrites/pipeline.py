@@ -18,13 +18,19 @@ from microtune.rewrites.streams import is_window, keep_windows
 from microtune.rewrites.transposed import as_convolution
 
 
-def rewrite(graph: Graph, may_grow: bool = True) -> Graph:
-    """`may_grow` allows the rewrites that buy speed with memory."""
-    graph = _rewrite_any(graph, may_grow)
-    return in_blocks(histories_in_rings(keep_windows(graph))) if may_grow else graph
+def rewrite(graph: Graph, may_grow: bool = True, with_views: bool = True) -> Graph:
+    """`may_grow` allows the rewrites that buy speed with memory.
+
+    Of those, a ring's views buy the least: they nearly double it, to save a copy.
+    """
+    graph = _rewrite_any(graph, may_grow, with_views)
+    if not may_grow:
+        return graph
+    graph = keep_windows(graph)
+    return in_blocks(histories_in_rings(graph) if with_views else graph)
 
 
-def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
+def _rewrite_any(graph: Graph, may_grow: bool, with_views: bool = True) -> Graph:
     """A model, or a body of one of its nodes."""
     graph = restore_dilation(graph)
     nodes = [
@@ -48,8 +54,12 @@ def _rewrite_any(graph: Graph, may_grow: bool) -> Graph:
     for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
         graph = step(graph)
     if may_grow and graph.stream:
-        graph = fusion.free_transposes(by_hops(graph.pruned()))
+        graph = fusion.free_transposes(by_hops(graph.pruned(), with_views))
     return leanest_order(share_weights(graph.pruned()))
+
+
+def has_views(graph: Graph) -> bool:
+    return any(tensor.view for node in graph.nodes for tensor in node.outputs)
 
 
 def can_grow(graph: Graph) -> bool:

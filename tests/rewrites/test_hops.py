@@ -10,7 +10,7 @@ from microtune.boards.catalog import load_board
 from microtune.frontend.tflite.writer import to_tflite
 from microtune.planning.limits import Limits
 from microtune.planning.planner import Planner
-from microtune.rewrites.pipeline import rewrite
+from microtune.rewrites.pipeline import has_views, rewrite
 from microtune.verify.reference import reference_outputs
 from tests.support import layers
 from tests.support.cli import microtune as cli
@@ -96,6 +96,19 @@ def test_so_it_does_on_every_core_and_under_limits(board, spare_bytes):
     hops, windows = hops_and_windows(graph)
     with loader_for(board) as loader:
         assert_same(device_outputs(loader, library, hops), oracle_outputs(model, windows))
+
+
+def test_rings_give_up_their_views_before_reuse_ends():
+    net = Chain((1, 60, 1, 64)).layer(layers.depthwise, kernel=(20, 1), padding="VALID")
+    net.reshape(1, net.last.size).layer(layers.dense, 2)
+    graph = microtune.load_model(model := to_tflite(net.graph()), stream=1, stream_axis=1)
+    planner = Planner(graph, load_board(NUCLEO), "net")
+    roomy = planner.plan(Limits()).first_guess.library
+    tight = planner.plan(Limits(roomy.ram_bytes - 600)).first_guess.library
+    assert has_views(roomy.graph) and not has_views(tight.graph)
+    assert tight.graph.stream.work == roomy.graph.stream.work < 0.2
+    hops, windows = hops_and_windows(graph)
+    assert_same(reference_outputs(tight.graph, hops), oracle_outputs(model, windows))
 
 
 CHANNELS_FIRST = """(float[1,2,40] x) => (float[1,3] y) {
