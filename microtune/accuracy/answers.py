@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from microtune.errors import InputError
-from microtune.model.graph import Graph, Tensor
+from microtune.model.graph import Classes, Graph, Tensor
 from microtune.samples.labels import Labels
 from microtune.samples.reader import natural_order
 from microtune.samples.source import described, long_axes
@@ -17,7 +17,8 @@ _KEEPS_VALUES = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", 
 class Classifier:
     """How an output names a class: by its largest score, by a threshold, or by being the number."""
 
-    def __init__(self, graph: Graph, output: Tensor) -> None:
+    def __init__(self, graph: Graph, output: Tensor, known: Classes = ()) -> None:
+        """`known` are the model's own classes, which count if they fit this output."""
         producers = graph.producers()
         last = producers.get(output)
         while last and last.kind in _KEEPS_VALUES and last.inputs[0] in producers:
@@ -27,11 +28,16 @@ class Classifier:
         self.is_probability = bool(last and last.kind == "LOGISTIC")
         self._is_softmax = bool(last and last.kind in ("SOFTMAX", "LOG_SOFTMAX"))
         self.scores = 1 if self.is_index else (long_axes(output.shape) or (1,))[-1]
+        self.known = known if self.is_index or self.scores == len(known) else ()
 
     @property
     def classes(self) -> int | None:
-        """None where the output is the class's number, and so does not tell."""
-        return None if self.is_index else max(self.scores, 2)
+        """None where the output is the class's number, and the model does not tell."""
+        return len(self.known) or (None if self.is_index else max(self.scores, 2))
+
+    @property
+    def has_integer_classes(self) -> bool:
+        return any(isinstance(each, int) for each in self.known[:1])
 
     @property
     def is_likely(self) -> bool:
@@ -41,6 +47,8 @@ class Classifier:
 
     def predict(self, real: np.ndarray) -> np.ndarray:
         """One class for each row of scores."""
+        if self.is_index and self.has_integer_classes:
+            return (real.reshape(-1, 1) == np.array(self.known)).argmax(1)
         if self.is_index:
             return real.ravel().astype(np.int64)
         if self.scores == 1:
@@ -76,11 +84,14 @@ class Answers:
         is_binary = are_classes and (classifier.is_probability or len(numbers) == 2)
         is_choice = classifier.scores > 1 or classifier.is_index or is_binary or bool(names)
         self.are_classes = self._is_one_hot or (is_index and is_choice)
-        self.names = list(classes)
+        self._lister = "--classes" if classes or not classifier.known else "the model"
+        must_be_listed = classifier.has_integer_classes and not classes
+        self.names = list(classes := classes or [*map(str, classifier.known)])
         # A label such as 07 has been read as a number, but may be the name of a class.
         self._spellings = {as_number(name): name for name in (*labels.folders, *classes)}
         if self.are_classes:
-            are_listed = numbers <= set(map(as_number, classes)) and not self._is_one_hot
+            are_listed = must_be_listed or numbers <= set(map(as_number, classes))
+            are_listed &= not self._is_one_hot
             names |= {self._spelt(number) for number in numbers if names or are_listed}
             if not (names and classes):
                 _require_one_order(labels, names or labels.folders)
@@ -100,7 +111,11 @@ class Answers:
                 "List all of them in the model's order, such as --classes cat,dog.",
             )
         if unknown := names - set(self.names):
-            raise InputError(f"{origin} has the label {min(unknown)!r}, and --classes does not.")
+            raise InputError(
+                f"{origin} has the label {min(unknown)!r}, and {self._lister} does not.",
+                f"The classes are {', '.join(self.names[:12])}{', ...' * (len(self.names) > 12)}."
+                " --classes gives others, in the model's order.",
+            )
         if not names and (wrong := [number for number in numbers if number not in range(most)]):
             shift = " The labels seem shifted by one." * (wrong == [most] and 0 not in numbers)
             raise InputError(

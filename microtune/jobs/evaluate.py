@@ -24,7 +24,7 @@ from microtune.frontend.tflite.signature import NoSuchSignatureError
 from microtune.jobs.builds import choose_build
 from microtune.jobs.device import Device
 from microtune.jobs.progress import Progress
-from microtune.model.graph import Graph
+from microtune.model.graph import Classes, Graph
 from microtune.program.harness import model_module
 from microtune.project.generated import AnyPath
 from microtune.project.template import MeasuredOn
@@ -68,7 +68,8 @@ def evaluate(
     )
     check_state_is_named(graph, samples)
     given = open_labels(label_path, samples, options)
-    classifiers = [Classifier(each, each.outputs[output]) for each in (graph, other or graph)]
+    both = graph, other or graph
+    classifiers = [Classifier(each, each.outputs[output], _classes(both, output)) for each in both]
     answers = Answers(given, classifiers[0], classes) if given else None
     ours, theirs = (Score(classifier, answers) for classifier in classifiers)
     agreement, difference = Confusion(), Difference()
@@ -135,6 +136,14 @@ def evaluate(
         against=compared,
         notes=notes,
     )
+
+
+def _classes(graphs: Sequence[Graph], output: int) -> Classes:
+    """Those of the output, or for scores, of the label beside them. A quantised model has none."""
+    tensors = [graph.outputs[output] for graph in graphs]
+    if tensors[0].holds_reals:
+        tensors = [tensor for graph in graphs for tensor in graph.outputs]
+    return next((tensor.classes for tensor in tensors if tensor.classes), ())
 
 
 def _name(model: ModelSource) -> str:
@@ -238,7 +247,7 @@ def _notes(
             not answers
         ),
         "The classes were numbered in alphabetical order. --classes gives another.": (
-            bool(answers and answers.names and not classes)
+            bool(answers and answers.names and not (classes or classifier.known))
         ),
         f"Class 1 is an output above {0.5 if classifier.is_probability else 0}.": is_binary,
         "Each sample started from the initial state. For a stream, give --keep-state.": (
