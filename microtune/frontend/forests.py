@@ -112,4 +112,5 @@ def _joined(node: Node, first: Node | None, second: Node | None) -> Node:
     if not are_alike or len(second.options["trees"]) > 1 or node.output.dtype != "float32":
         return node
     options = {"trees": first.options["trees"] + second.options["trees"]}
-    return replace(node, kind="TREES", operands=first.operands, options=options)
+    indices = (*first.indices[:1], *node.indices)  # Reports name the first tree and the sum.
+    return Node("TREES", first.operands, node.outputs, options, indices)

@@ -31,14 +31,14 @@ class Tree:
     splits: tuple[Split, ...]  # At least one, and the first is the root.
     leaves: np.ndarray  # float32, with a row for each leaf and a column for each output.
 
-    @property
-    def depth(self) -> int:
-        """The most splits on the way to a leaf."""
-        depths = [0] * len(self.splits)
-        for position, split in reversed(list(enumerate(self.splits))):
-            children = (depths[child] for child in (split.below, split.above) if child >= 0)
-            depths[position] = 1 + max(children, default=0)
-        return depths[0]
+    def chances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of reaching each split and each leaf, if a split's two sides are equally likely."""
+        splits, leaves = np.eye(1, len(self.splits))[0], np.zeros(len(self.leaves))
+        for position, split in enumerate(self.splits):
+            for child in (split.below, split.above):
+                chances, place = (leaves, ~child) if child < 0 else (splits, child)
+                chances[place] += splits[position] / 2
+        return splits, leaves
 
     def leaf_for(self, features: np.ndarray) -> np.ndarray:
         position = 0

@@ -22,7 +22,7 @@ from microtune.targets.work import TURN, Work, flash_lookups, ops
 from microtune.tir.compute import ComputeBuilder
 from microtune.tir.kernel import Kernel
 
-_SPLIT = ops(load=3, alu=14, branch=3, chained=8)
+_SPLIT = ops(load=3, alu=13, branch=2, chained=8)
 
 
 def _leaf_table(trees: Sequence[Tree]) -> tuple[np.ndarray, list[list[int]], list[int]]:
@@ -51,9 +51,12 @@ def _children(tree: Tree, places: list[int]) -> list[tuple[int, int]]:
 
 
 def _work(trees: Sequence[Tree], width: int, table_bytes: int) -> Work:
-    """For the longest way through each tree, and the leaf with the most to add."""
-    splits = sum(tree.depth for tree in trees)
-    additions = sum(int(np.count_nonzero(tree.leaves, axis=1).max()) for tree in trees)
+    """For an average way through each tree."""
+    splits = additions = 0.0
+    for tree in trees:
+        at_splits, at_leaves = tree.chances()
+        splits += float(at_splits.sum())
+        additions += float(at_leaves @ np.count_nonzero(tree.leaves, axis=1))
     work = splits * _SPLIT + additions * ops(floating=1, load=1, store=1)
     work += len(trees) * (ops(load=3, alu=8) + width * (ops(load=1, branch=1) + TURN))
     return work.compiled() + flash_lookups(table_bytes, splits + 2 * len(trees))

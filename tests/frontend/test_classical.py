@@ -245,7 +245,12 @@ def test_strings_become_indices_and_maps_become_arrays(rng):
         node("ZipMap", "x", "probabilities", classlabels_strings=NAMES),
     ]
     samples = [[row[None]] for row in np.eye(3, dtype="float32")]
-    for data in (_picker(NAMES), model(network, 3, names=np.array(NAMES, object), flat=[-1])):
+    encoder = node("LabelEncoder", "best", "name", keys_int64s=[0, 1, 2], values_strings=NAMES)
+    for data in (
+        _picker(NAMES),
+        model(network, 3, names=np.array(NAMES, object), flat=[-1]),
+        model([network[0], encoder, *network[2:]], 3, flat=[-1]),
+    ):
         graph = load_model(data)
         assert graph.outputs[0].classes == NAMES
         assert_same(reference_outputs(graph, samples), runtime_outputs(data, samples, NAMES))

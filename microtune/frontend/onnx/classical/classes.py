@@ -110,6 +110,9 @@ class _Indices:
         """Whether its first output was strings of its own."""
         if node.op_type == "Constant" and (value := _attribute(node, "value")):
             return self.replace_in_tensor(value.t)
+        if node.op_type == "LabelEncoder" and (names := _attribute(node, "values_strings")):
+            names.CopyFrom(helper.make_attribute("values_int64s", self._of(names.strings) or [-1]))
+            return True
         names = _attribute(node, "classlabels_strings")
         if node.op_type not in _INTEGER_LABELS or not (names and names.strings):
             return False

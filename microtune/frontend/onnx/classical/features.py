@@ -75,6 +75,8 @@ def _extractor(graph: GraphBuilder, call: Call) -> Tensor:
     indices, axis = graph.reshape(indices, [indices.size]), len(rows.shape) - 1
     if indices.data is not None:
         return movement.take(graph, rows, indices.data, axis)
+    if data.data is not None and np.array_equal(data.data, np.arange(data.size)):
+        return graph.reshape(cast(graph, indices, data.dtype), (1, indices.size))  # Plain classes.
     return movement.gather(graph, rows, indices, axis)
 
 
