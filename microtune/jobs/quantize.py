@@ -228,6 +228,9 @@ def _notes(graph: Graph, result: Graph, count: int, outputs: list[Output]) -> li
         ),
         "Every operator has to be in float, so this file gains nothing.": not has_integers,
     }
+    for tensor in graph.outputs:
+        if names := [repr(name) for name in tensor.classes if isinstance(name, str)]:
+            notes[f"Output {tensor.name} is an index into {', '.join(names)}."] = True
     for each in outputs:
         notes[
             f"Output {each.name} is {'lost' if each.written.is_lost else 'weak'}."

@@ -22,7 +22,7 @@ from microtune.targets.work import TURN, Work, flash_lookups, ops
 from microtune.tir.compute import ComputeBuilder
 from microtune.tir.kernel import Kernel
 
-_SPLIT = ops(load=3, alu=13, branch=2, chained=8)
+_SPLIT = ops(load=3, alu=11, branch=2, chained=4)
 
 
 def _leaf_table(trees: Sequence[Tree]) -> tuple[np.ndarray, list[list[int]], list[int]]:
