@@ -28,7 +28,8 @@ def c_type(dtype: str) -> str:
 
 
 def identifier(text: str) -> str:
-    """The text as a name that a library can have. Letters that C lacks leave a digest behind."""
+    """The text as a name that a library can have. If it has letters that C lacks, it ends in a
+    digest."""
     text = unicodedata.normalize("NFC", text)  # macOS spells accents in file names another way.
     name = re.sub(r"[^A-Za-z0-9_]", "_", text)
     if text and not (text.isascii() and name.strip("_")):
@@ -127,7 +128,7 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def optimised_for_speed(name: str, text: str) -> str:
-    """A source file for Arduino, whose cores compile with -Os and give a library no say."""
+    """A source file for Arduino, whose cores compile with -Os, and take no flags from a library."""
     if not name.endswith(".c"):
         return text
     return (

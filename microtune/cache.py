@@ -1,4 +1,4 @@
-"""The cache of compiled support code. Nothing depends on it being sound, or writable.
+"""The cache of compiled support code. A damaged or read-only cache only costs time.
 
 An entry is the file KIND/KEY/DIGEST.cached, named after its own contents, so damage always shows.
 """

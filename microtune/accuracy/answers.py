@@ -141,7 +141,7 @@ class Answers:
 
 
 def _require_one_order(labels: Labels, names: Collection[str]) -> None:
-    """Keras and torchvision put 10 before 2, and people do not."""
+    """Refuse class names that sort differently as text, as in Keras, and as numbers."""
     as_text = sorted(names)
     if as_text != (as_numbers := sorted(as_text, key=natural_order)):
         one, other = (",".join(x[:40]) + ",..." * (len(x) > 40) for x in (as_text, as_numbers))

@@ -195,7 +195,7 @@ def _for_channels(signal: Signal) -> str:
 
 
 def narrow_inputs(graph: Graph, samples: Samples) -> Iterator[str]:
-    """This much of a bad calibration shows without another model."""
+    """Finds badly calibrated inputs, which needs no second model to compare with."""
     some = list(itertools.islice(samples.for_inputs(graph.inputs), MOST_SAMPLES))
     for tensor, values in zip(graph.inputs, zip(*some, strict=True), strict=True):
         if not tensor.quantization:

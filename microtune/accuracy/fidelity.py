@@ -161,7 +161,7 @@ class _Channels:
 
 
 def _crosses(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Whether a probability has changed sides, unless it was as good as a tie."""
+    """Whether a probability has crossed 0.5. One that was very near it does not count."""
     return ((values > 0.5) != (expected > 0.5)) & (np.abs(expected - 0.5) > _NEAR_TIE / 2)
 
 

@@ -1,4 +1,5 @@
-"""Where a model's tensors part from those of another version of it, such as the float original."""
+"""Where a model's tensors differ from those of another version of it, such as the float
+original."""
 
 import difflib
 import itertools
@@ -116,7 +117,8 @@ def compare_layers(graph: Graph, other: Graph, samples: Samples, keeps_state: bo
     inputs = itertools.starmap(Pair, zip(graph.inputs, other.inputs, strict=True))
     pairs = [*inputs, *_paired_state(graph, other), *_paired_layers(graph, other)]
     count = min(MOST_SAMPLES, max(_MOST_BYTES // sum(4 * p.tensor.size for p in pairs), 1))
-    step = 1 if keeps_state else max(len(samples) // count, 1)  # State needs a run of them.
+    # A model with state needs consecutive samples.
+    step = 1 if keeps_state else max(len(samples) // count, 1)
 
     def values(model: Graph, tensors: list[Tensor]) -> list[np.ndarray]:
         chosen = itertools.islice(samples.for_inputs(model.inputs), 0, step * count, step)

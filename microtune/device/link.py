@@ -88,7 +88,8 @@ class Link:
             reply = self._await_reply(kind, patience)
             if reply is not None and (accept is None or accept(reply)):
                 return reply
-            # Silence may be a long run or a slow boot. An early end is damage, or an idle device.
+            # No reply yet may mean a long run or a slow boot. A wait that ends early means a
+            # damaged frame, or an idle device.
             failures += time.monotonic() < patience
             if failures >= _MOST_ATTEMPTS and kind != Kind.HELLO:
                 raise DeviceError(

@@ -66,7 +66,8 @@ class ProcessTransport(Transport):
 
     def write(self, data: bytes, timeout_sec: float) -> None:
         assert self._process and self._process.stdin
-        with suppress(OSError):  # The next read gives the process's last words, then why it ended.
+        # The next read returns the process's remaining output, and then why it ended.
+        with suppress(OSError):
             while data:
                 data = data[self._process.stdin.write(data) :]
 

@@ -84,7 +84,7 @@ class Session:
 
     @property
     def device(self) -> Self:
-        """For code written for microTVM, where the device and its library were objects apart."""
+        """For code written for microTVM, where the device and its library were separate objects."""
         return self
 
     def get_system_lib(self) -> Self:

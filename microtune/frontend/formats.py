@@ -21,7 +21,7 @@ def is_onnx(data: bytes) -> bool:
 
 
 def refuse_known_impostors(data: bytes, name: str) -> None:
-    """Name the files that people mistake for a model."""
+    """Refuse, by name, the kinds of file that people mistake for a model."""
     if found := _binary_impostor(data) or _text_impostor(decode_text(data[:4096]).lstrip().lower()):
         raise ModelError(f"{name} is {found[0]}.", found[1])
 

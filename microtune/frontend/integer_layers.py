@@ -112,7 +112,7 @@ class _Conversion:
         )
 
     def _risen(self, node: Node, storage: Storage, cause: Node) -> Tensor | None:
-        """The node's output, rounded, from integer nodes in place of this one."""
+        """Replace the float node with integer ones, which give its output already quantised."""
         if node.kind in _SELECTING | _MIXING:
             return self._moving(node, [self._quantized(t, storage, cause) for t in _moved(node)])
         if node.kind in ("RELU", "RELU6"):

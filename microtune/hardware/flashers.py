@@ -44,7 +44,7 @@ class Flasher:
     # runner accepts `--serial` and then ignores it, and only some runners take `--dev-id`.
     selection: tuple[str, ...] = ("--dev-id", "{serial}")
     folders: tuple[str, ...] = ()  # Where its installer puts it.
-    chip: str = ""  # Where only some builds of it will do: a name that those hold.
+    chip: str = ""  # If only some builds of it work: a string that is found in those.
     advice: str = "Install it, and put it on PATH."
 
     def find(self) -> str | None:

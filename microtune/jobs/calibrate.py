@@ -80,7 +80,7 @@ def calibrate(
 
 
 def _without_coupled_memory(board: Board) -> Board:
-    """Probes in it would not meet the caches that they are to measure."""
+    """Probes in tightly coupled memory would bypass the caches that they measure."""
     memory = board.memory and board.memory.model_copy(update={"code_tcm": None, "data_tcm": None})
     return board.model_copy(update={"memory": memory})
 

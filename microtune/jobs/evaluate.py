@@ -153,7 +153,7 @@ def _name(model: ModelSource) -> str:
 def _load_both(
     model: ModelSource, against: ModelSource | None, options: ModelOptions
 ) -> tuple[Graph, Graph | None]:
-    """One may lack the signature, if it has no others to choose from. `quantize` writes such."""
+    """A model with only one signature, as `quantize` writes, need not have the named one."""
     if against is None:
         return _load(model, options), None
     graphs, lacking = [], 0

@@ -1,4 +1,4 @@
-"""Put back the flash that a run saved, and did not live to put back itself."""
+"""Restore the flash that a run saved before it crashed."""
 
 import os
 

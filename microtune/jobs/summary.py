@@ -67,7 +67,7 @@ class BestTimes:
 
     @property
     def curve(self) -> list[float]:
-        """Until a task's first trial, it counts at the time that this trial then had."""
+        """The total after each trial. A task with no trial yet counts at its first trial's time."""
         return [round(sum(self._first.values()) - gain, 3) for gain in self._gains]
 
 

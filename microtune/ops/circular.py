@@ -18,7 +18,8 @@ from microtune.tir.loops import LoopBuilder
 def stride_of(node: Node) -> int:
     if node.options["cycles_max"] > 0:
         return int(node.options["cycles_max"])
-    # Old files give none, and TFLite Micro then goes by the shape, and for one shape by chance.
+    # Old files give none. TFLite Micro then infers it from the shape, and for one shape its result
+    # is unspecified.
     require(node.output.shape[2:] != (2, 96), "it needs its option cycles_max")
     return 1 if node.output.shape[1] in (5, 13, 25) else 2
 

@@ -16,7 +16,7 @@ def least_allowance(tensor_bytes: int, target: Target) -> int:
 
 
 def paying_allowance(least: int, slots: Sequence[Slot], room_bytes: float) -> int:
-    """More than the least where that pays well, and leaves half of the room to the firmware."""
+    """A larger allowance, if that saves enough time and leaves half of the RAM free."""
 
     def cycles(arena: int) -> float:
         return sum(

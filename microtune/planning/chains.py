@@ -19,7 +19,8 @@ _PACES = tuple(
     map(Pace._make, ((1, 1), (2, 1), (2, 2), (4, 1), (4, 2), (4, 4), (8, 2), (8, 4), (16, 4)))
 )
 _LONGEST = 48  # Stages.
-_SHORTEST_LIMIT, _MOST_STAGES = 4, 3000  # Very long models get shorter chains, to be planned soon.
+# Very long models get shorter chains, to keep planning fast.
+_SHORTEST_LIMIT, _MOST_STAGES = 4, 3000
 _WORTH_CHAINING = 1.002  # A layer that the arena slows by less than this is left as it is.
 
 _CostWithin = Callable[[float], float]  # From bytes to the cycles of the best kernel that fits.

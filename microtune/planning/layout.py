@@ -20,7 +20,7 @@ from microtune.program.memory import Footprint, Lifetimes
 from microtune.targets.target import Target
 
 _LEAST_STACK_BYTES, _TYPICAL_STACK_BYTES, _CHAINED_STACK_BYTES = 256, 400, 448
-# The cuts cannot foresee the packer's gaps, so they are made with each of these shares left spare.
+# Packing leaves gaps, so chains are cut with each of these shares of the arena left spare.
 _MARGINS = (0, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2)
 _MOST_KERNELS_BUILT = 200  # The search for the smallest build tries no more cuts after these.
 
@@ -118,7 +118,7 @@ class Layout:
         return Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
 
     def problems(self, room: Room) -> Iterator[Iterator[Problem]]:
-        """Series of rivals. Each problem of a series is cut for less memory than the one before."""
+        """Series of alternative problems. Within one, each is cut for less RAM than the last."""
         if modest := self.modest_problem(room):
             yield iter([replace(modest, is_tight=True)])
         elif self.may_fit(room):

@@ -1,4 +1,4 @@
-"""The one way in which choices are pruned, when each has several costs."""
+"""Pareto pruning, for choices that each have several costs."""
 
 from collections.abc import Callable, Iterable
 from operator import le

@@ -56,7 +56,7 @@ class ChainSlots:
 @dataclass(frozen=True)
 class Option:
     config: Config
-    cost: float  # In cycles, or a unit as good.
+    cost: float  # In cycles, or in proportion to them.
     estimate: Estimate
 
 
@@ -94,7 +94,7 @@ class Problem:
 
     @cached_property
     def least_cycles(self) -> float:
-        """If the packer left no gaps, and flash were free."""
+        """A lower bound, which ignores gaps in the arena and limits on flash."""
 
         def fastest(slot: Slot) -> float:
             fitting = list(filter(self.admits([slot]), slot.task.front)) or slot.task.front

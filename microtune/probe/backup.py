@@ -87,7 +87,8 @@ class Backup:
         return all(is_ours(sectors[start], *write) for start, write in self._writes.items())
 
     def is_traced_in(self, sectors: Sectors, erased: int) -> bool:
-        """Whether any holds what we wrote. Without that, this may be another board."""
+        """Whether any sector holds what microtune wrote. Without that, this may be another
+        board."""
         return any(
             digest(sectors[start]) != before and sectors[start].strip(bytes([erased]))
             for start, (before, _) in self._writes.items()

@@ -86,7 +86,8 @@ class ProbedBoard:
         self._session: Any = None
         self._has_connected = self._has_lost_probe = self._has_written = self._is_closed = False
         self._known: Sectors = {}  # What these sectors hold now.
-        self._busy = threading.RLock()  # A server's thread may be at work when the process ends.
+        # A server's thread may still be using the board when the process ends.
+        self._busy = threading.RLock()
         with ExitStack() as resources:
             self.backup = Backup(self._reserve(resources), probe.unique_id)
             self._resources = resources.pop_all()
@@ -138,7 +139,7 @@ class ProbedBoard:
         with self.using() as target:
             target.reset_and_halt()
             target.halt()  # A chip that cannot catch a reset is running by now.
-            with suppress(BoardError):  # A watchdog that does bite is named when it does.
+            with suppress(BoardError):  # If a watchdog does reset the chip, that error names it.
                 carry_out(target, self.family.calm_watchdog)
             flash = ChipFlash(target.session, self.family)
             flash.wake()

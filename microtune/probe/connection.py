@@ -1,4 +1,4 @@
-"""Opening pyOCD sessions that can lose nothing, and putting pyOCD's errors in our terms."""
+"""Opens pyOCD sessions that never erase or unlock a chip, and translates pyOCD's errors."""
 
 import logging
 from collections.abc import Iterator
@@ -16,7 +16,8 @@ from microtune.files import process_folder, write_atomically
 
 logging.getLogger("pyocd").addHandler(logging.NullHandler())  # Its failures are raised as well.
 
-# USB libraries raise OSError. pyOCD asserts, or finds a port missing, where a chip surprises it.
+# USB libraries raise OSError. pyOCD asserts, or finds a port missing, if a chip is not as it
+# expects.
 FAILURES = (
     exceptions.Error,
     OSError,

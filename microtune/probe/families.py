@@ -1,4 +1,4 @@
-"""The few facts about families of chips that pyOCD lacks, and that it would be unsafe to lack."""
+"""What is needed to treat some families of chips safely, and is missing from pyOCD."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Family:
     names: str = ""  # A pattern for the start of pyOCD's names.
     calm_watchdog: Steps = ()  # After a reset. It must be harmless where no watchdog runs.
     feed_watchdog: Steps = ()
-    stop_watchdog: Steps = ()  # The firmware's first act, where a probe would be too slow.
+    stop_watchdog: Steps = ()  # What the firmware does first, where a probe would be too slow.
     keep_debug_open: Steps = ()  # What firmware has to do at power-on, or the chip locks itself.
     has_serial_flash: bool = False  # Then only the flash algorithm makes it readable after a reset.
     erased_byte: int | None = None  # Where pyOCD's is wrong.

@@ -75,7 +75,8 @@ class ProbeTransport(Transport):
     def _start(self) -> None:
         """The core is pointed at the firmware, so it does not matter how the chip would boot."""
         firmware = self._firmware
-        self.board.load(firmware.pieces)  # It is there already, unless another job has been by.
+        # The image is already in flash, unless another job has replaced it.
+        self.board.load(firmware.pieces)
         self.board.reset()
         with self.board.using() as target:
             carry_out(target, self._setup)
@@ -95,7 +96,7 @@ class ProbeTransport(Transport):
         self._finish("start")
 
     def _finish(self, what: str) -> None:
-        """Wait for a step that no candidate has a part in."""
+        """Wait for a step of the runtime's own, in which no candidate's code runs."""
         try:
             if self._await_halt(time.monotonic() + _TIMEOUTS.start):
                 return
@@ -134,7 +135,8 @@ class ProbeTransport(Transport):
                 words = struct.unpack(f"<{-(-len(data) // 4)}I", data + bytes(-len(data) % 4))
                 target.write_memory_block32(self._inbox.start, [len(data), spins, *words])
             if not was_reset:
-                with suppress(BoardError):  # A watchdog that does bite is named when it does.
+                # If a watchdog does reset the chip, that error names it.
+                with suppress(BoardError):
                     carry_out(target, self.board.family.feed_watchdog)
                 pc = self._firmware.address("mt_halt") + _BREAKPOINT_BYTES
                 target.write_core_register_raw("pc", pc)

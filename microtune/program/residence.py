@@ -20,7 +20,7 @@ from microtune.program.packing import aligned
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import constant_value
 
-_FEWEST_READERS = 4  # A copy takes as long as the waits of two or three.
+_FEWEST_READERS = 4  # A copy costs the flash waits of two or three readers.
 _ARGUMENT_BYTES = 8  # Of the stack, for a loop that is given the copy.
 _READ_ALL_THEIR_CONSTANTS = CONVOLUTION_KINDS | {"LSTM_STEP"}
 

@@ -111,7 +111,7 @@ class AutoTvmModuleLoader:
 
     @property
     def prefers_full_images(self) -> bool:
-        """Whether each load is dear: a flash wears the chip, and Zephyr links slowly."""
+        """Whether each load is costly: flashing wears the chip, and Zephyr links slowly."""
         return self.template.timing == "cycles" or self.template.has_slow_builds
 
     def check(self) -> None:
@@ -119,7 +119,7 @@ class AutoTvmModuleLoader:
         problems = list(
             {str(found): found for each in self._templates for found in each.problems()}.values()
         )
-        # No tool is worth installing for something that cannot be done at all.
+        # If it cannot be done at all, do not also list the missing tools.
         if hopeless := [problem for problem in problems if isinstance(problem, InputError)]:
             raise hopeless[0]
         if len(problems) > 1:
@@ -238,7 +238,7 @@ def serial_numbers(options: Mapping[str, Any]) -> list[str]:
 
 
 def describe(template: Template[Any]) -> Conditions:
-    """The conditions that are known before the firmware has spoken."""
+    """The conditions that are known before the firmware's greeting."""
     is_wall = template.timing == "wall"
     return Conditions(
         board=template.board.name,

@@ -99,7 +99,8 @@ def compiler_environment(cpu: Target) -> dict[str, str]:
 
 
 def find_hal(tree: Path, name: str) -> str:
-    """Only a west workspace with Zephyr's own layout can be judged. Any other is trusted."""
+    """Only a west workspace with Zephyr's own layout is checked. Any other is assumed to have
+    it."""
     if (tree.parent / ".west").is_dir() and not os.environ.get("ZEPHYR_MODULES"):
         with suppress(yaml.YAMLError, KeyError, TypeError):
             for project in yaml.safe_load(_text(tree / "west.yml"))["manifest"]["projects"]:

@@ -24,7 +24,8 @@ def _signals(graph: Graph) -> set[Tensor]:
 
 
 def _whole_numbers(graph: Graph) -> set[Tensor]:
-    """Tokens and classes that travel as floats. Rounded a little down, each would be another."""
+    """Tokens and classes that travel as floats. An error of one step would turn each into
+    another."""
     cast = (n.inputs[0] for n in graph.nodes if n.kind == "CAST" and n.output.dtype != "float32")
     detected = (t for n in graph.nodes if n.kind == "DETECTION_POSTPROCESS" for t in n.outputs)
     return _with_sources(graph, cast, rules.KEEP_SCALE) | set(detected)

@@ -55,6 +55,6 @@ def _from_least_loss(recipe: Recipe, layers: list[Nibbles], trials: Trials) -> l
         return sum(10 ** (-verdict.snr_db / 10) for verdict in trials.verdicts(each))
 
     before = noise(recipe)
-    # A gain is chance, and so counts as a small loss.
+    # An apparent gain is only noise, so it counts as a small loss.
     added = {each: max(noise(_with(recipe, [each])) - before, before / 100) for each in layers}
     return sorted(layers, key=lambda each: added[each] / each.weights.size)

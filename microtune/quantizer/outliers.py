@@ -75,7 +75,7 @@ def screened(graph: Graph, batches: Batches, simulator: Simulator) -> Batches:
 
 
 def _watched(graph: Graph) -> list[Tensor]:
-    """Not what state reaches, where a sample would be blamed for the one before it."""
+    """Leaves out tensors that depend on state, whose values come from earlier samples too."""
     remembering, found = set(graph.state), list(graph.inputs)
     for node in graph.nodes:
         if not remembering.isdisjoint(node.inputs):

@@ -1,4 +1,4 @@
-"""The type in which each node computes, from what is wished and what TFLite Micro can do."""
+"""The type in which each node computes: the one asked for, if TFLite Micro has that kernel."""
 
 from collections.abc import Mapping
 

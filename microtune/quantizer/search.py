@@ -28,7 +28,7 @@ from microtune.quantizer.standardising import standardised
 from microtune.quantizer.trials import Trials
 from microtune.quantizer.widening import widened
 
-# Other data will score a little differently, so both of these lie above the mark.
+# Other data will score a little differently, so both leave a margin above what counts as sound.
 MENDED_UNDER_DB = SOUND_DB + 1
 GOAL_DB = SOUND_DB + 4
 
@@ -150,7 +150,7 @@ class Search:
         return (other, found) if _score(found) > _score(verdicts) else (recipe, verdicts)
 
     def _on_new_data(self, recipe: Recipe) -> tuple[Recipe, list[Verdict] | None]:
-        """The file's ranges come from all the samples, so this tries its twin."""
+        """Tries the recipe with ranges that leave out the held-out samples, unlike the file's."""
         if not self.trials.held_out:
             return recipe, None
 

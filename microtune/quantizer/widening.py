@@ -41,7 +41,7 @@ def widened(
     trials: Trials,
     count_done: Callable[[int, int], None],
 ) -> Widened:
-    """An answer with no goal has only to stay sound."""
+    """An output that has no goal in decibels only has to stay sound."""
     search = _Search(recipe, goals_db, trials)
     units = _units(recipe)
     layers = [unit for unit in units if isinstance(unit[0], Node) and is_layer(unit[0])]
@@ -134,7 +134,7 @@ class _Search:
         return [found for number, found in verdicts if not self._meets(number, found, reserve_db)]
 
     def _meets(self, number: int, found: Verdict, reserve_db: float) -> bool:
-        """Where the user's pins allow no better than the goal, it is the best that they allow."""
+        """If the user's pins put the goal out of reach, the best that they allow is the goal."""
         best, goal_db = self._best[number], self._goals_db[number]
         if best.is_sound and not found.is_sound:
             return False

@@ -97,7 +97,7 @@ def _serve_session(link: socket.socket, client: Any, *_: Any) -> None:
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     try:
         _ffi_api.ServerLoop(link.fileno())
-    except Exception as error:  # Whatever a client does, the board stays on offer.
+    except Exception as error:  # No error in a client's session may stop the server.
         _log.warning(
             "The session with %s ended badly: %s", client[0], str(error).strip().splitlines()[-1:]
         )
@@ -107,7 +107,7 @@ def _serve_session(link: socket.socket, client: Any, *_: Any) -> None:
 
 
 def _connect_patiently(address: tuple[str, int]) -> socket.socket:
-    """A tracker that is restarted gets its boards back, however long that takes."""
+    """Retries for ever, so that the boards register again with a tracker that restarts."""
     while True:
         with suppress(OSError):
             return socket.create_connection(address)

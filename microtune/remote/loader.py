@@ -56,7 +56,7 @@ class RemoteModuleLoader(AutoTvmModuleLoader):
         return bool(self._offer and self._offer.prefers_full_images)
 
     def check(self) -> None:
-        """Meet one of the devices, to learn what to build for."""
+        """Connect to one of the devices, to learn what to build for."""
         if self._devices:
             return
         self._tracker.await_devices(self._key)

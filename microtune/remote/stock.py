@@ -80,7 +80,8 @@ class StockServer:
         )
 
     def _architecture(self) -> str:
-        """From the header of a small program that every Linux has: the server will not say."""
+        """From the header of a small program that every Linux has: TVM's server does not report
+        it."""
         try:
             header = self._session.call(lambda remote: bytes(remote.download("/usr/bin/env"))[:20])
         except RemoteCallError:

@@ -24,7 +24,8 @@ class _Partial(NamedTuple):
 
 
 def leanest_order(graph: Graph) -> Graph:
-    """The model's own order stays unless another is better. With state, the order has meaning."""
+    """The model's own order stays unless another is better. A model with state is never
+    reordered."""
     if graph.state:
         return graph
     nodes = _depth_first(graph)

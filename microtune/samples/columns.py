@@ -47,7 +47,7 @@ def names_times(heading: str) -> bool:
 
 
 def is_named_times_or_ids(heading: str, cells: Sequence[str]) -> bool:
-    """The cells must bear out a vague heading: t may be a temperature, and n nitrogen."""
+    """A vague heading counts only if the cells fit it: t may be a temperature, and n nitrogen."""
     is_id = names_ids(heading)
     if not is_id and not names_times(heading):
         return False

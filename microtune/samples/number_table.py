@@ -25,7 +25,7 @@ from microtune.samples.table import Table, as_number
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _HEAD_ROWS, _HEAD_CELLS = 1000, 2**17
-_LONG_COUNT = 8  # No sample among unlike ones counts 0, 1, 2 as far as this.
+_LONG_COUNT = 8  # A first row that counts 0, 1, 2 this far, unlike the others, is a header.
 
 
 class NumberTable:

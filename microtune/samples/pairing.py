@@ -149,7 +149,8 @@ def _require_one_each(
 def _by_row_number(
     path: Path, columns: Sequence[IdColumn], samples: Samples, options: InputOptions
 ) -> tuple[IdColumn, list[Pair]] | None:
-    """For ids that name no sample. In order they change nothing, and shuffled they may count."""
+    """For ids that name no sample. If sorted they are ignored, and if shuffled they may be the
+    samples' numbers."""
     sources = samples.sources[0]
     has_names = len(sources) == len(samples) > 1 or any(source.ids for source in sources)
     for column in columns:

@@ -81,7 +81,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _fitness(lines: Iterable[str], separator: str) -> tuple[int, int]:
-    """How many numbers the separator lays bare, and then how many cells.
+    """How many numbers splitting at the separator gives, and then how many cells.
 
     Spaces that divide few of the lines are more likely to be part of their text.
     """

@@ -143,7 +143,7 @@ def _contents(path: str | os.PathLike[str]) -> bytes:
 
 
 def _past_zeros(data: bytes) -> bytes:
-    """A power cut leaves zeros for what it lost."""
+    """After a power cut, a file may hold zeros in place of data that was never written."""
     return re.sub(rb'\A\0+(?=\{"|\Z)', b"", data)
 
 

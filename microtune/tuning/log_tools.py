@@ -64,7 +64,7 @@ def merged(paths: Sequence[Path]) -> Log:
 def trimmed(path: Path) -> Log:
     """For each task and conditions, the fastest record, and those that are slower but smaller.
 
-    The first guess stays too, as the others count only against it.
+    The first guess stays too, since the others are compared with it.
     """
     log, kept = read_log(path), list[Record]()
     for first, *others in _grouped(log.records):

@@ -70,7 +70,8 @@ class Surrogate:
             if turn == 0 and (new := self._of_new_families(tried)).any():
                 hoped[~new] = np.inf
             tried.append(point := int(hoped.argmin()))
-            # Taking it as measured removes the doubt around it, so the next one looks elsewhere.
+            # Treating it as measured lowers the variance near it, so the next proposal is
+            # elsewhere.
             belief.observe(point, belief.mean[point], self._covariance(point))
         return [self._configs[point] for point in tried[len(times) :]]
 

@@ -96,9 +96,8 @@ def run_trial(
 ) -> Measured:
     """Raises VerificationError or ProgramError if the candidate is at fault."""
     session, output = connection.session, program.outputs[0]
-    for position, buffer in enumerate(
-        program.buffers
-    ):  # A neighbour's right answer must not linger.
+    # The outputs are filled too, since they may hold an earlier candidate's right answer.
+    for position, buffer in enumerate(program.buffers):
         session.fill(number, position, _seed(position), buffer.dtype)
     untouched = session.checksum(number, 0, output)
     first = connection.time(number, None, 1, repeats.timeout)

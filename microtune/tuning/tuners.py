@@ -56,7 +56,8 @@ class Tuner(ABC):
         return min(passed, key=lambda config: self.records[config].seconds or 0, default=None)
 
     def resume(self, history: History, conditions: Conditions) -> None:
-        """Take over the measurements made under the same conditions. Other records only suggest."""
+        """Take over the measurements made under the same conditions. Other records only give
+        starting points."""
         ours = (e for e in history.entries(self.task) if e.record.conditions == conditions)
         self.records |= {entry.config: entry.record for entry in ours if entry.is_measurement()}
         self._hints = history.starting_points(self.task, _HINTS)

@@ -23,7 +23,8 @@ _MOST_KEPT_TENSORS = 512
 
 
 def _with_float_weights(schema: Any, flatbuffer: bytes, kinds: list[str]) -> bytes:
-    """This goes through the runtime's own copy of the schema, and so owes nothing to our reader."""
+    """This goes through the runtime's own copy of the schema, and so is independent of our
+    reader."""
     model, types = schema.ModelT.InitFromPackedBuf(flatbuffer, 0), schema.TensorType
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
     wanted = [getattr(schema.BuiltinOperator, kind) for kind in kinds]

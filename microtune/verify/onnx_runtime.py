@@ -130,7 +130,8 @@ def _compare(
 def _allow_for_our_sums(
     allowed: list[dict[str, float]], probe: Graph, names: list[str], samples: Sequence[Sample]
 ) -> None:
-    """A sum may be taken in any order. Elsewhere, our own rounding errors excuse nothing."""
+    """A sum may be taken in any order. Elsewhere, nothing is allowed for our own rounding
+    errors."""
     if sums := [tensor for tensor in probe.outputs if tensor.name in names]:
         with Reference(probe, sums) as reference:
             ours = allowances(reference.values, samples, after_jumps(probe))
@@ -190,7 +191,8 @@ def _session(model: Any) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     kinds = {node.op_type for node in model.graph.node}
     if any(kind.startswith("TreeEnsemble") for kind in kinds):
-        options.intra_op_num_threads = 1  # Threads add the trees in another order, which tips ties.
+        # Threads add the trees in another order, which can change the winner of a tie.
+        options.intra_op_num_threads = 1
     has_unsigned = any(each.type.tensor_type.elem_type == _UINT8 for each in model.graph.input)
     if has_unsigned and kinds & _INTEGER_PRODUCTS:
         # Products of uint8 and int8 saturate on an x86 without VNNI, unless it may rewrite them.

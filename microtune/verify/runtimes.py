@@ -52,7 +52,8 @@ def has_few_likely_classes(node: Node, logits: np.ndarray) -> bool:
 def hold_to_runtimes(graph: Graph, samples: Sequence[Sample], ours: Sequence[Values]) -> Verdict:
     """Raises ModelError if both runtimes refuse the file.
 
-    Raises VerificationError if one disagrees with `ours`, and the other does not bear us out.
+    Raises VerificationError if one disagrees with `ours`, and the other does not agree with it
+    either.
     """
     verdict, refusals, disagreements = Verdict(), [], list[str]()
     if flaw := graph.provenance.micro_flaw:

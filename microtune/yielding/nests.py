@@ -143,7 +143,7 @@ class PacedKernel:
         return in_turn([tirx.IfThenElse(starts == 0, self._payment(batch * turn), None), loop.body])
 
     def _cycles(self, node: tirx.Stmt) -> float:
-        """Infinite for what depends on a stage's band, which so pays only for the rows it makes."""
+        """Infinite for a loop over a stage's band, so that it pays for each row that it makes."""
         match node:
             case tirx.For():
                 turns = math.inf if self._uses_band(node.extent) else self._largest(node.extent)

@@ -33,7 +33,7 @@ class StandInBoard(ProbedBoard):
         super().__init__(StandInProbe(board, probe_id), chip, **no_waits)
 
     def _reserve(self, resources: ExitStack) -> Path:
-        """Its flash ends with it, so there is nothing to lock or to keep."""
+        """An emulated flash ends with the process, so it needs no lock and no lasting backup."""
         resources.callback(self.probe.chip.close)
         return Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="mt")))
 

@@ -71,7 +71,7 @@ def reduce(
     (source,), order = graph.aligned(data)
     is_of_pairs = axes == [rank - 1] and data.shape[-1] == 2  # Such as complex numbers.
     if kind in ("MEAN", "SUM") and not graph.is_quantized and (source is data or not is_of_pairs):
-        # For logs, in the user's order.
+        # The user's order is kept, so that existing tuning logs still match.
         return graph.add(kind, [data, ints(axes)], shape, keep_dims=keeps_axes)
     moved = sorted(order[axis] for axis in axes)
     inner = [1 if axis in moved else size for axis, size in enumerate(source.shape)]

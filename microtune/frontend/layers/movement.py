@@ -167,7 +167,8 @@ def pad(
     operands, shape = [source, ints(sides)], source.shape + sides.sum(1)
     if fits_mirror:
         result = graph.add("MIRROR_PAD", operands, shape, mode="REFLECT")
-    elif is_zero and graph.is_quantized:  # For logs, a float one is kept out of a convolution.
+    elif is_zero and graph.is_quantized:
+        # A float one is kept out of a convolution, so that existing tuning logs still match.
         result = graph.add("PAD", operands, shape)
     else:
         filler = with_scale(graph, graph.reshape(value, ()), data.quantization)

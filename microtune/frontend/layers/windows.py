@@ -94,7 +94,8 @@ def convolution(
     def build(source: Tensor, shape: list[int], rows: Axis, columns: Axis) -> Tensor:
         require(source.shape[3] == groups * filters.shape[1], "its weights do not fit its input")
         operands, options = [source, _as_ohwi(graph, filters)], _options(rows, columns)
-        if bias and len(window) == 2:  # For logs, as the fusion of an ADD would leave it.
+        # As the fusion of an ADD would leave it, so that existing tuning logs still match.
+        if bias and len(window) == 2:
             options["fused_activation_function"] = "NONE"
         return graph.add("CONV_2D", [*operands, bias] if bias else operands, shape, **options)
 
@@ -123,7 +124,8 @@ def transposed_convolution(
 
     def build(source: Tensor, shape: list[int], rows: Axis, columns: Axis) -> Tensor:
         operands, options = [ints(shape), _as_ohwi(graph, swapped), source], _options(rows, columns)
-        # For logs: one without strides becomes a convolution, which an ADD would be fused into.
+        # One without strides becomes a convolution, which an ADD would be fused into. This keeps
+        # existing tuning logs matching.
         if bias and len(window) == 2 and rows.stride == columns.stride == 1:
             options["fused_activation_function"] = "NONE"
         operands += [bias] if bias else []

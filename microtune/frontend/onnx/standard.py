@@ -28,7 +28,8 @@ def domain_of(item: Any) -> str:
 
 
 def schema_of(node: Any, opsets: Opsets) -> Any:
-    """None unless it is one of ONNX's own operators. Some tools use one before its time."""
+    """None unless it is one of ONNX's own operators. Some tools use one in an opset that is too old
+    for it."""
     if domain_of(node) or not onnx.defs.has(node.op_type):
         return None
     if onnx.defs.has(node.op_type, opsets[""]):

@@ -48,7 +48,7 @@ class Contract:
     micro_flaw: Callable[[Node], str | None] = lambda node: None
     state: Callable[[Node], list[Tensor]] | None = None  # What it keeps, if the file lists none.
     note: str = ""  # For the user of any model that has it.
-    # How far LiteRT's quantised result may be from ours. None means that its method is another.
+    # How far LiteRT's quantised result may be from ours. None means that it uses another algorithm.
     litert_steps: int | None = 1
 
     def check_operands(self, node: Node) -> None:

@@ -54,7 +54,7 @@ def _add_while(importer: "Importer", node: Node) -> Sequence[Tensor]:
     if turns is None or turns * len(body.nodes) > (0 if is_quantized else _MOST_UNROLLED):
         with importer.apart() as nodes:
             outputs = _add_loop(importer, node, test, body, turns)
-        # Where a shape hangs on the turn, only unrolling can settle it.
+        # If a shape changes from turn to turn, the loop has to be unrolled.
         if outputs is not None and (turns is None or not _has_problems(nodes)):
             importer.emit(*nodes)
             return outputs

@@ -1,6 +1,6 @@
 """A .tflite file as one graph, with each operator held to its contract.
 
-Operators are taken in running order, because a shape may hang on a constant that earlier ones
+Operators are taken in running order, because a shape may depend on a constant that earlier ones
 compute. One that cannot be compiled stays in the graph, with its `problem`.
 """
 
@@ -216,7 +216,7 @@ class Importer:
         is_alike = [n for n in shape if n != 1] == [n for n in tensor.shape if n != 1]
         if shape == tensor.shape or (is_alike and tensor.shape and not contract.counts_axes):
             return tensor
-        if is_alike and not tensor.shape:  # A converter that knew nothing of a shape stored none.
+        if is_alike and not tensor.shape:  # A converter stores no shape if it could not infer one.
             return replace(tensor, shape=shape)
         require(min(shape, default=0) >= 0, "its output has a negative size")
         require(not tensor.is_state, "it changes the shape of a variable")

@@ -50,7 +50,7 @@ def _check_model(model: tflite.Model) -> None:
 
 @contextmanager
 def reporting_damage() -> Iterator[None]:
-    """Flatbuffers are read unverified, so damage shows as whichever error a wild offset causes."""
+    """Flatbuffers are read unverified, so a damaged offset may raise any kind of error."""
     try:
         yield
     except InputError:

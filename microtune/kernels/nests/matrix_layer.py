@@ -182,7 +182,8 @@ class MatrixLayer(ConvolutionSchedule):
         return Storage(tile.block_bytes, self.weight_format, knobs["staged"])
 
     def stages(self, tile: MatrixTile) -> set[int]:
-        """The values of `staged` to try. Weights that are used only once gain nothing by it."""
+        """The values of `staged` to try. Staging does not pay for weights that are used only
+        once."""
         is_reused = tile.patches.passes * tile.patches.width > tile.pixels
         return {0, *(self._even_stages(tile) if is_reused else ())}
 

@@ -230,7 +230,8 @@ class Patches:
                 is_at_an_edge = tirx.any(low > 0, high < count)
                 with code.when(is_at_an_edge), code.loop(self.lines, "ky") as line:
                     pad(line)
-            if image.has_bands_of_columns:  # What lies past the band's windows is not made yet.
+            # The input past the band's windows has not been computed yet.
+            if image.has_bands_of_columns:
                 step, left = columns.stride // self._skip, self._left_in_band(code, block)
                 high = tirx.min(high, (left - 1) * step + columns.span)
             with self._each_strip(code, n, block) as (first_row, filling):

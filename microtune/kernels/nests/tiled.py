@@ -40,7 +40,7 @@ class TiledConvolution(ConvolutionSchedule):
         conv = self.conv
         self._is_float = conv.accumulator == "float32"
         self._is_padded = conv.rows.is_padded or conv.columns.is_padded
-        # An integer layer's bias counts on the padding's products.
+        # An integer layer's folded bias assumes that the padding is multiplied too.
         self._skips_padded_rows = self._is_float and conv.rows.is_padded and conv.rows.taps > 1
         self._depth = conv.rows.taps * conv.columns.taps * conv.group_depth
         # The inner loop runs along memory: a whole row of the window, if that has no gaps.

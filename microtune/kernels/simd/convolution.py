@@ -202,7 +202,7 @@ class VectorConvolution(ConvolutionSchedule):
         steps = patches.runs * -(-patches.run_size // self._step)
         blocks = -(-self._channels // (vectors * lanes))
         tile = steps * step + pixels * vectors * lanes * (0.5 if self._is_float else 2.5) + 10
-        # The first guess suits AVX2, and is wide where that costs it nothing.
+        # The first guess suits AVX2. It takes wide vectors where AVX2 loses nothing by them.
         tile *= 1 if lanes == LANES else 0.9
         is_direct = self._reads_in_place(patches)
         copied = 0 if is_direct else patches.buffer_columns * patches.image.rows.taps

@@ -92,7 +92,7 @@ def emit_operations(
 class Sums:
     """Accumulators that start from one value, which is loaded into the last of them only.
 
-    Each takes its first addend from there, so the last has to be the last to get a product.
+    The others read it from there, so that one must get its first product after they do.
     """
 
     def __init__(self, asm: Thumb2Assembler) -> None:

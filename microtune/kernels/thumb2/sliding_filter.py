@@ -120,7 +120,8 @@ class SlidingFilter:
         tile = self._outputs * self.requantizer.work + ops(
             multiply=len(timetable.steps) - self._outputs,
             load=timetable.load_count,
-            load_run=timetable.stalls - self._outputs,  # A store after a load hides one.
+            # A store straight after a load takes no cycle.
+            load_run=timetable.stalls - self._outputs,
             flash_run=0 if self.is_staged else 0.6 * len(timetable.loads),
             unaligned=0.6 * unaligned * timetable.load_count,
             store=self._outputs,

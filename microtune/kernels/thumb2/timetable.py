@@ -48,7 +48,7 @@ class Timetable:
 
     @property
     def stalls(self) -> int:
-        """Each run of loads has one, as has a store that cannot wait for a load to follow."""
+        """One for each run of loads, and one for each store that cannot be put after a load."""
         return len(self.loads) + sum(1 + (step + 1 in self.loads) for step in self.stored_at_once)
 
     def emit(

@@ -92,7 +92,7 @@ class _Flattener:
         return self._shaped(results, body.inputs, loop, keeps_fillers=False)
 
     def _copied(self, node: Node) -> tuple[Tensor, ...]:
-        """New outputs. Those that hang only on the count of turns are constants."""
+        """New outputs. Those that depend only on the count of turns are constants."""
         outputs = tuple(tensor if tensor.is_state else replace(tensor) for tensor in node.outputs)
         node = self._folder.folded(replace(node, outputs=outputs))
         if not node.is_folded:

@@ -138,7 +138,7 @@ def _passes_text_on(position: int, node: Any, texts: set[str]) -> bool:
 
 
 def _integer_classes(graph: Any, name: str) -> tuple[int, ...]:
-    """The values that a label can have, or none if that is not plain to see."""
+    """The values that a label can have, or none if the graph does not list them."""
     integers = {
         tensor.name: tensor
         for tensor in graph.initializer

@@ -43,7 +43,8 @@ class _Cell:
     def fed_in_two(
         self, graph: GraphBuilder, row: Tensor, more_bias: np.ndarray, first: int
     ) -> list[Tensor]:
-        """Two layers save splitting the result. For logs, a lone step keeps its one."""
+        """Two layers save splitting the result. A lone step keeps a single layer, so that existing
+        tuning logs still match."""
         if self.call.data.size == row.size:
             sizes = [first, len(self.weights) - first]
             return movement.split(graph, self.fed(graph, row, more_bias), 1, sizes)

@@ -55,7 +55,8 @@ def convolution(graph: GraphBuilder, call: Call) -> Tensor:
     data, filters = call.data, call.tensor(1)
     window, afters = _window(call, list(filters.shape[2:]))
     is_automatic = call.attributes.get("auto_pad", "").startswith("SAME")
-    if is_automatic and len(window) == 1 and not graph.is_quantized:  # For logs, it pads apart.
+    # It pads in a separate node, so that existing tuning logs still match.
+    if is_automatic and len(window) == 1 and not graph.is_quantized:
         data = movement.pad(graph, data, np.array([(0, 0), (0, 0), (window[0].before, *afters)]))
         window = [replace(window[0], input=data.shape[2], before=0)]
     groups = call.attributes.get("group", 1)
