@@ -26,8 +26,7 @@ from microtune.kernels.c.transposition import Transposition
 from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matrix import FloatMatrix
 from microtune.kernels.fpu.winograd import FloatWinograd
-from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
-from microtune.kernels.helium.packed import PackedHeliumConvolution
+from microtune.kernels.helium.families import HELIUM_FAMILIES
 from microtune.kernels.nests.tiled import TiledConvolution
 from microtune.kernels.schedule import Bands, Schedule
 from microtune.kernels.simd.addition import VectorLinearAddition
@@ -83,7 +82,7 @@ class _Tier(NamedTuple):
 
 # From the most specialised to the most general.
 _TIERS = (
-    _Tier({"mve"}, (HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution)),
+    _Tier({"mve"}, HELIUM_FAMILIES),
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, DotProduct,
         TwoByTwoWinograd, FourByFourWinograd,

@@ -21,7 +21,7 @@ class Register:
 @dataclass(frozen=True)
 class Shifted:
     register: Register
-    kind: Literal["lsl", "lsr", "asr", "ror"]
+    kind: Literal["lsl", "lsr", "asr", "ror", "uxtw"]  # The last is for a vector of indices.
     amount: int
 
 

@@ -103,20 +103,23 @@ class _Reduction:
         return reduced
 
 
+def sum_scaling(node: Node, count: int) -> tuple[int, int]:
+    """The multiplier and the shift of a quantised MEAN or SUM."""
+    multiplier, shift = quantize_multiplier(node.inputs[0].scale / node.output.scale)
+    require(shift <= 30, "its scales are too far apart")
+    if node.kind == "MEAN":
+        bits = min(count.bit_length() - 1, 31 + shift)
+        multiplier, shift = (multiplier << bits) // count, shift - bits
+    return multiplier, shift
+
+
 def summed(node: Node, total: Expr, count: int) -> Expr:
     """The output of a MEAN or SUM, from the sum of `count` stored values."""
     source, output = node.inputs[0], node.output
     if not is_quantized(source):
         return total / real(count) if node.kind == "MEAN" else cast(total, output.dtype)
-
-    multiplier, shift = quantize_multiplier(source.scale / output.scale)
-    require(shift <= 30, "its scales are too far apart")
-    if node.kind == "MEAN":
-        bits = min(count.bit_length() - 1, 31 + shift)
-        multiplier, shift = (multiplier << bits) // count, shift - bits
-    return stored(
-        int_call("mt_rescale", total - source.zero_point * count, multiplier, shift), output
-    )
+    centred_total = total - source.zero_point * count
+    return stored(int_call("mt_rescale", centred_total, *sum_scaling(node, count)), output)
 
 
 def _sum(node: Node, code: ComputeBuilder) -> te.Tensor:

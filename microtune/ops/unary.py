@@ -154,17 +154,22 @@ def _reciprocal_root(node: Node, x: Expr) -> Expr:
     return tirx.if_then_else(x > 0, result, 2**17)
 
 
-def _sigmoid16(helper: str, exact_scales: tuple[float, ...]) -> Rule:
+def sigmoid_scaling(node: Node) -> tuple[int, int]:
+    """The factor and the right shift that take an int16 LOGISTIC's or TANH's input to its table."""
+    source, exact_scales = node.inputs[0], (2**-12, 2**-11) if node.kind == "TANH" else (2**-12,)
+    require(is_quantized(source) and source.scale < 2, "its input's scale is out of range")
+    if near := [scale for scale in exact_scales if abs(math.log2(source.scale / scale)) < 1e-3]:
+        return int(near[0] * 3 * 4096), 0
+    factor, shift = source.scale * 3 * 4096, 0
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = 2 * factor, shift + 1
+    return int(factor), shift
+
+
+def _sigmoid16(helper: str) -> Rule:
     def apply(node: Node, code: ComputeBuilder, x: Expr) -> Expr:
-        source = node.inputs[0]
-        require(is_quantized(source) and source.scale < 2, "its input's scale is out of range")
-        factor, shift = source.scale * 3 * 4096, 0
-        if near := [scale for scale in exact_scales if abs(math.log2(source.scale / scale)) < 1e-3]:
-            factor = near[0] * 3 * 4096
-        else:
-            while factor <= 32767 / 2 and shift <= 30:
-                factor, shift = 2 * factor, shift + 1
-        value = (cast(x, "int32") * int(factor) + (1 << shift) // 2) >> shift
+        factor, shift = sigmoid_scaling(node)
+        value = (cast(x, "int32") * factor + (1 << shift) // 2) >> shift
         table = code.constant(tables.sigmoid_steps())
         return cast(int_call(helper, value, address(table)), "int16")
 
@@ -294,13 +299,13 @@ OPERATORS = (
     elementwise(
         "LOGISTIC",
         int8=_lookup(tables.logistic_int8),
-        int16=_sigmoid16("mt_logistic16", (2**-12,)),
+        int16=_sigmoid16("mt_logistic16"),
         float32=_helper("mt_logisticf"),
     ),
     elementwise(
         "TANH",
         int8=_lookup(tables.tanh_int8),
-        int16=_sigmoid16("mt_tanh16", (2**-12, 2**-11)),
+        int16=_sigmoid16("mt_tanh16"),
         float32=_helper("mt_tanhf"),
     ),
     elementwise(

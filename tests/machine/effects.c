@@ -1,9 +1,9 @@
 /* Finds what an instruction reads and writes, by running it on states that differ in one place.
  * The test defines PLACES, masks of a state's words, and `run_on`, which loads and stores a state. */
 
-enum { INDEX = 4, POINTER, FLAGS, LANE_FLAGS, FLOAT_FLAGS, MEMORY = 24, WORDS = 32, TRIALS = 24 };
+enum { INDEX = 4, POINTER, FLAGS, LANE_FLAGS, FLOAT_FLAGS, MEMORY = 25, WORDS = 32, TRIALS = 24 };
 
-static uint32_t state[WORDS], seed;
+static uint32_t state[WORDS + 16], seed; /* VST4 writes past the words that are watched. */
 
 static uint32_t random_word(void) {
     seed ^= seed << 13, seed ^= seed >> 17, seed ^= seed << 5;

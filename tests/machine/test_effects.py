@@ -30,9 +30,9 @@ from tests.support.devices import device_outputs, loader_for
 R = a, b, c, d, index, pointer = [Register(number) for number in range(6)]
 X = x, y, z, _, _, x_pointer = [Register(number) for number in range(10, 16)]
 S = s0, s1, s2 = [Register(number, bank="s") for number in range(3)]
-Q = q0, q1, q2 = [Register(number, bank="q") for number in range(3)]
+Q = q0, q1, q2, _ = [Register(number, bank="q") for number in range(4)]
 FLAGS = {"flags": 1 << 6, "lane flags": 1 << 7, "float flags": 1 << 8}
-MEMORY = {"memory": 0xFF << 24}
+MEMORY = {"memory": 0x7F << 25}
 
 ADDRESSES = at(pointer, 4), post(pointer, 4), pre(pointer, 4)
 INDEXED = Address(pointer, index=lsl(index, 2))
@@ -76,12 +76,17 @@ FORMS = {
     },
     HeliumAssembler: {
         "vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32": [(q0, e) for e in ADDRESSES],
-        "vstrb.8 vstrb.16 vstrb.32 vstrh.32 vstrw.32": [(q0, each) for each in ADDRESSES],
+        "vstrb.8 vstrb.16 vstrb.32 vstrh.16 vstrh.32 vstrw.32": [(q0, each) for each in ADDRESSES],
+        "vst40.8 vst41.8 vst42.8 vst43.8": [(tuple(Q), at(pointer)), (tuple(Q), post(pointer, 64))],
+        "veor vmin.s8 vmin.s16 vmin.u32 vmax.s16 vmax.s32": [(q0, q1, q2)],
+        "vsub.i32 vadd.f32 vsub.f32 vmul.f32": [(q0, q1, q2), (q0, q1, a)],
+        "vabs.s32 vclz.i32 vcvt.f32.s32 vcvta.s32.f32": [(q0, q1)],
+        "vdup.32": [(q0, a)],
         "vand vmin.s32 vmax.s8 vmulh.s32 vrshl.s32 vmaxnm.f32 vminnm.f32": [(q0, q1, q2)],
         "vadd.i32 vqadd.s32 vmul.i32 vqrdmulh.s32 vfma.f32": [(q0, q1, q2), (q0, q1, a)],
         "vshl.s32 vqshl.s32": [(q0, q1, q2), (q0, q1, 3)],
-        "vshr.s32": [(q0, q1, 3)],
-        "vmla.s32": [(q0, q1, a)],
+        "vshr.s32 vshr.u32 vrshr.s32": [(q0, q1, 3)],
+        "vmla.s32 vmlas.s32 vqrdmlah.s32 vfmas.f32": [(q0, q1, a)],
         "vmladav.s8 vmladav.s16 vmladava.s8 vmladava.s16": [(a, q0, q1)],
         "vmov.even vmov.odd": [(q0, a, b)],
     },
@@ -107,8 +112,8 @@ _THUMB = (
 # Bit 18 of FPSCR keeps Helium's tail predication off.
 _THUMB2 = _THUMB % (
     "ldr r0, [r7, #28]; msr APSR_g, r0; ldr r0, [r7, #32]; orr r0, r0, #1 << 18; vmsr fpscr, r0;"
-    " add r0, r7, #36; vldmia r0, {s0-s11}",
-    "str r0, [r7, #28]; vmrs r0, fpscr; str r0, [r7, #32]; add r0, r7, #36; vstmia r0, {s0-s11}",
+    " add r0, r7, #36; vldmia r0, {s0-s15}",
+    "str r0, [r7, #28]; vmrs r0, fpscr; str r0, [r7, #32]; add r0, r7, #36; vstmia r0, {s0-s15}",
 )
 _RISCV = (
     f"run_on: mv t0, a0; mv t1, a1; mv t2, ra; {_each('lw a{n}, {at}(t0)')}; jalr t1;"

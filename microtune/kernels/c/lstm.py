@@ -27,7 +27,7 @@ def _output_scaling(node: Node) -> dict[str, int] | None:
     return right_scaling(UNIT**2 / hidden.scale, hidden.zero_point)
 
 
-class _Cell(Schedule):
+class Cell(Schedule):
     @abstractmethod
     def routine(self, units: int) -> Routine:
         """`cells(fed, fed_back, cell, hidden, output, *tables)`, for one sequence of the batch."""
@@ -50,7 +50,7 @@ class _Cell(Schedule):
         return code.finish()
 
 
-class FloatCell(_Cell):
+class FloatCell(Cell):
     name = "float_lstm_cell"
 
     @classmethod
@@ -65,7 +65,7 @@ class FloatCell(_Cell):
         return c_routine("float_cells", work=work, units=units, limit=limit)
 
 
-class IntegerCell(_Cell):
+class IntegerCell(Cell):
     name = "integer_lstm_cell"
 
     @classmethod

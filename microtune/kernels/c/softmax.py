@@ -23,10 +23,10 @@ from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Kernel
 from microtune.tir.loops import LoopBuilder
 
-_MOST_CLASSES = 4095  # So that the sum stays within int32.
+MOST_CLASSES = 4095  # So that the sum stays within int32.
 
 
-def _exponentials(node: Node) -> np.ndarray:
+def exponentials_of(node: Node) -> np.ndarray:
     """Of all 256 drops."""
     values = exponentials_of_drops(node)[0][:256]
     return np.pad(values, (0, 256 - len(values)))
@@ -42,7 +42,7 @@ class RowSoftmax(Schedule):
         if node.kind != "SOFTMAX" or not has_only(node, "int8"):
             return False
         # Fewer elements take too little time to be worth a task.
-        return node.output.size >= 32 and 2 < node.output.shape[-1] <= _MOST_CLASSES
+        return node.output.size >= 32 and 2 < node.output.shape[-1] <= MOST_CLASSES
 
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
@@ -50,7 +50,7 @@ class RowSoftmax(Schedule):
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        table = code.constant(_exponentials(self.node))
+        table = code.constant(exponentials_of(self.node))
         each = ops(load=5, load_run=2, high_multiply=1, saturate=1, alu=11, store=1)
         work = columns * (each + 4 / knobs["unroll"] * TURN) + ops(high_multiply=7, alu=80)
         routine = c_routine("softmax_row", work=work, columns=columns, **knobs)
@@ -104,7 +104,7 @@ class PairSoftmax(Schedule):
 
     def _table(self) -> np.ndarray:
         """By how far an input is above the other, from -255."""
-        exponentials, lead = _exponentials(self.node).astype(np.int64), np.arange(-255, 256)
+        exponentials, lead = exponentials_of(self.node).astype(np.int64), np.arange(-255, 256)
         own, other = exponentials[np.maximum(-lead, 0)], exponentials[np.maximum(lead, 0)]
         total = shift_rounding(own, 12) + shift_rounding(other, 12)
         zeros = 32 - np.frexp(total)[1].astype(np.int64)

@@ -14,6 +14,7 @@ from microtune.kernels.weights.storage import Dense
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
 
+_WIDEST_STRIP = 512  # A wider one would take much RAM to save next to nothing.
 _INTEGER_SHAPES = ((2, 4), (1, 8), (1, 4))
 _FLOAT_SHAPES = ((3, 8), (2, 8), (4, 4), (1, 16), (1, 8), (1, 4))
 
@@ -22,6 +23,7 @@ class _HeliumLayer(MatrixLayer):
     """Biases and scales are always in a table."""
 
     types = INTEGERS | FLOAT32
+    widths = 4, 6, 16, 64, 256
     weight_format, patches_type = Dense(Thumb2Assembler), VectorPatches
 
     @property
@@ -37,7 +39,7 @@ class _HeliumLayer(MatrixLayer):
         return Copying(self.conv.group_depth, self.conv.input.dtype)
 
     def facts(self) -> Facts:
-        return {"finish": " ".join(step.mnemonic for step in self._finish.steps)}
+        return {"finish": self._finish.name}
 
     def tile(self, shape: Shape, knobs: Knobs) -> VectorTile:
         return self.tile_type(*shape, self._finish)
@@ -49,20 +51,17 @@ class _HeliumLayer(MatrixLayer):
         return self._has_tile(knobs["pixels"], knobs["channels"]) and super().is_possible(knobs)
 
     def _has_tile(self, pixels: int, channels: int) -> bool:
-        return channels <= self.group_channels
+        return channels <= max(self.group_channels, LANES)
 
     def belongs_in_space(self, knobs: Knobs) -> bool:
         """No load is shared between pixels, so only dilation calls for separate runs."""
-        return knobs["shares_inputs"] == (self._images[knobs["transposed"]].columns.dilation > 1)
+        is_dilated = self._images[knobs["transposed"]].columns.dilation > 1
+        return knobs["shares_inputs"] == is_dilated and knobs["width"] <= _WIDEST_STRIP
 
 
 class HeliumConvolution(_HeliumLayer):
     name = "helium_matrix"
     shapes = tuple(dict.fromkeys(_INTEGER_SHAPES + _FLOAT_SHAPES))
-
-    @classmethod
-    def suits(cls, conv: Convolution) -> bool:
-        return conv.out_channels // conv.groups >= LANES
 
     def _has_tile(self, pixels: int, channels: int) -> bool:
         shapes = _FLOAT_SHAPES if self.tile_type is FloatTile else _INTEGER_SHAPES

@@ -21,7 +21,7 @@ from microtune.kernels.helium.epilogue import LANES
 from microtune.kernels.helium.gather import VECTOR_BYTES
 from microtune.kernels.helium.tile import Pointers, VectorTile
 from microtune.machine.isa.helium import HeliumAssembler
-from microtune.machine.operands import Register, at
+from microtune.machine.operands import Register
 from microtune.targets.work import Work, ops
 
 
@@ -39,8 +39,12 @@ class DotTile(VectorTile):
         return -(-self.patches.run_size // self._depth)
 
     @property
+    def weighted_channels(self) -> int:
+        return self.stored_channels
+
+    @property
     def block_bytes(self) -> int:
-        return self.steps * self.patches.runs * self.channels * self._depth
+        return self.steps * self.patches.runs * self.weighted_channels * self._depth
 
     @property
     def _finishing(self) -> int:
@@ -54,7 +58,7 @@ class DotTile(VectorTile):
 
     def work(self, from_flash: bool) -> Work:
         """Only the busiest pipe's instructions count, since the others overlap them."""
-        step = max(self.pixels * self.channels, self.pixels + self.channels)
+        step = max(self.pixels * self.weighted_channels, self.pixels + self.weighted_channels)
         finishing = self._finishing * (0.75 + 0.25 / self.tiles)  # Some overlaps products.
         looping = 3 * self.rounds + 4 * bool(self.rounds)
         return ops(vector=self.steps * self.patches.runs * step, alu=looping + finishing)
@@ -119,26 +123,24 @@ class _Emitter:
                 load = "vldrh.s16" if is_wide else "vldrb.u8"
                 asm.walk(load, vector, pointer, step + is_last * self._to_next_tile)
             product = f"vmladav{'a' * (turn > 0 or not starts)}.s{8 * tile.input_bytes}"
-            for channel, weights in zip(range(tile.channels), free_weights, strict=False):
-                back = tile.block_bytes * (is_last and channel == tile.channels - 1)
+            for channel, weights in zip(range(tile.weighted_channels), free_weights, strict=False):
+                back = tile.block_bytes * (is_last and channel == tile.weighted_channels - 1)
                 load = "vldrb.s16" if is_wide else "vldrw.u32"
                 asm.walk(load, weights, self.pointers.weights, (8 if is_wide else 16) - back)
                 for total, vector in zip(self.sums[channel :: tile.channels], inputs, strict=True):
                     asm.emit(product, total, vector, weights)
 
     def _collect(self) -> None:
+        last = min(self.tile.weighted_channels, LANES) - 1
         for lanes, first in (("even", 0), ("odd", 1)):
             for number, value in enumerate(self.values):
-                sums = self.sums[LANES * number + first : LANES * (number + 1) : 2]
+                sums = (self.sums[LANES * number + min(lane, last)] for lane in (first, first + 2))
                 self.asm.emit(f"vmov.{lanes}", value, *sums)
 
     def _finish(self) -> None:
         tile, asm, table = self.tile, self.asm, self.pointers.table
         for group in range(tile.groups):
             values: Sequence[Register] = self.values[group :: tile.groups]
-            offset, starts = tile.constants_offset(group), self.spares[0]
-            asm.emit("vldrw.u32", starts, at(table, offset))
-            for value in values:
-                asm.emit("vadd.i32", value, value, starts)
-            tile.finish.emit(asm, values, table, offset, self.spares)
-        tile.store(asm, self.values, self.pointers.output)
+            offset = tile.constants_offset(group)
+            tile.finish.emit_with_starts(asm, values, table, offset, self.spares)
+        tile.store(asm, self.values, self.pointers, self.spares[0])

@@ -59,6 +59,15 @@ class Finish:
         return np.stack([self.starts, *rows]).astype(np.int32)
 
     @property
+    def name(self) -> str:
+        return " ".join(step.mnemonic for step in self.steps)
+
+    @property
+    def needs_two_spares(self) -> bool:
+        """Otherwise `emit` may be given the same register twice."""
+        return any(step.lowers_negatives for step in self.steps)
+
+    @property
     def store(self) -> str:
         return _STORES[self.dtype]
 
@@ -66,6 +75,20 @@ class Finish:
     def instructions(self) -> int:
         """For each vector, with its store."""
         return 1 + sum(1 + 2 * step.lowers_negatives for step in self.steps)
+
+    def emit_with_starts(
+        self,
+        asm: HeliumAssembler,
+        values: Sequence[Register],
+        table: Register,
+        offset: int,
+        spares: Sequence[Register],
+    ) -> None:
+        """As `emit`, for sums that started from zero."""
+        asm.emit("vldrw.u32", spares[0], at(table, offset))
+        for value in values:
+            asm.emit("vadd.i32", value, value, spares[0])
+        self.emit(asm, values, table, offset, spares)
 
     def emit(
         self,

@@ -33,7 +33,7 @@ class _LaneTile(VectorTile):
         for group in range(self.groups):
             offset = self.constants_offset(group)
             self.finish.emit(asm, sums[group :: self.groups], pointers.table, offset, spares)
-        self.store(asm, sums, pointers.output)
+        self.store(asm, sums, pointers, spares[0])
 
     @property
     def _finishing(self) -> int:

@@ -1,6 +1,8 @@
 """What the three Helium tiles share: their tables, and the loop over blocks of channels.
 
 A block's table is [first channel], and then a `Finish`'s rows for each four of its channels.
+A layer with fewer channels repeats its last in the spare lanes. Its table ends with each lane's
+offset, for a scatter.
 """
 
 from abc import abstractmethod
@@ -16,7 +18,7 @@ from microtune.kernels.helium.gather import VECTOR_BYTES
 from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.weights.layout import records
 from microtune.machine.isa.helium import HeliumAssembler
-from microtune.machine.operands import Register, at, lsl
+from microtune.machine.operands import Address, Register, at, lsl
 from microtune.tir.kernel import Routine
 
 _LONGEST_CODE = 12 * 1024
@@ -79,15 +81,26 @@ class VectorTile(MatrixTile):
 
     @property
     def table_bytes(self) -> int:
-        return 4 + self.constants_offset(self.groups) - self.constants_offset(0)
+        return self.constants_offset(self.groups) + VECTOR_BYTES * self._has_spare_lanes
+
+    @property
+    def _has_spare_lanes(self) -> bool:
+        return self.stored_channels < LANES
+
+    @property
+    def weighted_channels(self) -> int:
+        """Those that have weights of their own."""
+        return self.channels
 
     def constants_offset(self, group: int) -> int:
         return 4 + group * len(self.finish.table) * VECTOR_BYTES
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         rows = self.finish.table[:, channels.reshape(len(channels), -1, LANES)]
-        weights = self.weights()[channels].transpose(0, 2, 1, 3)
-        return [records(weights), records(channels[:, 0], rows.transpose(1, 2, 0, 3))]
+        weights = self.weights()[channels[:, : self.weighted_channels]].transpose(0, 2, 1, 3)
+        offsets = (channels - channels[:, :1]) * self.patches.conv.output.item_bytes
+        parts = channels[:, 0], rows.transpose(1, 2, 0, 3), *[offsets] * self._has_spare_lanes
+        return [records(weights), records(*parts)]
 
     def routine(self, name: str) -> Routine:
         conv = self.patches.conv
@@ -115,9 +128,18 @@ class VectorTile(MatrixTile):
             asm.str(output, count)
         return asm.finish(HELIUM_OVERLAP)
 
-    def store(self, asm: HeliumAssembler, values: Sequence[Register], output: Register) -> None:
+    def store(
+        self, asm: HeliumAssembler, values: Sequence[Register], pointers: Pointers, spare: Register
+    ) -> None:
         """The values go by pixel, and then by channel. This moves on to the next tile."""
         item, pixel_step = self.patches.conv.output.item_bytes, self.patches.image.output_steps[1]
+        output = pointers.output
+        if self._has_spare_lanes:
+            asm.emit("vldrw.u32", spare, at(pointers.table, self.constants_offset(1)))
+            for value in values:
+                asm.emit(self.finish.store, value, Address(output, index=lsl(spare, 0)))
+                asm.add_constant(output, output, pixel_step * item)
+            return
         for number, value in enumerate(values, start=1):
             step = LANES if number % self.groups else pixel_step - LANES * (self.groups - 1)
             asm.walk(self.finish.store, value, output, step * item)

@@ -11,19 +11,34 @@ from microtune.machine.isa.thumb2_encoding import COUNTED
 from microtune.machine.isa.thumb_opcodes import OPCODES
 from microtune.machine.operands import Register, at, post
 
+_LOAD = {"unit": "load", "holds": 2}
+_STORE = {"unit": "store", "outputs": 0, "holds": 2}
+_INTEGER = {"unit": "vector", "holds": 2}
 _PRODUCT = {"unit": "vector multiply", "holds": 2}
 _OPCODES = {
-    **alike("vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32", unit="load", holds=2),
-    **alike("vstrb.8 vstrb.16 vstrb.32 vstrh.32 vstrw.32", unit="store", outputs=0, holds=2),
-    **alike("vadd.i32 vand vmin.s32 vmax.s8 vqadd.s32 vshl.s32 vshr.s32", unit="vector", holds=2),
-    **alike("vqshl.s32 vrshl.s32", unit="vector shift", holds=2),
+    **alike("vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32", **_LOAD),
+    **alike("vstrb.8 vstrb.16 vstrb.32 vstrh.16 vstrh.32 vstrw.32", **_STORE),
+    # Between them, these store four vectors with their bytes interleaved.
+    **alike("vst40.8 vst41.8 vst42.8 vst43.8", **_STORE),
+    **alike("vadd.i32 vqadd.s32 vsub.i32 vabs.s32 vand veor vclz.i32 vdup.32", **_INTEGER),
+    **alike("vmin.s8 vmin.s16 vmin.s32 vmin.u32 vmax.s8 vmax.s16 vmax.s32", **_INTEGER),
+    **alike("vshl.s32 vshr.s32 vshr.u32", **_INTEGER),
+    **alike("vqshl.s32 vrshl.s32 vrshr.s32", unit="vector shift", holds=2),
     **alike("vmladav.s8 vmladav.s16 vmul.i32 vmulh.s32 vqrdmulh.s32", **_PRODUCT),
-    **alike("vmaxnm.f32 vminnm.f32", **_PRODUCT),
-    **alike("vfma.f32 vmla.s32 vmladava.s8 vmladava.s16", **_PRODUCT, accumulates=True),
+    **alike("vadd.f32 vsub.f32 vmul.f32 vmaxnm.f32 vminnm.f32", **_PRODUCT),
+    **alike("vcvt.f32.s32 vcvta.s32.f32", **_PRODUCT),
+    **alike("vfma.f32 vfmas.f32 vmla.s32 vmlas.s32 vqrdmlah.s32", **_PRODUCT, accumulates=True),
+    **alike("vmladava.s8 vmladava.s16", **_PRODUCT, accumulates=True),
     # Two general registers into lanes 0 and 2, or into 1 and 3.
     **alike("vmov.even vmov.odd", unit="vector multiply", accumulates=True),
 }
 _MOST_STEPS = 127  # In elements of memory, for an offset or a write-back.
+
+
+def can_step(mnemonic: str, step: int) -> bool:
+    """Whether a vector's load or store can add so many bytes to its base."""
+    size = {"b": 1, "h": 2, "w": 4}[mnemonic[4]]
+    return abs(step) <= _MOST_STEPS * size and step % size == 0
 
 
 class HeliumAssembler(Thumb2Assembler):
@@ -42,8 +57,7 @@ class HeliumAssembler(Thumb2Assembler):
 
     def walk(self, mnemonic: str, vector: Register, pointer: Register, step: int) -> None:
         """Load or store at a pointer, and then move that by so many bytes."""
-        size = {"b": 1, "h": 2, "w": 4}[mnemonic[4]]
-        if abs(step) <= _MOST_STEPS * size and step % size == 0:
+        if can_step(mnemonic, step):
             self.emit(mnemonic, vector, post(pointer, step))
         else:
             self.emit(mnemonic, vector, at(pointer))

@@ -110,6 +110,9 @@ def _text(instruction: Instruction, narrow: bool) -> str:
     if instruction.mnemonic in ("vldmia", "vstmia") and (address := instruction.address):
         operands = f"{written(address.base)}{'!' * bool(address.update)}, "
         operands += written(instruction.operands[0])
+    if instruction.mnemonic.startswith("vst4") and (address := instruction.address):
+        operands = f"{written(instruction.operands[0])}, [{written(address.base)}]"
+        operands += "!" * bool(address.update)
     if lanes := _LANE_MOVES.get(instruction.mnemonic):
         vector, rest = operands.split(", ", 1)
         return f"vmov      {vector}[{lanes[1]}], {vector}[{lanes[0]}], {rest}"

@@ -1,0 +1,171 @@
+"""Helium's families, at random points, against the reference."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from microtune.kernels.helium.convolution import HeliumDepthwise
+from microtune.kernels.helium.families import HELIUM_FAMILIES
+from microtune.kernels.helium.packed import PackedHeliumConvolution
+from microtune.model.graph import Tensor
+from microtune.program.call import Call
+from microtune.program.library import Library
+from microtune.verify.reference import reference_outputs
+from tests.kernels import test_portable as portable
+from tests.kernels import test_spaces as spaces
+from tests.support import layers, needs
+from tests.support.compare import assert_same
+from tests.support.devices import device_outputs, loader_for
+from tests.support.operator_cases import fused, pick, random_window
+from tests.support.oracle import random_samples
+
+M55 = "cortex-m55"
+_TESTED_ELSEWHERE = HeliumDepthwise, PackedHeliumConvolution
+FAMILIES = [family for family in HELIUM_FAMILIES if family not in _TESTED_ELSEWHERE]
+
+
+def binary(rng, dtype):
+    kind = pick(rng, "ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "PRELU", "MAXIMUM", "MINIMUM")
+    shape = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 6, 9), pick(rng, 3, 4, 9, 37)
+    part = np.where(rng.random(4) < pick(rng, 0.5, 1), shape, 1)
+    shapes = (shape, part)[:: 1 if kind == "PRELU" else pick(rng, 1, -1)]
+    x, y = (layers.activations(rng, each, dtype) for each in shapes)
+    output = layers.activations(rng, shape, dtype, pick(rng, 0.01, 2, 8, 30, 1e5))
+    if kind in ("MAXIMUM", "MINIMUM"):
+        y, output = layers.reshaped(x, y.shape), layers.reshaped(x, shape)
+    has_activation = kind in ("ADD", "SUB", "MUL")
+    options = {"fused_activation_function": fused(rng)} if has_activation else {}
+    return layers.single(kind, (x, y), output, **options)
+
+
+def unary(rng, dtype):
+    kinds = {
+        "int8": ("LOOKUP", "QUANTIZE", "DEQUANTIZE"),
+        "int16": ("LOGISTIC", "TANH", "RELU", "LEAKY_RELU", "QUANTIZE", "DEQUANTIZE"),
+        "float32": ("LOGISTIC", "TANH", "GELU", "RELU6", "LEAKY_RELU", "HARD_SWISH", "QUANTIZE"),
+    }
+    kind, shape = pick(rng, *kinds[dtype]), (1, pick(rng, 16, 23, 150, 601))
+    x = layers.activations(rng, shape, dtype, pick(rng, None, 8, 16, 20))
+    narrow = "int8" if dtype == "float32" else pick(rng, "int8", "uint8", "int16")
+    result = {"QUANTIZE": narrow, "DEQUANTIZE": "float32"}.get(kind, dtype)
+    output = layers.activations(rng, shape, result, 1 if kind in ("LOGISTIC", "TANH") else None)
+    table = [layers.constant(rng.integers(-128, 128, 256), "int8")] * (kind == "LOOKUP")
+    options = {"LEAKY_RELU": {"alpha": 0.3}, "GELU": {"approximate": pick(rng, True, False)}}
+    return layers.single(kind, (x, *table), output, **options.get(kind, {}))
+
+
+def softmax(rng, dtype):
+    shape = pick(rng, (1, 9), (3, 700), (4, 2), (8, 13), (17, 3), (6, 33))
+    data = layers.activations(rng, shape, dtype, pick(rng, 0.5, 4, 40))
+    output = layers.activations(rng, shape, dtype, 0.5, zero_point=-128)
+    if dtype == "int8" and rng.random() < 0.3:
+        output = layers.activations(rng, shape, "int16", 0.5, zero_point=-32768)
+    return layers.single("SOFTMAX", (data,), output, beta=pick(rng, 1.0, 1.0, 70.0))
+
+
+def reduction(rng, dtype):
+    kind, axes = pick(rng, "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), pick(rng, [1], [1, 2], [3])
+    shape = pick(rng, 1, 2), pick(rng, 4, 7), pick(rng, 2, 5), pick(rng, 4, 9, 35)
+    data, kept = layers.activations(rng, shape, dtype), np.delete(shape, axes)
+    output = layers.activations(rng, kept, dtype, 1 if kind == "MEAN" else 30)
+    output = layers.reshaped(data, kept) if kind.startswith("REDUCE") else output
+    return layers.single(kind, (data, layers.constant(axes)), output, keep_dims=False)
+
+
+def pool(rng, dtype):
+    shape = pick(rng, 1, 2), 7, 11, pick(rng, 4, 7, 10, 16, 35)
+    kind, kernel = pick(rng, "MAX_POOL_2D", "AVERAGE_POOL_2D"), pick(rng, 2, 3, (1, 2), (7, 1))
+    kernel, padding = pick(rng, *[(kernel, pick(rng, "SAME", "VALID"))] * 3, ((6, 9), "VALID"))
+    return layers.pool(rng, kind, shape, kernel, pick(rng, 1, 2), padding, dtype, fused(rng))
+
+
+def lstm_step(rng, dtype):
+    def tensor(size, dtype, scale, is_state=False):
+        quantization = None if dtype == "float32" else layers.quantization(scale)
+        data = np.zeros((1, size), dtype) if is_state else None
+        return Tensor("tensor", (1, size), dtype, quantization, data, is_state=is_state)
+
+    units, wide = pick(rng, 4, 7, 21), "int16" if dtype == "int8" else dtype
+    hidden = tensor(units, dtype, 2**-7, True)
+    cell = tensor(units, wide, 2.0 ** pick(rng, -15, -12, -11, -4), True)
+    gates = [tensor(4 * units, wide, 2**-12) for _ in range(2)]
+    options = {"cell_clip": pick(rng, 0.0, 0.7), "time_major": False}
+    operands, outputs = (*gates, cell, layers.constant([0])), (tensor(units, dtype, 2**-7), hidden)
+    graph = layers.single(
+        "LSTM_STEP", operands, (*outputs, cell), fused_activation_function="TANH", **options
+    )
+    return dataclasses.replace(graph, outputs=outputs[:1])
+
+
+def depthwise(rng, dtype):
+    sizes, window = random_window(rng)
+    if rng.random() < 0.7:
+        sizes = pick(rng, 3, 6, 11), pick(rng, 2, 5, 13)
+        window = {"kernel": pick(rng, 3, 3, 5, 7, (9, 1), (1, 4)), "stride": pick(rng, 1, 1, 2)}
+    shape = pick(rng, 1, 2), *sizes, pick(rng, 4, 7, 8, 13, 16, 37, 140)
+    options = spaces._options(rng, dtype)
+    return spaces._with_extremes(rng, layers.depthwise(rng, shape, **window, **options))
+
+
+def thin(rng, dtype):
+    """Convolutions with under a vector of inputs or of outputs in each pixel."""
+    depth, channels = pick(rng, (1, 5), (2, 1), (3, 8), (4, 2), (6, 3), (12, 4), (40, 1))
+    shape, groups = (1, pick(rng, 1, 5), pick(rng, 3, 8, 13)), pick(rng, 1, 1, 2)
+    window = {"kernel": pick(rng, 1, 3), "stride": pick(rng, 1, 2), "groups": groups}
+    return layers.conv(rng, (*shape, groups * depth), groups * channels, dtype=dtype, **window)
+
+
+matmul, transposed = portable.matmul, portable.transposed
+_ANY_TYPE = binary, unary, reduction, pool, transposed, thin
+MAKERS = {
+    "int8": (*_ANY_TYPE, softmax, matmul, lstm_step, depthwise, depthwise),
+    "int16": _ANY_TYPE,
+    "float32": (*_ANY_TYPE, softmax, matmul, lstm_step),
+}
+
+
+def check(graphs, rng, toolchain="auto", samples=None):
+    """Runs each layer at a random point of a family that can, and returns those families."""
+    needs.emulator_for(M55)
+    cases = layers.side_by_side(graphs)
+    graph, calls, chosen = spaces._in_the_arena(cases), {}, {}
+    with loader_for(M55, toolchain=toolchain) as loader:
+        target = loader.board.target
+        for node in graph.nodes:
+            families = (family(node, target) for family in FAMILIES if family.applies(node))
+            if points := [(family, knobs) for family in families for knobs in family.space()]:
+                family, knobs = points[rng.integers(len(points))]
+                calls[node], chosen[node.output] = (
+                    Call.of(node, family.build(knobs)),
+                    (family, knobs),
+                )
+        everything = [calls.get(node) or Call.of(node) for node in graph.nodes]
+        samples = samples or _samples(graph)
+        outputs = device_outputs(loader, Library("cases", graph, target, everything), samples)
+    descriptions = [f"{node} {chosen.get(node.output)}" for node in cases.nodes]
+    assert_same(outputs, reference_outputs(cases, samples), descriptions)
+    return [type(family) for family, _ in chosen.values()]
+
+
+def _samples(graph):
+    """Random ones, and the ends of each integer range."""
+    first, second = random_samples(graph, 2)
+
+    def ends(values):
+        if values.dtype.kind == "f":
+            return 8 * values
+        limits = np.iinfo(values.dtype)
+        return np.where(values > 0, limits.max, limits.min).astype(values.dtype)
+
+    return [first, [ends(values) for values in first], second]
+
+
+@pytest.mark.parametrize("dtype", MAKERS)
+@pytest.mark.parametrize(
+    ("toolchain", "each"), [("auto", 1), pytest.param("zig", 7, marks=pytest.mark.slow)]
+)
+def test_random_layers(dtype, toolchain, each):
+    rng = np.random.default_rng(each)
+    graphs = [make(rng, dtype) for make in MAKERS[dtype] * each]
+    assert len(check(graphs, rng, toolchain)) >= 0.8 * len(graphs)
