@@ -110,6 +110,11 @@ _HELIUM = (
     Probe("vector load beside VMLADAVA", "vldrb.8 q2, [r0]; vmladava.s8 r4, q0, q2"),
     Probe("chain of VQRDMULH", "vqrdmulh.s32 q0, q0, q1", "vector_latency"),
     Probe("narrowing, then a store", "vqmovnb.s32 q2, q1; vstrw.32 q2, [r0]", "narrowing_latency"),
+    Probe(
+        "vector store, then a load",
+        "vstrw.32 q1, [r0]; vadd.i32 q3, q0, q0; vldrw.32 q2, [r0, #16]",
+        "store_load_stall",
+    ),
     Probe("gather of bytes", "vmov.i8 q3, #0; vldrb.u8 q2, [r0, q3]"),
 )
 _RISCV = (

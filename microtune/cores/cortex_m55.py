@@ -11,6 +11,7 @@ _COSTS = {
     "vector_cycles": 2,
     "vector_latency": 2,
     "narrowing_latency": 3,
+    "store_load_stall": 1,
 }
 
 
@@ -32,7 +33,7 @@ def _prices(costs: Costs) -> Prices:
     )
 
 
-CORTEX_M55 = Core(_COSTS, _prices)
+CORTEX_M55 = Core(_COSTS, _prices, revision=1)
 # Helium's kernels always take this order, so it is no knob.
 HELIUM_OVERLAP = Order(
     (

@@ -79,8 +79,13 @@ def test_the_benchmarks_take_the_meters_cycles(tmp_path, name):
 @pytest.mark.parametrize("core", ["cortex-m0plus", "cortex-m55", "rv32imc"])
 def test_the_other_cores_agree_with_the_counter(tmp_path, core):
     needs.tool("llvm-objdump")
-    ours = _profiled("kws_ref_model", core)
-    theirs = _metered(tmp_path, "icount", "kws_ref_model", core, "--cpu", core, "--compiler", "gcc")
+    board = tmp_path / "board.yaml"
+    # The counter lacks the M55's stall after a vector store, which test_timing_models.py checks.
+    board.write_text(f"extends: {core}\n" + "core: {store_load_stall: 0}" * (core == "cortex-m55"))
+    ours = _profiled("kws_ref_model", board)
+    theirs = _metered(
+        tmp_path, "icount", "kws_ref_model", board, "--cpu", core, "--compiler", "gcc"
+    )
     # The counter has SMMLA's result a cycle sooner than that of any other multiply, and we do not.
     assert ours == pytest.approx(theirs["cycles"], rel=0.025 if core == "cortex-m55" else 0.002)
 

@@ -9,6 +9,7 @@ from tests.support.planted import programs
 
 REPEATS = 100
 _VMLADAVA, _VLDRB = "vmladava.s8 r2, q0, q1", "vldrb.8 q2, [%0]"
+_VSTRB = "vstrb.8 q3, [%0]"
 COSTS = {
     "cortex-m0plus": {
         "muls r2, r3": 1,
@@ -27,6 +28,10 @@ COSTS = {
         f"{_VMLADAVA}; {_VMLADAVA}": 4,
         f"{_VMLADAVA}; {_VLDRB}": 2,  # Their pipes differ, so they overlap.
         f"{_VLDRB}; {_VLDRB}": 4,
+        f"{_VSTRB}; {_VMLADAVA}; {_VLDRB}": 5,  # A load stalls two cycles after a vector store,
+        f"{_VSTRB}; {_VMLADAVA}; ldr.w r3, [%0]": 4,  # whatever it loads,
+        f"{_VSTRB}; {_VMLADAVA}; nop.w; {_VLDRB}": 5,  # but not three cycles after,
+        f"{_VSTRB}; {_VMLADAVA}; str.w r3, [%0]": 3,  # and a store does not.
         "vmul.i32 q0, q1, q1; vadd.i32 q2, q0, q0": 3,  # The product is late.
         "ldr.w r2, [%0]; add.w r3, r2, r2": 3,
         "adds r2, r2, r2; movs r3, #1": 1,  # They issue together.

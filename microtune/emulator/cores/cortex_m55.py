@@ -14,35 +14,37 @@ _REFILL = "branch_cycles"
 _QUICK, _SLOW = Cost(), Cost(latency="multiply_latency")
 _FOLDS = Cost(traits=Trait.FOLDS)
 _BRANCH = Cost(taken=_REFILL)
-_MEMORY = Cost(pipe=Pipe.MEMORY, latency="load_latency", taken=_REFILL)  # A load may be to PC.
+_STORE = Cost(pipe=Pipe.MEMORY)
+# It may be to PC.
+_LOAD = Cost(pipe=Pipe.MEMORY, latency="load_latency", taken=_REFILL, traits=Trait.LOADS)
 _FLOAT = Cost(pipe=Pipe.MULTIPLY, latency="float_latency")
 _DIVIDE = Cost("divide_cycles", latency="divide_cycles")
 _VECTOR = Cost(pipe=Pipe.INTEGER, busy="vector_cycles")
 _SLOW_VECTOR = replace(_VECTOR, latency="vector_latency")
 _NARROWING = replace(_VECTOR, latency="narrowing_latency")
 _PRODUCT = Cost(pipe=Pipe.MULTIPLY, busy="vector_cycles", latency="vector_latency")
-_VECTOR_LOAD = Cost(pipe=Pipe.MEMORY, busy="vector_cycles")
-_VECTOR_STORE = replace(_VECTOR_LOAD, traits=Trait.FORWARDS)
+_VECTOR_LOAD = Cost(pipe=Pipe.MEMORY, busy="vector_cycles", traits=Trait.LOADS)
+_VECTOR_STORE = replace(_VECTOR_LOAD, load_stall="store_load_stall", traits=Trait.FORWARDS)
 
 
-def _words(count: int) -> Cost:
+def _words(count: int, loads: bool) -> Cost:
     cycles = max((count + 1) // 2, 1)
-    return Cost(cycles, Pipe.MEMORY, busy=cycles, latency=cycles + 1, taken=_REFILL)
+    return replace(_LOAD if loads else _STORE, issue=cycles, busy=cycles, latency=cycles + 1)
 
 
 def _list(fields: Fields) -> Cost:
-    return _words(sum(fields.get(letter, 0).bit_count() for letter in "lLx"))
+    return _words(sum(fields.get(letter, 0).bit_count() for letter in "lLx"), "L" in fields)
 
 
 def _float_list(fields: Fields) -> Cost:
-    return _words(fields["x"])
+    return _words(fields["x"], bool(fields["y"]))
 
 
 def _gather(fields: Fields) -> Cost:
     """Or a scatter. `x` gives the size of an element, and two move in a cycle."""
     cycles = max(8 >> fields.get("x", 2), 2)
-    traits = Trait.NONE if "D" in fields else Trait.FORWARDS
-    return Cost(cycles - 1, Pipe.MEMORY, busy=cycles, latency=cycles, traits=traits)
+    access = _VECTOR_LOAD if "D" in fields else _VECTOR_STORE
+    return replace(access, issue=cycles - 1, busy=cycles, latency=cycles)
 
 
 def _or_or_move(fields: Fields) -> Cost:
@@ -65,16 +67,16 @@ _NARROW = [
     Rule("01000101 nmmmmnnn", _QUICK),  # CMP
     Rule("01000110 dmmmmddd", replace(_FOLDS, taken=_REFILL)),  # MOV
     Rule("01000111 .mmmm...", _BRANCH),  # BX, BLX
-    Rule("01001ddd ........", _MEMORY),
-    Rule("0101011m mmnnnddd", _MEMORY),
-    Rule("01010..m mmnnnaaa", _MEMORY),
-    Rule("01011..m mmnnnddd", _MEMORY),
-    Rule("10010aaa ........", _MEMORY),
-    Rule("10011ddd ........", _MEMORY),
-    Rule("011.0... ..nnnaaa", _MEMORY),
-    Rule("011.1... ..nnnddd", _MEMORY),
-    Rule("10000... ..nnnaaa", _MEMORY),
-    Rule("10001... ..nnnddd", _MEMORY),
+    Rule("01001ddd ........", _LOAD),
+    Rule("0101011m mmnnnddd", _LOAD),
+    Rule("01010..m mmnnnaaa", _STORE),
+    Rule("01011..m mmnnnddd", _LOAD),
+    Rule("10010aaa ........", _STORE),
+    Rule("10011ddd ........", _LOAD),
+    Rule("011.0... ..nnnaaa", _STORE),
+    Rule("011.1... ..nnnddd", _LOAD),
+    Rule("10000... ..nnnaaa", _STORE),
+    Rule("10001... ..nnnddd", _LOAD),
     Rule("10100ddd ........", _QUICK),  # ADR
     Rule("10101ddd ........", _FOLDS),  # ADD from SP
     Rule("10110000 ........", _FOLDS),  # ADD, SUB to SP
@@ -95,8 +97,8 @@ _WIDE = [
     Rule("1110100. .0.0nnnn llllllll llllllll", _list),
     Rule("1110100. .0.1nnnn LLLLLLLL LLLLLLLL", _list),
     Rule("11101000 1101nnnn 11110000 000.mmmm", _BRANCH),  # TBB, TBH
-    Rule("1110100. .1.0nnnn aaaammmm ........", _MEMORY),  # STRD
-    Rule("1110100. .1.1nnnn ddddhhhh ........", _MEMORY),  # LDRD
+    Rule("1110100. .1.0nnnn aaaammmm ........", _STORE),  # STRD
+    Rule("1110100. .1.1nnnn ddddhhhh ........", _LOAD),  # LDRD
     Rule("11101010 0101nnnn 10..dddd ....mmmm", _QUICK),  # CSEL and its kin
     Rule("11101010 0101dddd ....1111 ....11.1", _SLOW),  # Helium's saturating scalar shifts
     Rule("11101010 0101EEE0 mmmmOOO1 ....1101", _QUICK),  # LSLL, ASRL
@@ -113,11 +115,11 @@ _WIDE = [
     Rule("11110.11 0110nnnn 0...dddd ........", _QUICK),  # BFI
     Rule("11110.11 ....nnnn 0...dddd ........", _SLOW),  # SSAT, USAT, SBFX, UBFX
     Rule("11110... ....nnnn 0...dddd ........", _QUICK),
-    Rule("11111000 0..0nnnn aaaa0000 00..mmmm", _MEMORY),
-    Rule("11111000 ...0nnnn aaaa.... ........", _MEMORY),
-    Rule("1111100. ...11111 dddd.... ........", _MEMORY),
-    Rule("1111100. 0..1nnnn dddd0000 00..mmmm", _MEMORY),
-    Rule("1111100. ...1nnnn dddd.... ........", _MEMORY),
+    Rule("11111000 0..0nnnn aaaa0000 00..mmmm", _STORE),
+    Rule("11111000 ...0nnnn aaaa.... ........", _STORE),
+    Rule("1111100. ...11111 dddd.... ........", _LOAD),
+    Rule("1111100. 0..1nnnn dddd0000 00..mmmm", _LOAD),
+    Rule("1111100. ...1nnnn dddd.... ........", _LOAD),
     Rule("11111010 0...nnnn 1111dddd 0000mmmm", _QUICK),  # Shifts by a register
     Rule("11111010 0...1111 1111dddd 1.00mmmm", _QUICK),  # Extensions with no rotation
     Rule("11111010 1001nnnn 1111dddd 10..mmmm", _QUICK),  # REV, RBIT
@@ -131,9 +133,9 @@ _WIDE = [
 _FPU = [
     Rule("11101100 0100nnnn aaaa101. 00.1DDD.", _FLOAT),  # VMOV from two registers
     Rule("11101100 0101nnnn dddd101. 00.1MMM.", _FLOAT),  # VMOV to two registers
-    Rule("11101101 ..00nnnn NNN.10.. ........", replace(_MEMORY, traits=Trait.FORWARDS)),  # VSTR
-    Rule("11101101 ..01nnnn DDD.10.. ........", _MEMORY),  # VLDR
-    Rule("1110110. ....nnnn NNN.101. xxxxxxxx", _float_list),
+    Rule("11101101 ..00nnnn NNN.10.. ........", replace(_STORE, traits=Trait.FORWARDS)),  # VSTR
+    Rule("11101101 ..01nnnn DDD.10.. ........", _LOAD),  # VLDR
+    Rule("1110110. ...ynnnn NNN.101. xxxxxxxx", _float_list),
     Rule("11101110 1110.... aaaa1010 ...1....", _QUICK),  # VMSR
     Rule("11101110 1111.... dddd1010 ...1....", _QUICK),  # VMRS
     Rule("11101110 1..0DDD0 aaaa1011 .0.10000", _VECTOR),  # VDUP
@@ -158,7 +160,7 @@ _HELIUM_MEMORY = [
     Rule("11111100 1..0nnnn QQQ1111. .......1", _VECTOR_STORE),  # VST4
     Rule("11111100 1..1nnnn PPP1111. .......0", _VECTOR_LOAD),  # VLD2
     Rule("11111100 1..1nnnn QQQ1111. .......1", _VECTOR_LOAD),  # VLD4
-    Rule("1110110. ....nnnn ...01111 1.......", _MEMORY),  # VLDR, VSTR of a system register
+    Rule("1110110. ....nnnn ...01111 1.......", _STORE),  # VLDR, VSTR of a system register
     Rule("111.110. ...0nnnn NNN1111. ........", _VECTOR_STORE),
     Rule("111.110. ...1nnnn DDD1111. ........", _VECTOR_LOAD),
     Rule("111.110. ...0.nnn NNN0111. ........", _VECTOR_STORE),  # Narrowing

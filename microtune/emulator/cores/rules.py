@@ -27,7 +27,7 @@ from microtune.cores.core import Costs
 
 Fields = Mapping[str, int]
 
-RECORD = struct.Struct("<8B2I")  # `Timing` in scoreboard.h.
+RECORD = struct.Struct("<9B3x2I")  # `Timing` in scoreboard.h.
 _FIRST_VECTOR = 16
 _NEVER_LATE = 1 << 13 | 1 << 15  # SP, and PC, which also stands for no register.
 _REGISTERS: dict[str, Callable[[int], int]] = {
@@ -50,6 +50,7 @@ class Trait(IntFlag):
     FOLDS = 1  # It is free after a 16-bit instruction whose result it does not use.
     FORWARDS = 2  # It can take a vector a cycle before that is ready.
     CALLS_HOST = 4  # It is a semihosting call, which may read the clock.
+    LOADS = 8  # It reads memory, so a store's `load_stall` can hold it up.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Cost:
     latency: int | str = 1  # Until its results are ready.
     taken: int | str = 0  # Added if it branches.
     not_taken: int = 0  # Added if it could branch, and does not.
+    load_stall: int | str = 0  # Added to a load that would start just as this frees its pipe.
     traits: Trait = Trait.NONE
 
 
@@ -121,7 +123,8 @@ class Rules:
             uses |= registers
             results |= registers if letter in "dhDEO" else 0
         results |= _last_two(fields.get("L", 0)) & ~_NEVER_LATE
-        timing = cost.issue, cost.pipe, cost.busy, cost.latency, cost.taken, cost.not_taken
+        branch = cost.taken, cost.not_taken
+        timing = cost.issue, cost.pipe, cost.busy, cost.latency, *branch, cost.load_stall
         cycles = (self._costs[each] if isinstance(each, str) else each for each in timing)
         return RECORD.pack(size, *cycles, cost.traits, uses, results)
 

@@ -5,12 +5,12 @@
 
 #include "machine.h"
 
-enum { FOLDS = 1, FORWARDS = 2, CALLS_HOST = 4 };
+enum { FOLDS = 1, FORWARDS = 2, CALLS_HOST = 4, LOADS = 8 };
 enum { FIRST_VECTOR = 16, REGISTERS = 24, PIPES = 4, REMEMBERED = 1 << 14 };
 
 /* rules.py packs this, and says what each field means. */
 typedef struct {
-    uint8_t size, issue, pipe, busy, latency, taken, not_taken, flags;
+    uint8_t size, issue, pipe, busy, latency, taken, not_taken, load_stall, flags;
     uint32_t uses, results;
 } Timing;
 
@@ -32,6 +32,7 @@ typedef struct {
 
 typedef struct {
     int now, register_ready[REGISTERS], pipe_ready[PIPES];
+    int load_stall[PIPES]; /* Of the last instruction in each pipe. */
     const Timing *last;
 } Scoreboard;
 
@@ -48,6 +49,8 @@ static void issue(Scoreboard *board, const Timing *each) {
         board->now = later(board->now, board->register_ready[number] - is_forwarded);
     }
     if (each->pipe) board->now = later(board->now, board->pipe_ready[each->pipe]);
+    if (each->flags & LOADS && board->now == board->pipe_ready[each->pipe]) board->now += board->load_stall[each->pipe];
+    board->load_stall[each->pipe] = each->load_stall;
     board->pipe_ready[each->pipe] = board->now + each->busy;
     for (uint32_t left = each->results; left; left &= left - 1) {
         board->register_ready[__builtin_ctz(left)] = board->now + each->latency;
