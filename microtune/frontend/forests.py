@@ -12,6 +12,7 @@ import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.trees import Tree
+from microtune.ops.operator import integers, known
 
 _FUNCTIONS: dict[str, Any] = {
     "ADD": np.add,
@@ -61,7 +62,9 @@ def _computed(node: Node, by_leaf: dict[Tensor, _ByLeaf]) -> _ByLeaf | None:
     if len(sources) != 1 or not are_known:
         return None
     source, dtype = sources.pop(), node.output.dtype
-    operands = [by_leaf[t].values if t in by_leaf else np.ravel(t.data) for t in node.inputs]
+    operands = [
+        by_leaf[t].values if t in by_leaf else known(t, "operand").ravel() for t in node.inputs
+    ]
     if node.output.size != source.output.size or node.output.quantization:
         return None
     if node.kind == "TREES":  # A LabelEncoder is one.
@@ -91,7 +94,7 @@ def _without_gather(node: Node, gather: Node | None) -> Node:
     """The trees read the columns where they are, and not from a copy."""
     if not gather or gather.kind != "GATHER" or not gather.inputs[1].is_constant:
         return node
-    columns, trees = np.ravel(gather.inputs[1].data).tolist(), node.options["trees"]
+    columns, trees = integers(gather.inputs[1], "indices"), node.options["trees"]
     features = {split.feature for tree in trees for split in tree.splits}
     if gather.options["axis"] != 1 or not features <= set(range(len(columns))):
         return node

@@ -131,15 +131,9 @@ def test_linear_models(rng):
     _held(nodes, rng.normal(size=(40, 3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kernel", "degree"),
-    [
-        ("RBF", 3),
-        *(
-            pytest.param(*each, marks=pytest.mark.slow)
-            for each in (("LINEAR", 3), ("POLY", 3), ("POLY", 5), ("SIGMOID", 3))
-        ),
-    ],
+    ("kernel", "degree"), [("LINEAR", 3), ("POLY", 3), ("POLY", 5), ("RBF", 3), ("SIGMOID", 3)]
 )
 def test_support_vector_machines(rng, kernel, degree):
     def machine(kind, outputs, count, rows, pairs, **more):

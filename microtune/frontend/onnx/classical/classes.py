@@ -148,7 +148,7 @@ def _integer_classes(graph: Any, name: str) -> tuple[int, ...]:
     def values_of(name: str) -> Any:
         return np.ravel(numpy_helper.to_array(integers[name])) if name in integers else ()
 
-    steps = []
+    steps: list[tuple[Any, Any]] = []
     for node in reversed(graph.node):
         kind = node.op_type
         if name not in node.output[:1]:
