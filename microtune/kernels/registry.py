@@ -67,6 +67,7 @@ from microtune.kernels.thumb2.pooling import PackedPool
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.sparse import SparseConvolution
 from microtune.kernels.thumb2.winograd.four_by_four import FourByFourWinograd
+from microtune.kernels.thumb2.winograd.packed import PackedFourByFour, PackedTwoByTwo
 from microtune.kernels.thumb2.winograd.two_by_two import TwoByTwoWinograd
 from microtune.model.graph import Node
 from microtune.targets.target import Target
@@ -89,7 +90,7 @@ _TIERS = (
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         RequantizedProduct, PackedPool, GlobalAverage,
         PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,
-        SparseConvolution, NibbleConvolution,
+        PackedTwoByTwo, PackedFourByFour, SparseConvolution, NibbleConvolution,
     )),
     _Tier({"thumb"}, (
         Thumb1Convolution, ShallowConvolution, Thumb1StoredPairs, Thumb1HalfwordConvolution,

@@ -247,9 +247,9 @@ class Assembler(ABC):
 
     # Branches and loops. A loop runs its body at least once.
 
-    def label(self) -> Label:
+    def label(self, most_turns: int | None = None) -> Label:
         self._labels += 1
-        return Label(self._labels)
+        return Label(self._labels, most_turns)
 
     def place(self, label: Label) -> Label:
         self.block.append(label)
@@ -266,18 +266,20 @@ class Assembler(ABC):
         self.place(end)
 
     @contextmanager
-    def loop(self, condition: str = "ne") -> Iterator[None]:
+    def loop(self, condition: str = "ne", most_turns: int | None = None) -> Iterator[None]:
         """Run the body again while the flags that it leaves meet the condition."""
-        top = self.place(self.label())
+        top = self.place(self.label(most_turns))
         yield
         self.branch(top, condition)
 
     @contextmanager
-    def count_down(self, counter: Register, times: int | None = None) -> Iterator[None]:
+    def count_down(
+        self, counter: Register, times: int | None = None, most_turns: int | None = None
+    ) -> Iterator[None]:
         """Run the body so many times, or else as many as the counter already says."""
         if times is not None:
             self.constant(counter, times)
-        top = self.place(self.label())
+        top = self.place(self.label(most_turns))
         yield
         self._count(counter, top)
 

@@ -70,6 +70,7 @@ class Instruction:
 @dataclass(frozen=True)
 class Label:
     number: int
+    most_turns: int | None = None  # Of a loop that starts here, and whose constants end it.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 
-from microtune.planning.menus import Menus
+from microtune.planning.menus import Menus, weighed_cost
 from microtune.planning.problem import Build, Costs, Problem
 
 _NEARLY = 1.0075  # With no limit given, take the smallest arena that is at most this much slower.
@@ -75,7 +75,7 @@ def _leanest(problem: Problem, menus: Menus) -> float:
 
     def cost(arena_bytes: float) -> float:
         chosen, _ = menus.pick(dict.fromkeys(problem.slots, arena_bytes), problem.room.flash_bytes)
-        return sum(option.cost for option in chosen.values())
+        return sum(weighed_cost(slot, option) for slot, option in chosen.items())
 
     least, enough = max(map(menus.least_bytes, problem.slots)), _NEARLY * cost(problem.arena_bytes)
     sizes = [size for size in menus.arena_sizes if least <= size < problem.arena_bytes]

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from microtune.kernels.c.plain import PlainLoops
+from microtune.kernels.weights.formats import DENSE, format_in
+from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.control import repeats
 from microtune.ops.registry import OPERATORS
@@ -51,6 +53,7 @@ def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indi
             output_shape=list(nodes[-1].output.shape),
             macs=sum(map(macs_of, nodes)),
             flash_bytes=flash[indices],
+            weight_format=_weight_format(nodes, build),
             reads=sources[indices],
             repeat_group=groups.get(indices),
             advice=advice_for(nodes, build),
@@ -80,6 +83,14 @@ def macs_of(node: Node) -> int:
     times = repeats(node)
     each = [sum(times[inner] * macs_of(inner) for inner in body.nodes) for body in node.bodies]
     return max(each) if node.kind == "IF" else sum(each)
+
+
+def _weight_format(nodes: Sequence[Node], build: Build) -> str | None:
+    """A row with several layers, as a loop or a stream's parts make, has each of their formats."""
+    inner = (each for node in nodes for each in (node, *repeats(node)))
+    layers = (n for n in inner if n.kind in CONVOLUTION_KINDS and n.inputs[1].is_constant)
+    found = (format_in(build.configs[n].knobs) if n in build.configs else DENSE for n in layers)
+    return ", ".join(sorted(set(found))) or None
 
 
 def _own_names(imported: Graph) -> dict[int, str]:

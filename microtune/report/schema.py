@@ -26,6 +26,7 @@ class Layer(BaseModel):
     output_shape: list[int] = []
     macs: int = 0
     flash_bytes: int = 0
+    weight_format: str | None = None  # Of a convolution or a dense layer.
     reads: list[int] = []  # Positions among the build's operators.
     repeat_group: int | None = None  # The same for the repeated steps of an unrolled layer.
     advice: str | None = None

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
+from microtune.kernels.weights.formats import DENSE
 from microtune.model.graph import tensor_label
-from microtune.report.rows import budget_words, duration, lined_up, shared_rows, speed_up
+from microtune.report.rows import Row, budget_words, duration, lined_up, shared_rows, speed_up
 from microtune.report.schema import (
     BoardFit,
     BoardMemory,
@@ -26,6 +27,15 @@ _ESTIMATED_TIMES = (
 
 def _spread(value: float | None) -> list[str]:
     return [] if value is None else [f"+{value:.0%}"]
+
+
+def _formats(row: Row) -> str:
+    return ", ".join(dict.fromkeys(filter(None, (each.weight_format for each in row.operators))))
+
+
+def _weights(build: BuildReport, cell: str) -> list[str]:
+    """A column that appears only where some layer's weights are not plain."""
+    return [cell] * any(each.weight_format not in (None, DENSE) for each in build.operators)
 
 
 def _memory(ram: int, flash: int, board: BoardMemory) -> str:
@@ -74,6 +84,7 @@ def _three_builds(report: Report) -> Iterator[RenderableType]:
         "Tuned",
         "Speed-up",
         *["Spread"] * (tuned.spread is not None),
+        *_weights(tuned, "Weights"),
     )
     for row in lined_up(builds):
         times.add_row(
@@ -81,6 +92,7 @@ def _three_builds(report: Report) -> Iterator[RenderableType]:
             *map(duration, row.times_us),
             speed_up(row.times_us[0], row.times_us[2]),
             *_spread(row.first.spread),
+            *_weights(tuned, _formats(row)),
         )
     totals = [build.time_us if build else None for build in builds]
     times.add_section()
@@ -118,13 +130,13 @@ def run_summary(report: Report, folder: Path) -> Iterator[RenderableType]:
 
 
 def _shares(profile: Profile) -> Iterator[RenderableType]:
-    times = table("Operator", "Time", "Share", *["Spread"] * (profile.spread is not None))
+    spread = ["Spread"] * (profile.spread is not None)
+    times = table("Operator", "Time", "Share", *spread, *_weights(profile, "Weights"))
     whole = sum(operator.time_us for operator in profile.operators) or 1
     for row in lined_up([profile]):
         time_us = row.times_us[0] or 0
-        times.add_row(
-            row.name, duration(time_us), f"{time_us / whole:.1%}", *_spread(row.first.spread)
-        )
+        more = *_spread(row.first.spread), *_weights(profile, _formats(row))
+        times.add_row(row.name, duration(time_us), f"{time_us / whole:.1%}", *more)
     yield times
     yield f"\n{profile.build.replace('_', ' ').capitalize()}: {_total(profile)}."
 

@@ -58,7 +58,7 @@ class _Bounds:
         while at > start:
             item = self._block[at]
             if isinstance(item, Branch) and (top := self._labels[item.target]) < at:
-                inner.append(self.loop(top, at, self._turns(at)))
+                inner.append(self.loop(top, at, item.target.most_turns or self._turns(at)))
                 at = top
             elif isinstance(item, Branch | Instruction):
                 cycles, count = cycles + self._cycles(at, item), count + 1

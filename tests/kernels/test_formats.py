@@ -24,15 +24,16 @@ _VALUES = {
 
 
 def _layer(rng, family, dtype):
-    options = {"dtype": dtype, "activation": fused(rng), "gain": pick(rng, 1, 4)}
-    if rng.random() < 0.3 and not family.endswith(("long_matrix", "dilated_matrix", "winograd")):
+    gain = pick(rng, 1, 1, 4, 4000 if dtype == "int8" else 1)
+    options = {"dtype": dtype, "activation": fused(rng), "gain": gain}
+    if rng.random() < 0.3 and not any(word in family for word in ("long", "dilated", "winograd")):
         shape = pick(rng, 1, 1, 3), pick(rng, 129, 256, 257, 700)
         return layers.dense(rng, shape, pick(rng, 7, 16, 31), pick(rng, True, False), **options)
     kernel, groups = pick(rng, 1, 1, 3, 3, (1, 5), (2, 1)), pick(rng, 1, 1, 1, 2)
     window = {"stride": pick(rng, 1, 1, 2), "dilation": pick(rng, 1, 1, 1, 2, 5)}
     if family.endswith("dilated_matrix"):
         kernel, window["dilation"] = pick(rng, 3, (1, 3)), 4
-    elif family.endswith("winograd"):
+    elif "winograd" in family:
         kernel, groups, window = 3, 1, {}
     depth = pick(rng, 62, 64, 301) if kernel == 1 else pick(rng, 15, 18, 32)
     shape = pick(rng, 1, 1, 2), pick(rng, 1, 4, 5), pick(rng, 5, 7, 9, 17), groups * depth
@@ -84,6 +85,7 @@ def _formats_of(family):
 
 
 _DSP = "sparse", "nibble_matrix", "packed_matrix", "packed_long_matrix", "packed_dilated_matrix"
+_DSP += "packed_winograd", "packed_winograd_4x4"
 _FAMILIES = {
     NUCLEO: [f"dsp_{name}" for name in _DSP],
     "cortex-m7": ["dsp_sparse", "dsp_nibble_matrix", "dsp_packed_matrix"],

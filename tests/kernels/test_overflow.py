@@ -198,6 +198,12 @@ def long_fields():
     return [layer(filters(total, 66)) for total in (2**13 - 1, 2**13)]
 
 
+def sparse_fields():
+    """Where a word holds two pixels, each sum has to fit in 23 bits."""
+    rows = (np.pad(filters(total, 264), ((0, 0), (0, 800))) for total in (2**15 - 1, 2**15))
+    return list(map(layer, rows))
+
+
 def long_segments():
     """Or each of at most 16 segments of it."""
     segments = (np.tile(filters(total, 68), 16) for total in (2**13 - 1, 2**13))
@@ -334,6 +340,7 @@ LADDERS = {
     "cortex-m4f": {
         "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights, compact_biases),
         "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
+        "dsp_sparse": (sparse_fields,),
         "dsp_winograd": (winograd_sums,),
         "dsp_winograd_4x4": (large_winograd_sums,),
         "dsp_sliding": (gains, largest_windows, wide_sums),

@@ -161,7 +161,7 @@ def guarded_outputs(device, library, samples):
     return results
 
 
-def check_chains(board, dtype, seed, count, network=random_network):
+def check_chains(board, dtype, seed, count, network=random_network, wanted=None):
     rng, device = np.random.default_rng(seed), microtune.Device(board, hardware=False)
     cases = layers.side_by_side(network(rng, dtype) for _ in range(count))
     graph, limits = microtune.load_model(cases), Limits(2**19, io_in_arena=bool(seed % 2))
@@ -174,6 +174,8 @@ def check_chains(board, dtype, seed, count, network=random_network):
         configs = pick(rng, *[slot.task.shortlist] * 4, slot.task.fallbacks) or slot.task.shortlist
         if network is random_signal:
             configs = [each for each in configs if each.knobs.get("transposed")] or configs
+        if wanted:
+            configs = [each for each in slot.task.shortlist if wanted(each.knobs)]
         config = configs[rng.integers(pick(rng, 5, 10**6)) % len(configs)]
         chosen[slot] = Option(config, 0, slot.task.estimate(config))
     samples = random_samples(graph, 2, seed)

@@ -40,7 +40,7 @@ from microtune.targets.work import CALL, TURN, Work, flash_reads, ops
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder, moved
 
-MOST_PIXELS = 8
+_MOST_PIXELS = 8
 _AT_ONCE = 4  # Loads in a row, in a copy.
 
 
@@ -208,7 +208,8 @@ class SparseLayer(FormatLayer):
         """Given how many groups each row has in each segment."""
 
     @abstractmethod
-    def several_pixels(self, strip: Strip) -> Routine: ...
+    def several_pixels(self, strip: Strip, longest: int) -> Routine:
+        """No row has more entries than the `longest`."""
 
     @abstractmethod
     def one_pixel_work(self, groups: np.ndarray) -> Work:
@@ -228,7 +229,7 @@ class SparseLayer(FormatLayer):
 
     def domains(self) -> Domains:
         return {
-            "pixels": range(1, MOST_PIXELS + 1 if self.can_pair else 2),
+            "pixels": range(_MOST_PIXELS if self.can_pair else 1, 0, -1),
             "transposed": orientations(self.conv, self.bands),
             "staged": EITHER,
             **super().domains(),
@@ -293,7 +294,8 @@ class SparseLayer(FormatLayer):
         else:
             stream = np.concatenate(rows := gap_rows(matrix)).astype(np.uint8).ravel()
             words, size = np.pad(stream, (0, -len(stream) % 4)).view("<i4"), len(stream)
-            multiply, tables = self.several_pixels(strip), [code.constant(self.table(rows)).at()]
+            multiply = self.several_pixels(strip, max(map(len, rows)))
+            tables = [code.constant(self.table(rows)).at()]
             planes = code.scratch(patches.column_size * strip.plane_words, "int32", "planes")
         weights = self._storage(words.nbytes, knobs).place(code, words)(0, 1)
         with self._each_strip(code, strip) as (inputs, output):

@@ -34,8 +34,9 @@ from microtune.kernels.schedule import (
     grid,
 )
 from microtune.kernels.weights.layout import channel_blocks
+from microtune.kernels.weights.storage import Storage
 from microtune.model.convolution import Convolution
-from microtune.targets.work import CALL, Work
+from microtune.targets.work import CALL, Work, flash_reads
 from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
@@ -93,6 +94,10 @@ class WinogradLayer(ConvolutionSchedule):
     @abstractmethod
     def pack(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each block's weights and its table, given a row of channels for each."""
+
+    def storage(self, block_bytes: int, knobs: Knobs) -> Storage:
+        """From which `transform_weights` gets one block at a time."""
+        return Storage(block_bytes)
 
     def own_domains(self) -> Domains:
         return {}
@@ -157,16 +162,23 @@ class WinogradLayer(ConvolutionSchedule):
         fillings = 1 if keeps else -(-blocks // knobs["staged"])
         kept = _kept_strips(knobs, patches)
         parts = -(-patches.passes_per_call // kept) if keeps else 1
+        block_bytes, table_bytes = steps.flash_bytes
+        storage, staging = self.storage(block_bytes, knobs), steps.weights.work
+        if storage.staged:  # The step's own work has the waits for a block of plain bytes.
+            saved = block_bytes - storage.stored_bytes(block_bytes)
+            staging += storage.staging_work(block_bytes) + flash_reads(-saved)
+        weight_bytes = round(storage.stored_bytes(blocks * block_bytes))
         return Description(
             patches.passes * (multiplying + fillings * filling)
-            + patches.image.calls * parts * blocks * steps.weights.work,
+            + patches.image.calls * parts * blocks * staging,
             patches.buffer_size * np.dtype(self.gather.dtype).itemsize
             + (steps.input_bytes + 4 * keeps) * kept
             + steps.weight_bytes * knobs["staged"]
+            + storage.ram_bytes
             + 16 * (1 + keeps),
-            blocks * sum(steps.flash_bytes) + 3100,
+            weight_bytes + blocks * table_bytes + storage.code_bytes + 3100,
             self._overlap_gap(knobs, patches),
-            blocks * steps.flash_bytes[0],
+            weight_bytes,
             steps.stack_bytes,
         )
 
@@ -178,7 +190,8 @@ class WinogradLayer(ConvolutionSchedule):
         last = conv.out_channels - self.channels  # The last block is moved back to start here.
         packed, tables = self.pack(channel_blocks(conv.out_channels, self.channels))
         data, output = code.tensor(conv.input), code.tensor(conv.output)
-        weights, table = code.constant(packed, "weights"), code.constant(tables)
+        fetch = self.storage(packed[0].nbytes, knobs).place(code, packed)
+        table = code.constant(tables)
         buffer = code.scratch(patches.buffer_size, self.gather.dtype, "patches")
         kept = _kept_strips(knobs, patches)
         inputs = code.scratch(kept * input_words, "int32", "inputs")
@@ -186,8 +199,7 @@ class WinogradLayer(ConvolutionSchedule):
         transform = steps.inputs.routine()
 
         def stage(block: Expr, slot: Expr) -> None:
-            source = weights.at(block * packed[0].size)
-            code.call(steps.weights.routine(), source, factors.at(slot * weight_words))
+            code.call(steps.weights.routine(), fetch(block, 1), factors.at(slot * weight_words))
 
         def multiply(block: Expr, slot: Expr, filling: Expr, first_output: Expr) -> None:
             operands = inputs.at(filling * input_words), factors.at(slot * weight_words)

@@ -88,14 +88,14 @@ class _Sparse(SparseLayer, RequantizedLayer):
             asm.move(target, source)
         asm.release(output, size)
         asm.add_constant(rows, rows, 4 * scaler.words * scaler.scales_alike)
-        top = asm.place(asm.label())
+        top, longest = asm.place(asm.label(len(groups))), max(int(groups.max()), 1)
         asm.remark("A row")
         total = asm.loaded("total", at(rows))
         asm.add_constant(rows, rows, 4)
         with asm.repeat(segments):
             count = asm.loaded("groups", at(rows))
             asm.add_constant(rows, rows, 4)
-            with asm.when(count, "ne", 0), asm.count_down(count):
+            with asm.when(count, "ne", 0), asm.count_down(count, most_turns=longest):
                 self.emit_group(asm, inputs, rows, total)
             asm.release(count)
             asm.add_constant(inputs, inputs, SEGMENT * (segments > 1))
@@ -119,12 +119,13 @@ class _Sparse(SparseLayer, RequantizedLayer):
         row += strip.pixels * (self.requantizer.work(self.isa) + stepping)
         return weights * weight + self.conv.out_channels * row
 
-    def several_pixels(self, strip: Strip) -> Routine:
+    def several_pixels(self, strip: Strip, longest: int) -> Routine:
         asm, scaler = self._assembler("int32_t", "const int32_t *table"), self.requantizer
         plane, rows, output, size = asm.arguments
         asm.compute("add", size, size, rows)
         planes, outputs, end = map(asm.spill, (plane, output, size))
-        (tables,), next_row, top = asm.stacked, asm.slot(), asm.place(asm.label())
+        (tables,), next_row = asm.stacked, asm.slot()
+        top = asm.place(asm.label(self.conv.out_channels))
         asm.remark("A row")
         banks = ["r"] * (2 * strip.words - _HIGH_SUMS) + ["high"] * _HIGH_SUMS
         sums = [asm.register("sum", bank) for bank in banks[: 2 * strip.words]]
@@ -135,7 +136,7 @@ class _Sparse(SparseLayer, RequantizedLayer):
                 asm.load(start, at(table, 4 * number))
                 for total in totals:
                     asm.move(total, start)
-        self._sum_row(asm, strip, boths, uppers, planes)
+        self._sum_row(asm, strip, list(zip(boths, uppers, strict=True)), planes, longest)
         asm.store(rows, next_row)
         with asm.lend(rows):
             with asm.borrow("upper", "lower") as (upper, lower):
@@ -162,9 +163,9 @@ class _Sparse(SparseLayer, RequantizedLayer):
         self,
         asm: Assembler,
         strip: Strip,
-        boths: list[Register],
-        uppers: list[Register],
+        sums: list[tuple[Register, Register]],
         planes: Address,
+        longest: int,
     ) -> None:
         rows, plane = asm.arguments[1], Cursor(asm, asm.loaded("plane", planes))
         weight, value = asm.registers("weight", "pair")
@@ -178,8 +179,8 @@ class _Sparse(SparseLayer, RequantizedLayer):
 
         fetch()
         with asm.when(weight, "ne", 0):
-            top = asm.place(asm.label())
-            for number, (both, upper) in enumerate(zip(boths, uppers, strict=True)):
+            top = asm.place(asm.label(longest))
+            for number, (both, upper) in enumerate(sums):
                 plane.load(value, number * strip.word_step)
                 asm.compute("mul", value, value, weight)
                 asm.compute("add", both, both, value)

@@ -88,7 +88,7 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
         for name in Scaling._fields if requantizer.scales_alike else ():
             shared.append(asm.spill(asm.loaded(name, post(rows, 4))))
         total = asm.register("total")
-        with asm.loop():
+        with asm.loop(most_turns=len(groups)):
             asm.remark("A row")
             if segments > 1:
                 asm.ldr(total, post(rows, 4))
@@ -98,7 +98,7 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
                 else:
                     asm.ldr(count, at(rows, 4))
                     asm.ldr(total, post(rows, 8))
-                self._segment(asm, total, count, _unroll_bits(groups))
+                self._segment(asm, total, count, groups)
                 asm.add_constant(inputs, inputs, SEGMENT * (segments > 1))
             asm.add_constant(inputs, inputs, -SEGMENT * segments * (segments > 1))
             with asm.borrow("output", "end", *Scaling._fields) as (output, last, *scaling):
@@ -111,15 +111,17 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
                 asm.str(output, outputs)
         return asm.finish()
 
-    def _segment(self, asm: Thumb2Assembler, total: Register, count: Register, bits: int) -> None:
+    def _segment(
+        self, asm: Thumb2Assembler, total: Register, count: Register, groups: np.ndarray
+    ) -> None:
         """The groups for the count's low bits, and a loop for the rest. They keep the flags."""
-        for bit in range(bits):
+        for bit in range(bits := _unroll_bits(groups)):
             asm.lsrs(count, count, 1)
             asm.branch(skip := asm.label(), "cc")
             self._groups(asm, total, 1 << bit)
             asm.place(skip)
         asm.branch(end := asm.label(), "eq")
-        with asm.count_down(count):
+        with asm.count_down(count, most_turns=max(int(groups.max()) >> bits, 1)):
             for _ in range(1 << bits - 1):
                 self._groups(asm, total, 2)
         asm.place(end)
@@ -155,15 +157,15 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
         row += strip.pixels * (self.requantizer.work + ops(store=1))
         return weights * (weight + ops(alu=1) + TURN) + self.conv.out_channels * row
 
-    def several_pixels(self, strip: Strip) -> Routine:
+    def several_pixels(self, strip: Strip, longest: int) -> Routine:
         asm, requantizer = self._assembler("int32_t", "const int32_t *table"), self.requantizer
         plane, rows, output, size = asm.arguments
         asm.add(size, size, rows)
         planes, outputs, end = map(asm.spill, (plane, output, size))
-        with asm.loop():
+        with asm.loop(most_turns=self.conv.out_channels):
             asm.remark("A row")
             sums = [asm.registers("low", "high") for _ in range(strip.words)]
-            self._sum_row(asm, strip, sums, planes)
+            self._sum_row(asm, strip, sums, planes, longest)
             with asm.borrow("pointer", "start", *Scaling._fields) as (pointer, start, *scaling):
                 asm.ldr(pointer, asm.stacked[0])
                 asm.load_words([start, *scaling], Cursor(asm, pointer), 0)
@@ -184,7 +186,12 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
         return asm.finish()
 
     def _sum_row(
-        self, asm: Thumb2Assembler, strip: Strip, sums: list[list[Register]], planes: Address
+        self,
+        asm: Thumb2Assembler,
+        strip: Strip,
+        sums: list[list[Register]],
+        planes: Address,
+        longest: int,
     ) -> None:
         rows, end = asm.arguments[1], asm.label()
         plane, weight, *values = asm.registers("plane", "weight", *["pair"] * 3)
@@ -207,7 +214,7 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
             asm.move(high, sums[0][1])
         move_on()
         asm.branch(end, "eq")
-        with asm.loop():
+        with asm.loop(most_turns=longest):
             # Three registers hold the words, and the next weight is fetched with the last of them.
             *early, (last, pair) = enumerate(sums)
             for (number, _), value in zip(early, values, strict=False):

@@ -91,7 +91,10 @@ class Nibbles(Packing):
 
     @property
     def block_work(self) -> Work:
-        return self._words * (ops(load=1, load_run=1, alu=6.5, store=2) + 1 / self._unroll * TURN)
+        return self._words * (
+            ops(load=1, load_run=1 / self._unroll, alu=3.5, simd=2, store=2)
+            + 1 / self._unroll * TURN
+        )
 
     def place(self, code: LoopBuilder) -> Expand:
         routine, words = self._routine("nibbles", unroll=self._unroll), self._words
