@@ -13,7 +13,7 @@ class Stream:
     # The rest is filled in by the rewrite that reuses rows. Operators are the user's own, by index.
     reused: tuple[int, ...] = ()
     ends_at: int | None = None
-    reason: str = "this build keeps only the input's window"
+    reason: str = "this build has no room for rings, or is untuned, so it keeps only the window"
     work: float = 1.0  # The share of a window's multiply-accumulates that a hop takes.
     stride: int = 1  # Every layer lines up with a hop that is a multiple of this.
 
