@@ -1,5 +1,6 @@
 """The board profile: the one place where facts about a board are kept."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -141,6 +142,29 @@ class Memory(Section):
     code_tcm: Size | None = None  # Tightly coupled memories, which never wait.
     data_tcm: Size | None = None
 
+    @property
+    def caches_the_bus(self) -> bool:
+        """Whether its data cache is in front of all memories, and not of the flash alone."""
+        return bool(self.shares_cache or self.ram_miss_cycles)
+
+
+class ExternalFlash(Section):
+    """A second flash, which is mapped into memory. It takes the weights that do not fit inside."""
+
+    size: Size
+    start: Word
+    wait_states: int = Field(ge=0, le=10_000)  # The core's cycles, for each row.
+    row_bytes: int = Field(default=16, ge=1, le=256)
+    section: Annotated[str, spelt(r"[A-Za-z_.][\w.]*", "a name such as .ext_flash")] = ".ext_flash"
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if self.start % 32 or self.start + self.size > 2**32:
+            raise ValueError("It must start at a multiple of 32, and end within 4 GiB.")
+        if re.fullmatch(r"\.s?(text|rodata|data|bss)(\..*)?", self.section):
+            raise ValueError(f"Linkers put {self.section} inside the chip. Use .ext_flash.")
+        return self
+
 
 class Board(Section):
     """A board. Its clock and memory sizes are None where there is no fixed figure."""
@@ -155,6 +179,7 @@ class Board(Section):
     ram_bytes: Size | None = Field(None, alias="ram")
     core: dict[str, Cycles] = Field(default={})  # Corrections to its table in cores/.
     memory: Memory | None = None
+    external_flash: ExternalFlash | None = None
     templates: Words = ()  # The built-in templates that support it.
     verified: str = "not verified"
     probe: Probe = Probe()
@@ -172,6 +197,12 @@ class Board(Section):
         if name := next((name for name in self.core if name not in known), None):
             hint = suggestion(name, known) if known else "It has none to correct."
             raise ValueError(f"The timing of {self.cpu.name} has no cost {name!r}. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _can_map_flash(self) -> Self:
+        if self.external_flash and not self.cpu.is_microcontroller:
+            raise ValueError("Only a microcontroller can have `external_flash`.")
         return self
 
     def under_arduino(self, fqbn: str | None) -> Self:
@@ -207,3 +238,23 @@ class Board(Section):
             costs = self.cpu.memory
         costs = costs if "thumb2" in self.cpu.features else replace(costs, instruction_bytes=2)
         return replace(self.cpu, core=core, memory=costs)
+
+    @property
+    def ram_costs(self) -> MemoryCosts:
+        """Of reading weights from RAM, as if it were a flash."""
+        flash, waits = self.target.memory, self.memory.ram_miss_cycles if self.memory else 0
+        return replace(flash, flash_wait_states=waits, flash_row_bytes=flash.cache_line_bytes)
+
+    @property
+    def external_costs(self) -> MemoryCosts:
+        """Of reading weights from the external flash, or from the only one."""
+        flash, external = self.target.memory, self.external_flash
+        if not external:
+            return flash
+        is_cached = self.memory and self.memory.caches_the_bus
+        return replace(
+            flash,
+            flash_wait_states=external.wait_states,
+            flash_row_bytes=external.row_bytes,
+            data_cache_bytes=flash.data_cache_bytes if is_cached else 0,
+        )

@@ -62,7 +62,8 @@ class HeliumTransport(ProcessTransport):
         plugin = str(native_library(["helium_plugin.c"], settings)).replace(",", ",,")
         command = [program, "-machine", _MACHINE, *qemu.QUIET, "-serial", "none", "-semihosting"]
         command += ["-plugin", f"file={plugin}"]
-        for name, address in (("vectors", 0), ("flash", bare.FLASH_START)):
+        external = ((hex(start), start) for start in flash.external)
+        for name, address in (("vectors", 0), ("flash", bare.FLASH_START), *external):
             command += ["-device", f"loader,file={name},addr={address:#x},force-raw=on"]
         super().__init__(command, TIMEOUTS)
 
@@ -76,6 +77,7 @@ class HeliumTransport(ProcessTransport):
         for name, contents in {
             "vectors": struct.pack("<16I", stack, on_reset, *[on_fault] * 14),
             "flash": self._flash.contents,
+            **{hex(start): data for start, data in self._flash.external.items()},
             _TABLE_FILE: struct.pack("<I", len(code) // 2) + rules.table(code),
         }.items():
             (self.folder / name).write_bytes(contents)

@@ -62,6 +62,9 @@ class Processor:
         code = flash.contents.ljust(flash_bytes + 4, b"\xff")
         self._cpu.mem_map(flash.start, flash_bytes, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self.write(flash.start, code[:flash_bytes])
+        for start, data in flash.external.items():
+            self._cpu.mem_map(start, _whole_pages(len(data) + 4), unicorn.UC_PROT_READ)
+            self.write(start, data)
         writable = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
         self._cpu.mem_map(ram.start, _whole_pages(len(ram)), writable)
         self.write(ram.start, b"\xa5" * len(ram))

@@ -239,9 +239,11 @@ class _Bench:
         code_bytes = _code_bytes(library, self._connection)
         layers = describe_layers(self._build, self._references.graph, code_bytes)
         return BuildReport(
-            ram_bytes=library.static_ram_bytes + stack_bytes,
+            ram_bytes=library.static_ram_bytes + library.places.ram_bytes + stack_bytes,
             flash_bytes=library.constant_bytes + code_bytes,
             weight_bytes=library.constant_bytes,
+            ram_weight_bytes=library.places.ram_bytes,
+            external_flash_bytes=library.places.external_bytes,
             arena_bytes=library.plan.arena_bytes,
             stack_bytes=stack_bytes,
             operators=[

@@ -96,6 +96,15 @@ def export(
         if result.build is not build:
             files = FORMATS[format](result.build.library, graph, placement)
 
+    notes, places = list(references.notes), build.library.places
+    if places.external and places.external_bytes:
+        notes.append(
+            f"{places.external_bytes:,} bytes of weights are in the section"
+            f" {places.external.section}. Map it to the external flash at"
+            f" {places.external.start:#010x}, as the README shows."
+        )
+        _log.warning("%s", notes[-1])
+
     written = ExportedFiles(folder.write(files))
     sizes = result.report if result else build.library
     written.report = Export(
@@ -106,8 +115,9 @@ def export(
         ram_bytes=sizes.ram_bytes,
         flash_bytes=sizes.flash_bytes,
         yields=yields,
+        external_flash_bytes=places.external_bytes,
         files=list(map(str, written)),
-        notes=references.notes,
+        notes=notes,
     )
     return written
 

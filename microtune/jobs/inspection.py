@@ -65,6 +65,7 @@ def inspect_model(
         macs=sum(operator.macs for operator in operators),
         ram_bytes=own.ram_bytes if own else None,
         flash_bytes=own.flash_bytes if own else None,
+        external_flash_bytes=own.external_flash_bytes if own else 0,
         time_us=own.time_us if own else None,
         board_memory=board_memory(profile) if profile else BoardMemory(),
         fits=own.fits if own else None,
@@ -128,6 +129,7 @@ def _fit(
         fits=True,
         ram_bytes=library.ram_bytes,
         flash_bytes=library.flash_bytes,
+        external_flash_bytes=library.places.external_bytes,
         time_us=round(1e6 * estimated_cycles(build) / hertz, 1) if hertz and is_timed else None,
     )
     return fit, None

@@ -90,6 +90,7 @@ def run(
             loader.check()
         progress.stage("Choosing a first guess")
         plan = prepare(graph, board, limits, name)
+        loader.template.check_external_flash(plan.first_guess.library.places.external_bytes)
         loader.check()
         with _exclusively(folder):
             reports, library = (

@@ -6,6 +6,7 @@ A family writes its instructions in the order that suits the Cortex-M4, and neve
 from dataclasses import replace
 
 from microtune.kernels.schedule import Estimate, Knobs, Schedule
+from microtune.targets.work import Work
 from microtune.tir.kernel import Kernel
 
 _KNOB, AS_WRITTEN = "order", "written"
@@ -35,6 +36,10 @@ def estimate(family: Schedule, knobs: Knobs) -> Estimate:
         return family.estimate(knobs)
     found, rank = family.estimate(_own(knobs)), _orders(family).index(knobs[_KNOB])
     return replace(found, cycles=found.cycles * (1 + _EACH_RANK * rank))
+
+
+def work(family: Schedule, knobs: Knobs) -> Work:
+    return family.describe(_own(knobs)).work
 
 
 def build(family: Schedule, knobs: Knobs) -> Kernel:

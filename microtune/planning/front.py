@@ -12,6 +12,7 @@ from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan, Planner
 
 _STEPS, _LEAST_STEP = 12, 1.02
+_SHARES_OF_WEIGHTS = (1, 0.5)  # In RAM, above the limit at which the kernels have all they want.
 _PLENTY_OF_RAM = 2**31
 
 
@@ -26,11 +27,12 @@ def rough_front(plan: Plan, steps: int) -> dict[int, float]:
     menus = Menus(problem, problem.costs_by_rule())
     least = max(map(menus.least_bytes, problem.slots))
     points = []
+    beside_arena = library.ram_bytes - library.plan.arena_bytes - library.places.ram_bytes
     for arena_bytes in np.geomspace(least + 1, menus.arena_sizes[-1] + 1, steps):
         chosen, _ = menus.pick(dict.fromkeys(problem.slots, arena_bytes), problem.room.flash_bytes)
         used = max(slot.bytes_with(option.estimate) for slot, option in chosen.items())
         cycles = problem.chain_cycles + sum(option.cost for option in chosen.values())
-        points.append((used + library.ram_bytes - library.plan.arena_bytes, cycles))
+        points.append((used + beside_arena, cycles))
     return dict(unbeaten(points, lambda point: point))
 
 
@@ -38,7 +40,12 @@ def _plans(planner: Planner, limits: Limits) -> Iterator[tuple[int, Plan]]:
     def within(limit: int) -> Plan:
         return planner.plan(replace(limits, max_ram=limit))
 
-    limit = within(_PLENTY_OF_RAM).first_guess.library.ram_bytes
+    fastest = within(_PLENTY_OF_RAM)
+    weight_bytes = fastest.first_guess.library.places.ram_bytes
+    limit = fastest.first_guess.library.ram_bytes - weight_bytes
+    for share in _SHARES_OF_WEIGHTS if weight_bytes else ():
+        more = limit + int(share * weight_bytes)
+        yield _lowest(planner, limits, more, within(more))
     least = min(planner.smallest(limits).first_guess.library.ram_bytes, limit)
     step = max((limit / least) ** (1 / _STEPS), _LEAST_STEP)
     while True:

@@ -1,8 +1,10 @@
 """How much RAM and flash a library may take, and the refusal when it needs more."""
 
+import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 
 from microtune.boards.profile import Board
@@ -12,10 +14,14 @@ from microtune.program.call import Call
 from microtune.program.chain import layers_of
 from microtune.program.library import Library
 from microtune.program.packing import aligned
+from microtune.program.weight_places import Place
+from microtune.targets.memory import MemoryCosts
 from microtune.yielding.pace import Pace
 
 # No firmware is smaller than this, beside the library.
 _FIRMWARE_BYTES = 4096
+# Weights in RAM leave the firmware this share of the board's, up to this size.
+_SHARE_LEFT, _MOST_BYTES_LEFT = 1 / 4, 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,27 @@ class Room:
         self._flash = _Memory("flash", limits.max_flash, board.flash_bytes, _FIRMWARE_BYTES)
         self.ram_bytes, self.flash_bytes = self._ram.available, self._flash.available
 
+    @cached_property
+    def memories(self) -> dict[Place, MemoryCosts]:
+        """What it costs to read weights from each."""
+        ram, external = self.board.ram_costs, self.board.external_costs
+        return {"flash": self.target.memory, "ram": ram, "external_flash": external}
+
+    @property
+    def ram_bytes_for_weights(self) -> float:
+        """Weights may move to RAM until the library takes this much."""
+        board_bytes = self._ram.board_bytes or math.inf
+        left = min(_SHARE_LEFT * board_bytes, _MOST_BYTES_LEFT)
+        return min(self.ram_bytes, board_bytes - self._ram.reserved - left)
+
+    def with_flash(self, max_flash: int | None) -> "Room":
+        """With that limit, and a flash that is large enough for anything."""
+        room = copy.copy(self)
+        room.limits = replace(self.limits, max_flash=max_flash)
+        room._flash = replace(self._flash, limit=max_flash, board_bytes=None)
+        room.flash_bytes = room._flash.available
+        return room
+
     def arena_bytes(self, graph: Graph, stack_bytes: int) -> float:
         """For the graph as it will run, since rewrites can add state."""
         yielding = (Pace.STATIC_BYTES + Pace.STACK_BYTES) * bool(self.pace)
@@ -98,6 +125,8 @@ class Room:
     def check_least(self, arena_bytes: int, weight_bytes: int) -> None:
         """Refuse at once a model that no choice of kernels could fit on the board."""
         ram = arena_bytes + self._state_bytes
+        if external := self.board.external_flash:
+            weight_bytes = max(weight_bytes - external.size, 0)
         if self._ram.exceeds_board(ram) or self._flash.exceeds_board(weight_bytes):
             raise self._refusal(ram, weight_bytes, "at least ")
 
@@ -111,6 +140,8 @@ class Room:
     def _refusal(self, ram: int, flash: int, qualifier: str, *more: str) -> DoesNotFitError:
         needs = (self._ram, ram), (self._flash, flash)
         complaints = (memory.complaint(needed, self.board, qualifier) for memory, needed in needs)
+        if (external := self.board.external_flash) and flash > self.flash_bytes:
+            more = (f"That is beside the {external.size:,} bytes of external flash.", *more)
         has_limit = self.limits.max_ram or self.limits.max_flash
         error = DoesNotFitError(
             " ".join(["The model does not fit.", *filter(None, (*complaints, *more))]),

@@ -9,11 +9,12 @@ from microtune.boards.profile import Board
 from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
 from microtune.planning.chain_task import ChainTask
-from microtune.planning.choice import choose
+from microtune.planning.external_flash import choose_for_board, spilled, spilling
 from microtune.planning.identity import ChainOutline
 from microtune.planning.layout import Layout
 from microtune.planning.limits import Limits, Room, weight_bytes
 from microtune.planning.problem import Build, Problem, Slot
+from microtune.planning.ram_weights import with_weights_in_ram
 from microtune.planning.task import LayerTask, Task
 from microtune.program.control import untuned_calls
 from microtune.program.library import Library
@@ -60,9 +61,18 @@ def untuned_build(graph: Graph, board: Board, limits: Limits, name: str) -> Buil
     room = Room(board, limits, graph)
     room.check_least(0, weight_bytes(graph))
     library = room.library(name, graph, untuned_calls(graph))
+    sizes = {key: len(key[1]) for key in library.constant_keys}
+    library = library.with_places(spilling(library, room, sizes))
     if not room.holds(library):
         raise room.refusal(library.ram_bytes, library.flash_bytes, library)
     return Build(library, {})
+
+
+def _with_ram_spent(plan: Plan) -> Plan:
+    if not plan.problem.room.limits.max_ram:
+        return plan
+    build = with_weights_in_ram(plan.problem, plan.problem.costs_by_rule(), plan.first_guess)
+    return replace(plan, first_guess=build)
 
 
 class Planner:
@@ -86,9 +96,11 @@ class Planner:
             return plan
         room.check_least(min(each.least_arena_bytes for each in self._layouts(limits)), weights)
         smallest = self.smallest(limits)
-        if room.holds(library := smallest.first_guess.library):
-            return self._given_more(smallest, room)
-        raise self._refusal(room, library)
+        problem = replace(smallest.problem, room=room)
+        build = spilled(problem, problem.costs_by_rule(), smallest.first_guess)
+        if room.holds(build.library):
+            return _with_ram_spent(self._given_more(replace(smallest, first_guess=build), room))
+        raise self._refusal(room, build.library)
 
     def _attempt(self, limits: Limits) -> Plan | None:
         """The fastest plan that fits. Unlike `plan`, it does not fall back on the smallest."""
@@ -105,7 +117,7 @@ class Planner:
             if best and (layout.graph is self._imported or not best.problem.is_short_of_ram):
                 break
             best = self._search(layout, room, best)
-        return best
+        return best and _with_ram_spent(best)
 
     def _default_within(self, room: Room, layout: Layout) -> Plan | None:
         """The plan for no limits, if it fits. No limit that holds it then gives a slower one."""
@@ -142,7 +154,7 @@ class Planner:
         return best
 
     def _better(self, best: Plan | None, problem: Problem) -> Plan | None:
-        build = choose(problem, problem.costs_by_rule())
+        build = choose_for_board(problem, problem.costs_by_rule())
         if problem.room.holds(build.library) and (not best or build.cost < best.first_guess.cost):
             return Plan(self._imported, problem, build)
         return best
@@ -169,7 +181,7 @@ class Planner:
             starved = self._unbounded(replace(room.limits, max_ram=max_ram, max_flash=1))
             series = (s for layout in self._layouts(room.limits) for s in layout.problems(starved))
             problems = filter(None, (next(each, None) for each in series))
-            built = (choose(problem, problem.costs_by_rule()).library for problem in problems)
+            built = (choose_for_board(each, each.costs_by_rule()).library for each in problems)
             sizes = (each.flash_bytes for each in built if each.ram_bytes <= starved.ram_bytes)
             flash = min([flash, *sizes])
         return room.refusal(ram, flash, smallest)

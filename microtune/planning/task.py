@@ -16,7 +16,9 @@ from microtune.model.graph import Graph, Node
 from microtune.planning.identity import Workload, workload_name, workload_of
 from microtune.planning.pareto import unbeaten
 from microtune.program.call import Call
+from microtune.targets.memory import MemoryCosts
 from microtune.targets.target import Target
+from microtune.targets.work import Work
 
 
 class Task(ABC):
@@ -76,6 +78,7 @@ class LayerTask(Task):
         facts = {name: family.facts() for name, family in self._families.items()}
         super().__init__(node, target, workload_of(node), facts, node.options.get("shares_weights"))
         self._estimates: dict[Config, Estimate] = {}
+        self._work: dict[Config, Work] = {}
         self._calls: dict[tuple[Config, Node], Call] = {}
         self._fits: Callable[[Estimate], bool] = lambda estimate: True
 
@@ -145,6 +148,12 @@ class LayerTask(Task):
             family = self._families[config.schedule]
             found = self._estimates[config] = orders.estimate(family, config.knobs)
         return found
+
+    def waits(self, config: Config, memory: MemoryCosts) -> float:
+        """For the kernel's constants, if they were in that memory."""
+        if config not in self._work:
+            self._work[config] = orders.work(self._families[config.schedule], config.knobs)
+        return self._work[config].waits(memory)
 
     def config_for(self, recorded: Config) -> Config | None:
         """Knobs that the family has lost are dropped. Those that it has gained are guessed."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from microtune.boards.profile import ExternalFlash
 from microtune.c_text import render
 from microtune.model.graph import Node, Tensor
 from microtune.program.call import Call
@@ -14,6 +15,7 @@ from microtune.program.library import Library, Placement
 from microtune.program.module import Buffer, Module, Piece, Program, Step
 from microtune.program.packing import aligned
 from microtune.program.symbols import SymbolTable
+from microtune.program.weight_places import WeightPlaces
 from microtune.targets.target import Target
 
 _GUARD = Buffer("guard", (32,), "uint8")
@@ -82,7 +84,8 @@ def model_module(library: Library, compact: bool = False, caller_arena: bool = F
         placement=placement,
     )
     files = library.files(placement, compact) | {"mt_programs.c": table}
-    return Module(library.target, files, (program,), library.stack_bytes)
+    external_bytes = library.places.external_bytes
+    return Module(library.target, files, (program,), library.stack_bytes, external_bytes)
 
 
 @dataclass(frozen=True)
@@ -92,21 +95,26 @@ class _Trial:
     statement: str
 
 
-def trial_module(calls: Sequence[Call], target: Target) -> Module:
+def trial_module(
+    calls: Sequence[Call], target: Target, external: ExternalFlash | None = None
+) -> Module:
     """Each call as a program of its own. All share one pool of RAM.
 
     A program's buffers are its inputs, then guards, then its outputs. It must change nothing that
-    comes before its outputs.
+    comes before its outputs. If `external` is given, all constants go there.
     """
     symbols = SymbolTable("trial")
     trials = [_trial(f"trial{number}", call, symbols) for number, call in enumerate(calls)]
-    files = symbols.files(target, compact=True, library=None, placement=Placement())
+    keys = symbols.constant_keys if external else []
+    places = WeightPlaces(dict.fromkeys(keys, "external_flash"), external)
+    files = symbols.files(target, compact=True, places=places, library=None, placement=Placement())
     pool_bytes = max(map(trial_ram_bytes, calls))
     files["mt_programs.c"] = render(
         __package__, "trial_table.c", trials=trials, pool_bytes=pool_bytes
     )
     programs = tuple(trial.program for trial in trials)
-    return Module(target, files, programs, 2 * max(call.stack_bytes for call in calls))
+    stack_bytes = 2 * max(call.stack_bytes for call in calls)
+    return Module(target, files, programs, stack_bytes, places.external_bytes)
 
 
 def trial_ram_bytes(call: Call) -> int:

@@ -20,6 +20,7 @@ from microtune.program.call import Call, padded_size
 from microtune.program.memory import Place, plan_memory
 from microtune.program.packing import aligned
 from microtune.program.symbols import SymbolTable
+from microtune.program.weight_places import IN_FLASH, Key, WeightPlaces
 from microtune.targets.target import Target
 from microtune.version import __version__
 from microtune.yielding.pace import Pace
@@ -61,11 +62,20 @@ class Library:
         self.target = target
         self.plan = plan_memory(graph, calls, arena_goal, io_in_arena)
         self.io_in_arena, self.pace = io_in_arena, pace
+        self.places = IN_FLASH
         self._symbols = SymbolTable(name)
         places: dict[Any, Place] = {**self.plan.places, **self.plan.scratch}
         self.addresses = {key: self._address(place) for key, place in places.items()}
         self._views = {t: self._view_address(*t.view) for t in self.plan.places if t.view}
         self.statements = [self.statement(call) for call in self.plan.calls]
+
+    def with_places(self, places: WeightPlaces) -> "Library":
+        """The same code, with its constants there."""
+        library = copy.copy(self)
+        library.places = places
+        if self.pace and places.external and places.external_bytes:
+            library.pace = self.pace.reading(places.external.wait_states, places.external.row_bytes)
+        return library
 
     def statement(self, call: Call, addresses: dict[Any, str] | None = None) -> str:
         """The C that runs a step. `addresses` replace some of its arguments."""
@@ -86,6 +96,7 @@ class Library:
 
     @property
     def static_ram_bytes(self) -> int:
+        """The arena and the state, without any weights."""
         state = sum(aligned(tensor.nbytes) for tensor in self.graph.state)
         return self.plan.arena_bytes + state + Pace.STATIC_BYTES * bool(self.pace)
 
@@ -100,22 +111,32 @@ class Library:
 
     @property
     def ram_bytes(self) -> int:
-        return self.static_ram_bytes + self.stack_bytes
+        return self.static_ram_bytes + self.places.ram_bytes + self.stack_bytes
+
+    @property
+    def constant_keys(self) -> list[Key]:
+        return self._symbols.constant_keys
 
     @property
     def constant_bytes(self) -> int:
-        return sum(padded_size(values) for _, values in self._symbols.constants)
+        """Those in the chip's own flash."""
+        stored = sum(padded_size(values) for _, values in self._symbols.constants)
+        return stored - self.places.external_bytes
 
-    @cached_property
+    @property
     def flash_bytes(self) -> int:
         """An estimate that is meant to be a little over, and does not depend on the compiler."""
+        return self.constant_bytes + self._code_bytes
+
+    @cached_property
+    def _code_bytes(self) -> int:
         calls = [part for call in self.plan.calls for part in call.parts]
         code = {(call.function.body, call.kernel.routines): call.code_bytes for call in calls}
         calling = sum(16 + 12 * len(call.kernel.arguments) for call in calls)
         states = (tensor for tensor in self.graph.state if np.any(np.asarray(tensor.data)))
         initial = sum(tensor.nbytes + _pattern(tensor).nbytes + 32 for tensor in states)
         paying = Pace.code_bytes(code.values()) if self.pace else 0
-        return 512 + self.constant_bytes + sum(code.values()) + calling + initial + paying
+        return 512 + sum(code.values()) + calling + initial + paying
 
     @property
     def weights_symbol(self) -> str:
@@ -154,7 +175,7 @@ class Library:
                 (tensor, _uniform_byte(tensor), _pattern(tensor)) for tensor in self.graph.state
             ],
         }
-        files = self._symbols.files(self.target, compact, **context)
+        files = self._symbols.files(self.target, compact, self.places, **context)
         context |= {"name": self.name, "target": self.target, "version": __version__}
         return files | {
             f"{self.name}.{kind}": render(__package__, f"library.{kind}", **context)

@@ -70,6 +70,7 @@ class Module:
     files: Mapping[str, str]  # .c, .S and .h files by name, all in one folder.
     programs: tuple[Program, ...]
     stack_bytes: int  # The most that a program needs, without the runtime's own.
+    external_flash_bytes: int = 0
 
     def get_graph_json(self) -> str:
         """The first program, as `create_local_debug_executor` takes it."""

@@ -12,6 +12,7 @@ import numpy as np
 from microtune.c_text import render
 from microtune.model.graph import Tensor
 from microtune.program.call import Call
+from microtune.program.weight_places import IN_FLASH, Key, WeightPlaces, key_of
 from microtune.targets.target import Target
 from microtune.tir.kernel import Routine, constant_value
 from microtune.version import __version__
@@ -47,13 +48,17 @@ class Function:
 class SymbolTable:
     def __init__(self, prefix: str, pace: Pace | None = None) -> None:
         self._prefix, self.pace = prefix, pace
-        self._constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
+        self._constants: dict[Key, tuple[str, np.ndarray]] = {}
         self._routines: dict[str, Routine] = {}
         self._functions: dict[tuple[tuple[str, ...], str], Function] = {}
 
     @property
     def constants(self) -> list[tuple[str, np.ndarray]]:
         return list(self._constants.values())
+
+    @property
+    def constant_keys(self) -> list[Key]:
+        return list(self._constants)
 
     def invocation(self, call: Call, addresses: Mapping[Any, str]) -> str:
         """The C for a call. `addresses` has its tensors', and under `call` its scratch's."""
@@ -62,7 +67,9 @@ class SymbolTable:
         arguments += [addresses[call]] if call.function.scratch_bytes else []
         return f"{function.name}({', '.join(f'(void *){argument}' for argument in arguments)});"
 
-    def files(self, target: Target, compact: bool, **context: Any) -> dict[str, str]:
+    def files(
+        self, target: Target, compact: bool, places: WeightPlaces = IN_FLASH, **context: Any
+    ) -> dict[str, str]:
         """The sources. `compact` weights compile faster, and are not meant to be read."""
         functions, routines = list(self._functions.values()), list(self._routines.values())
         code = [function.body for function in functions] + [
@@ -75,7 +82,8 @@ class SymbolTable:
             "version": __version__,
             "target": target,
             "compact": compact,
-            "constants": self.constants,
+            "constants": [(name, values, places.of(values)) for name, values in self.constants],
+            "places": places,
             "functions": functions,
             "c_routines": [routine for routine in routines if routine.language == "c"],
             "assembly": [routine for routine in routines if routine.language == "assembly"],
@@ -93,7 +101,7 @@ class SymbolTable:
 
     def _constant(self, values: np.ndarray) -> str:
         entry = f"{self._prefix}_constant_{len(self._constants)}", values
-        return self._constants.setdefault((values.dtype.str, values.tobytes()), entry)[0]
+        return self._constants.setdefault(key_of(values), entry)[0]
 
     def _function(self, call: Call) -> Function:
         names: dict[str, str] = {}

@@ -18,6 +18,11 @@ from microtune.project.template import TimingKind
 
 
 class BaremetalTemplate(MicrocontrollerTemplate[Options]):
+    @property
+    def maps_external_flash(self) -> bool:
+        """Its start-up code does not set up the OCTOSPI, which our own emulator does not need."""
+        return not self.options.hardware and self.options.emulator != "renode"
+
     def generate(self) -> None:
         board = self.board
         flash, ram = board.flash_bytes or stm32l4.FLASH_BYTES, board.ram_bytes or stm32l4.RAM_BYTES

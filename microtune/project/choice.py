@@ -59,5 +59,5 @@ def firmware_template(board: Board) -> str:
 def emulator_template(board: Board) -> str:
     """For measuring without hardware: the first one listed, unless nothing could run that."""
     first = next(iter(board.templates), None) or firmware_template(board)
-    can_run = first == "zephyr" and (board.qemu or board.chip)
+    can_run = first == "zephyr" and (board.qemu or board.chip) and not board.external_flash
     return _EMULATED if first in _FOR_HARDWARE and not can_run else first

@@ -7,6 +7,7 @@ from microtune.boards.profile import Board
 from microtune.device.transport import Transport
 from microtune.emulator import helium
 from microtune.emulator.chips import bare
+from microtune.emulator.chips.external_flash import EXTERNAL_START
 from microtune.emulator.cores.catalog import CHECKED_BOARDS, CORE_MODELS, CoreModel
 from microtune.emulator.transport import EmulatorTransport
 from microtune.errors import InputError
@@ -26,7 +27,7 @@ def reported_flash_settings(board: Board) -> tuple[int, int]:
 
 def emulated_timing(board: Board) -> TimingKind:
     """Waits make it an estimate, unless they were held to published times."""
-    has_waits = bare.modelled_flash(board).flash_wait_states
+    has_waits = bare.memory_model(board).has_waits
     is_unchecked = has_waits and board.name not in CHECKED_BOARDS
     return "estimated cycles" if is_unchecked else CORE_MODELS[board.cpu.name].timing
 
@@ -57,6 +58,10 @@ class EmulatedTemplate(Template[Options]):
             )
         return helium.find_qemu() if self._is_under_qemu else "built in"
 
+    @property
+    def maps_external_flash(self) -> bool:
+        return True
+
     def generate(self) -> None:
         board, (wait_states, prefetch) = self.board, reported_flash_settings(self.board)
         flash_bytes, ram_bytes = bare.flash_bytes(board), bare.ram_bytes(board)
@@ -67,7 +72,7 @@ class EmulatedTemplate(Template[Options]):
             "MT_PREFETCH": prefetch,
             "MT_UNDER_QEMU": int(self._is_under_qemu),
             "MT_FLASH_START": hex(bare.FLASH_START),
-            "MT_FLASH_BYTES": flash_bytes,
+            "MT_FLASH_BYTES": bare.LARGEST_MEMORY if board.external_flash else flash_bytes,
             "MT_RAM_START": hex(bare.RAM_START),
             "MT_RAM_BYTES": ram_bytes,
         }
@@ -84,7 +89,7 @@ class EmulatedTemplate(Template[Options]):
         self._find_emulator()
 
     def transport(self) -> Transport:
-        flash = FlashImage.read(self.image, bare.FLASH_START)
+        flash = FlashImage.read(self.image, bare.FLASH_START, EXTERNAL_START)
         if self._is_under_qemu:
             return helium.HeliumTransport(self.board, flash)
         return EmulatorTransport(lambda: bare.BareChip(self.board, flash))

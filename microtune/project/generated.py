@@ -137,6 +137,7 @@ class GeneratedProject:
                 f" {board.cpu.name}.",
                 "Give the same board to the build and to the project.",
             )
+        self.template.check_external_flash(module.external_flash_bytes)
         manifest.programs = module.programs
         manifest.stack_bytes = self.template.stack_bytes = (
             -(-(module.stack_bytes + _RUNTIME_STACK_BYTES) // 256) * 256

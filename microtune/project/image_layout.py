@@ -5,6 +5,7 @@ from typing import Any
 
 from microtune.boards.profile import Board
 from microtune.boards.registers import as_c
+from microtune.emulator.chips.external_flash import EXTERNAL_START, external_bytes
 from microtune.files import digest, write_atomically
 from microtune.project.options import Options
 from microtune.project.template import Template
@@ -40,6 +41,12 @@ def write_layout(
     """Write board.h and memory.ld. Each memory is given by its start and its size."""
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     write_atomically(template.folder / "board.h", _NOTICE + defines)
+    if (external := template.board.external_flash) and template.maps_external_flash:
+        others = {
+            **(others or {}),
+            "EXTERNAL_FLASH": (EXTERNAL_START, external_bytes(template.board)),
+        }
+        commands += f"SECTIONS {{ .external : {{ *({external.section}) }} > EXTERNAL_FLASH }}\n"
     more = "".join(
         f"    {name} (rwx) : ORIGIN = {start:#x}, LENGTH = {size}\n"
         for name, (start, size) in (others or {}).items()

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from microtune.device.transport import Transport
 from microtune.emulator.cores.catalog import TimingKind
-from microtune.errors import BuildError, ImageTooLargeError, MicrotuneError
+from microtune.errors import BuildError, ImageTooLargeError, InputError, MicrotuneError
 from microtune.project.conditions import ChipSetup, MeasuredOn
 from microtune.project.options import Options
 from microtune.toolchain.compilers import Toolchain, find_toolchain
@@ -51,6 +51,22 @@ class Template(ABC, Generic[OptionsT]):
             except MicrotuneError as problem:
                 found.append(problem)
         return found
+
+    @property
+    def maps_external_flash(self) -> bool:
+        """Whether it links and writes what the profile's `external_flash` section holds."""
+        return False
+
+    def check_external_flash(self, size: int) -> None:
+        """Refuse a build that has so many bytes there, unless they can be written."""
+        if size and not self.maps_external_flash:
+            raise InputError(
+                f"This build keeps {size:,} bytes of weights in external flash, which the"
+                f" {self.name} template cannot write"
+                + (f" on a real {self.board.name}." if self.options.hardware else " here."),
+                "Time it on microtune's own emulator, without --hardware, --template or --emulator."
+                " `microtune export` gives the section to map in your firmware.",
+            )
 
     def generate(self) -> None:
         """Write the files that depend on the board, options or stack. Called before each build."""

@@ -8,6 +8,7 @@ The kinds are the fields of `Prices`.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from microtune.cores.core import Prices
 from microtune.targets.memory import NO_WAITS, MemoryCosts
@@ -31,6 +32,11 @@ class Work:
     def operations(self) -> float:
         """How many there are, for estimating the size of code."""
         return self.cycles(Prices(), NO_WAITS)
+
+    def waits(self, memory: MemoryCosts) -> float:
+        """The cycles that it waits for its constants, and not for its code."""
+        free = Prices._make([0] * len(Prices._fields))._replace(compiled=1)
+        return self.cycles(free, replace(memory, code_cache_bytes=2**31))
 
     def looped(self, code_bytes: float, share: float = 1) -> "Work":
         """In a loop of that size, which is slower if it does not fit the instruction cache.

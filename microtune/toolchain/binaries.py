@@ -2,8 +2,8 @@
 
 import re
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -18,15 +18,18 @@ class FlashImage:
     start: int
     contents: bytes
     code: bytes  # The contents, as far as the end of the last instruction.
+    external: Mapping[int, bytes] = field(default_factory=dict)  # By address.
 
     @classmethod
-    def read(cls, image: Path, start: int) -> Self:
-        contents = bytearray()
+    def read(cls, image: Path, start: int, external_start: int | None = None) -> Self:
+        contents, external = bytearray(), {}
         with image.open("rb") as file:
             elf = ELFFile(file)
             for segment in elf.iter_segments("PT_LOAD"):
                 offset, data = segment["p_paddr"] - start, segment.data()
-                if data and offset >= 0:
+                if data and segment["p_paddr"] == external_start:
+                    external[segment["p_paddr"]] = data
+                elif data and offset >= 0:
                     contents = contents.ljust(offset, b"\xff")
                     contents[offset : offset + len(data)] = data
             code_end = max(
@@ -34,7 +37,7 @@ class FlashImage:
                 for section in elf.iter_sections()
                 if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
             )
-        return cls(start, bytes(contents), bytes(contents[: code_end - start]))
+        return cls(start, bytes(contents), bytes(contents[: code_end - start]), external)
 
 
 def flash_bytes(object_file: Path) -> int:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from microtune.files import digest
 from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask, config_in, stage_configs
-from microtune.planning.choice import choose
+from microtune.planning.external_flash import choose_for_board
 from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan
 from microtune.planning.problem import CLEAR_GAIN, Build, Option, Slot
+from microtune.planning.ram_weights import with_weights_in_ram
 from microtune.planning.task import Task
 from microtune.tuning.history import Entry, History, is_real
 
@@ -47,8 +48,11 @@ def tuned_build(plan: Plan, history: History) -> Build:
             costs[slot] = alike[key]
     if all(options == by_rule[slot] for slot, options in costs.items()):
         return plan.first_guess
-    build = choose(plan.problem, {**by_rule, **costs})
-    return build if plan.problem.room.holds(build.library) else plan.first_guess
+    costs = {**by_rule, **costs}
+    build = choose_for_board(plan.problem, costs)
+    if not plan.problem.room.holds(build.library):
+        return plan.first_guess
+    return with_weights_in_ram(plan.problem, costs, build)
 
 
 def _trials_by_slot(

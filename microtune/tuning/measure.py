@@ -92,10 +92,15 @@ class Runner:
             stop.set()
             pool.shutdown(cancel_futures=True)
 
+    @property
+    def _flash_bytes(self) -> int:
+        loader = self.module_loader
+        return (loader.board.flash_bytes or 2**25) - loader.template.runtime_flash_bytes
+
     def _batches(self, trials: Sequence[Trial]) -> Iterator[list[Trial]]:
         loader = self.module_loader
         images = loader.capacity * math.ceil(len(trials) / self._batch / loader.capacity)
-        room = (loader.board.flash_bytes or 2**25) - loader.template.runtime_flash_bytes
+        room = self._flash_bytes
         # Code that will ship in tightly coupled memory has to be measured there.
         code_room = 0.9 * (loader.board.target.memory.code_tcm_bytes or math.inf)
         batch: list[Trial] = []
@@ -123,7 +128,10 @@ class Runner:
         if not count or image.stop.is_set():
             return
         loader = self.module_loader
-        module = trial_module([trial.call for trial in pending[:count]], loader.board.target)
+        calls = [trial.call for trial in pending[:count]]
+        spills = calls[0].flash_bytes > self._flash_bytes and loader.template.maps_external_flash
+        external = loader.board.external_flash if spills else None
+        module = trial_module(calls, loader.board.target, external)
         try:
             with loader(module) as connection:
                 for number, program in enumerate(module.programs):

@@ -63,6 +63,13 @@ class Pace:
     def after_a_gap_of(self, cycles: float) -> "Pace":
         return replace(self, caution=self.caution * 1.5 * cycles / self.every)
 
+    def reading(self, wait_states: int, row_bytes: int) -> "Pace":
+        """For kernels whose weights may come from a second flash, with no cache."""
+        own = self.target.memory
+        waits = max(own.flash_wait_states, math.ceil(wait_states * own.flash_row_bytes / row_bytes))
+        slower = replace(own, flash_wait_states=waits, data_cache_bytes=0)
+        return replace(self, target=replace(self.target, memory=slower))
+
     def paced(self, kernel: Kernel) -> PacedKernel:
         return _paced(kernel, self.target, self._piece)
 

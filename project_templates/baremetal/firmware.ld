@@ -15,14 +15,6 @@ SECTIONS {
         mt_stack_top = .;
     } > RAM
 
-    .data : ALIGN(8) {
-        mt_data_start = .;
-        *(.data .data.*)
-        . = ALIGN(4);
-        mt_data_end = .;
-    } > RAM AT > FLASH
-    mt_data_image = LOADADDR(.data);
-
     /* The kernels' working memory comes before the callers' buffers, for the same reason. */
     .bss (NOLOAD) : ALIGN(8) {
         mt_bss_start = .;
@@ -31,6 +23,15 @@ SECTIONS {
         . = ALIGN(4);
         mt_bss_end = .;
     } > RAM AT > RAM
+
+    /* Weights in RAM are read in runs, so they lose least in the RAM that waits. */
+    .data : ALIGN(8) {
+        mt_data_start = .;
+        *(.data .data.*)
+        . = ALIGN(4);
+        mt_data_end = .;
+    } > RAM AT > FLASH
+    mt_data_image = LOADADDR(.data);
 
     /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) *(.eh_frame*) }
 }

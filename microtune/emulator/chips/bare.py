@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from microtune.boards.profile import Board, Memory
 from microtune.device.transport import DeviceStoppedError
+from microtune.emulator.chips.external_flash import EXTERNAL_START, external_settings
 from microtune.emulator.cores.catalog import CORE_MODELS
 from microtune.emulator.processor import Fault, HostCall, MemoryModel, Processor
 from microtune.toolchain.binaries import FlashImage
@@ -31,18 +32,21 @@ class _Handle(IntEnum):
 
 
 def flash_bytes(board: Board) -> int:
-    return min(board.flash_bytes or NOMINAL_BYTES, LARGEST_MEMORY)
+    return min(board.flash_bytes or NOMINAL_BYTES, EXTERNAL_START - FLASH_START)
 
 
 def ram_bytes(board: Board) -> int:
     return min(board.ram_bytes or NOMINAL_BYTES, LARGEST_MEMORY)
 
 
-def modelled_flash(board: Board) -> Memory:
+def _can_wait(board: Board) -> bool:
     """Waits are added only to cycles, and only under Unicorn. A count stays a count."""
     core = CORE_MODELS[board.cpu.name]
-    can_wait = core.timing.endswith("cycles") and core.unicorn_cpu is not None
-    return board.memory if board.memory and can_wait else _NO_WAITS
+    return core.timing.endswith("cycles") and core.unicorn_cpu is not None
+
+
+def modelled_flash(board: Board) -> Memory:
+    return board.memory if board.memory and _can_wait(board) else _NO_WAITS
 
 
 def memory_model(board: Board) -> MemoryModel:
@@ -61,8 +65,12 @@ def memory_model(board: Board) -> MemoryModel:
         "prefetches_data": int(flash.prefetches_data),
         "shares_cache": int(flash.shares_cache),
         "prefetch": int(flash.prefetch),
+        "caches_the_bus": int(flash.caches_the_bus),
+        **external_settings(board),
     }
-    return MemoryModel("bare_memory.h", settings, has_waits=flash.flash_wait_states > 0)
+    settings["external_wait_states"] *= _can_wait(board)
+    has_waits = bool(flash.flash_wait_states or settings["external_wait_states"])
+    return MemoryModel("bare_memory.h", settings, has_waits)
 
 
 def entry_points(flash: FlashImage) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 #ifndef BARE_MEMORY_H
 #define BARE_MEMORY_H
 
+#include "external_flash.h"
 #include "machine.h"
 
 enum { STRADDLING_WAITS = 0, TCM_UNIT = 32, PERIPHERAL_BYTES = 0x10000000 };
@@ -18,6 +19,7 @@ typedef struct {
 typedef struct {
     uint32_t code_cache[CODE_CACHE_LINES + 1], data_cache[DATA_CACHE_LINES + 1];
     uint32_t code_row; /* The row that the core is running from. */
+    uint32_t external_row;
     Fill fill;
     uint32_t code_tcm_bytes, data_tcm_bytes; /* So much at the start of flash, and of RAM, stands for TCM. */
 } Memory;
@@ -78,8 +80,23 @@ static inline int64_t memory_fetch(Memory *m, int64_t time, uint32_t pc, uint32_
 /* Whether a load from there takes a turn from the fetching of code. */
 static inline bool memory_uses_code_bus(uint32_t address) { return WAIT_STATES && SHARES_CACHE && address < RAM_START; }
 
+static inline bool data_cache_use(Memory *m, uint32_t line) {
+    return SHARES_CACHE ? cache_use(m->code_cache, CODE_CACHE_LINES, 2, line)
+                        : cache_use(m->data_cache, DATA_CACHE_LINES, DATA_CACHE_WAYS, line);
+}
+
+static inline int64_t load_external(Memory *m, uint32_t address, uint32_t bytes) {
+    if (!CACHES_THE_BUS) return read_external(&m->external_row, address, bytes);
+    int64_t waited = 0;
+    for (uint32_t line = address / FILL_BYTES; line <= (address + bytes - 1) / FILL_BYTES; line++) {
+        if (!data_cache_use(m, line)) waited += read_external(&m->external_row, line * FILL_BYTES, FILL_BYTES);
+    }
+    return waited;
+}
+
 /* A store never waits, but it brings its line into the cache. */
 static inline int64_t memory_access(Memory *m, Access access) {
+    if (is_external(access.address) && access.read_bytes) return load_external(m, access.address, access.read_bytes);
     bool is_flash = access.address < RAM_START;
     uint32_t in_ram = access.address - RAM_START;
     if (access.address - FLASH_START < m->code_tcm_bytes) return 0; /* A literal. */
@@ -87,8 +104,7 @@ static inline int64_t memory_access(Memory *m, Access access) {
     int64_t time = access.start;
     uint32_t last = (access.address + later(access.read_bytes, 1) - 1) / FLASH_ROW_BYTES;
     for (uint32_t row = access.address / FLASH_ROW_BYTES; row <= last; row++) {
-        bool is_cached = SHARES_CACHE ? cache_use(m->code_cache, CODE_CACHE_LINES, 2, row / ROWS)
-                                      : cache_use(m->data_cache, DATA_CACHE_LINES, DATA_CACHE_WAYS, row / ROWS);
+        bool is_cached = data_cache_use(m, row / ROWS);
         if (!is_cached && is_flash) read_flash(m, row, time, false);
         if (!is_cached && !is_flash) start_fill(m, row, time, RAM_MISS_CYCLES, 0);
         time = arrival(m, row, time, is_cached);

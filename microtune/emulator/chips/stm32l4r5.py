@@ -10,6 +10,7 @@ from microtune.boards import stm32l4
 from microtune.boards.profile import Board, TimingModel
 from microtune.cores.cortex_m4 import CORTEX_M4
 from microtune.device.transport import DeviceStoppedError
+from microtune.emulator.chips.external_flash import EXTERNAL_START, external_settings
 from microtune.emulator.cores.catalog import CORE_MODELS
 from microtune.emulator.processor import PAGE, Fault, MemoryModel, Processor
 from microtune.targets.target import Target
@@ -72,8 +73,8 @@ class _Uart(ctypes.Structure):
     )
 
 
-def _memory_model(model: TimingModel) -> MemoryModel:
-    settings = model.model_dump(exclude={"slow_ram_starts"})
+def _memory_model(board: Board, model: TimingModel) -> MemoryModel:
+    settings = model.model_dump(exclude={"slow_ram_starts"}) | external_settings(board)
     settings |= {f"slow_ram_start_{i}": start for i, start in enumerate(model.slow_ram_starts)}
     settings |= {"uart_buffer_bytes": _UART_BUFFER_BYTES, "idle_polls": _IDLE_POLLS}
     settings["ram_bytes"] = stm32l4.RAM_BYTES
@@ -93,8 +94,8 @@ class Stm32l4r5:
         self._ram = range(
             stm32l4.RAM_START, stm32l4.RAM_START + (board.ram_bytes or stm32l4.RAM_BYTES)
         )
-        flash = FlashImage.read(image, stm32l4.FLASH_START)
-        model, memory = CORE_MODELS["cortex-m4"], _memory_model(board.emulator)
+        flash = FlashImage.read(image, stm32l4.FLASH_START, EXTERNAL_START)
+        model, memory = CORE_MODELS["cortex-m4"], _memory_model(board, board.emulator)
         self.core = Processor(_timed_as_m4(board), model, memory, flash, self._ram)
         self._is_dual_bank, self._baud = board.emulator.flash_row_bytes == 8, baud
         self._to_chip = bytearray()

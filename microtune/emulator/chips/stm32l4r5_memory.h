@@ -3,6 +3,7 @@
 #ifndef STM32L4R5_MEMORY_H
 #define STM32L4R5_MEMORY_H
 
+#include "external_flash.h"
 #include "machine.h"
 
 /* The bits of FLASH_ACR. */
@@ -21,7 +22,7 @@ typedef struct {
     int64_t flash_free, fetch_free; /* When each can take its next request. */
     int64_t prefetch_start;
     int64_t usable[8]; /* When recent words can execute; 0 if they were on time. */
-    uint32_t next_word, code_row, prefetch_row;
+    uint32_t next_word, code_row, prefetch_row, external_row;
     uint32_t settings, wait_states;
     Region region; /* Where the last load or store went. */
 } Memory;
@@ -136,6 +137,7 @@ static inline int64_t memory_access(Memory *m, Access access) {
     Region before = m->region, region = m->region = region_at(access.address);
     int64_t waited = access.is_pipelined && (region == FLASH) != (before == FLASH) ? BUS_CHANGE_WAITS : 0;
     if (!access.read_bytes) return waited;
+    if (is_external(access.address)) return waited + read_external(&m->external_row, access.address, access.read_bytes);
     if (region == FLASH) return waited + load_from_flash(m, access.address, access.read_bytes, access.start + waited);
     return waited + (region >= SLOW_RAM_0 && !(access.follows_access && region == before) ? SLOW_RAM_WAITS : 0);
 }

@@ -54,7 +54,7 @@ static inline void check_access(Machine *machine, Memory *memory, uint32_t pc) {
     if (!each->is_decoded) {
         *each = decode_transfer(machine->code + index, pc);
         each->is_decoded = true;
-        if (!(each->must_align && each->width > 1) && !(WAIT_STATES && each->read_bytes)) each->width = 0;
+        if (!(each->must_align && each->width > 1) && !((WAIT_STATES || EXTERNAL_WAIT_STATES) && each->read_bytes)) each->width = 0;
     }
     if (!each->width) return;
     uint32_t address = each->offset + (each->base ? read_register(machine, each->base) : 0);

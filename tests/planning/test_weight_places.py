@@ -1,0 +1,98 @@
+"""Weights go to RAM where --max-ram has room, and to an external flash where they do not fit."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import microtune
+from microtune.boards.profile import Board
+from microtune.errors import DoesNotFitError
+from microtune.frontend.tflite.writer import to_tflite
+from microtune.planning.knapsack import knapsack
+from microtune.planning.limits import Limits
+from microtune.planning.planner import Planner
+from tests.support import layers
+from tests.support.devices import NUCLEO
+from tests.support.models import Chain
+
+slow = pytest.mark.slow
+EXTERNAL = {"size": "1 MiB", "start": 0x9000_0000, "wait_states": 70, "section": ".qspi"}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """Three layers, with about 16, 8 and 4 KB of weights."""
+    net = Chain((1, 128)).layer(layers.dense, 128).layer(layers.dense, 64).layer(layers.dense, 64)
+    return microtune.load_model(net.tflite())
+
+
+def changed(board, **settings):
+    return Board.model_validate(microtune.load_board(board).model_dump() | settings)
+
+
+def planned(graph, board, **limits):
+    return Planner(graph, microtune.load_board(board), "model").plan(Limits(**limits)).first_guess
+
+
+def profiled(graph, board, **limits):
+    return microtune.profile(
+        graph, microtune.Device(board, hardware=False), limits=Limits(**limits)
+    )
+
+
+def test_the_knapsack_finds_the_best_set():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        sizes, values = 32 * rng.integers(1, 40, 7), rng.uniform(-1, 9, 7)
+        capacity = int(rng.integers(-40, sizes.sum()))
+        sets = np.array(list(itertools.product((0, 1), repeat=7)))
+        best = (sets @ values)[sets @ sizes <= max(capacity, 0)].max()
+        taken = knapsack(sizes.tolist(), values.tolist(), capacity)
+        assert sizes[taken].sum() <= max(capacity, 0) and values[taken].sum() == pytest.approx(best)
+
+
+def test_each_step_of_ram_takes_more_weights_and_is_faster(graph):
+    planner = Planner(graph, microtune.load_board("rpi_pico"), "model")
+    default = planner.plan(Limits()).first_guess
+    assert not default.library.places.moved
+    limits = [default.library.ram_bytes + more for more in (0, 6000, 11_000, 20_000, 40_000)]
+    builds = [planner.plan(Limits(limit)).first_guess for limit in limits]
+    for limit, build, before in zip(limits[1:], builds[1:], builds, strict=False):
+        assert before.library.places.ram_bytes < build.library.places.ram_bytes
+        assert build.cost < before.cost and build.library.ram_bytes <= limit
+    assert builds[-1].library.places.ram_bytes == builds[-1].library.constant_bytes
+
+
+def test_ram_is_not_spent_for_nothing_or_taken_from_the_firmware(graph):
+    assert not planned(graph, "cortex-m4", max_ram=2**20).library.places.moved
+    library = planned(graph, changed(NUCLEO, ram="32K"), max_ram=2**20).library
+    assert library.places.ram_bytes and library.ram_bytes <= 20 * 1024
+
+
+def test_the_weights_that_are_read_most_often_come_first():
+    """The last two layers share theirs, and there is room for only one set."""
+    net = Chain((1, 96)).layer(layers.dense, 96).layer(layers.dense, 96).layer(layers.dense, 96)
+    first, second, third = (graph := net.graph()).nodes
+    third = third.substitute({third.inputs[1]: second.inputs[1]})
+    graph = microtune.load_model(to_tflite(replace(graph, nodes=(first, second, third))))
+    library = planned(graph, NUCLEO, max_ram=14_000).library
+    places = [library.places.of(*call.kernel.constants) for call in library.plan.calls]
+    assert places == ["flash", "ram", "ram"]
+
+
+def test_external_flash_is_left_alone_while_the_model_fits(graph):
+    without, beside = (
+        planned(graph, NUCLEO),
+        planned(graph, changed(NUCLEO, external_flash=EXTERNAL)),
+    )
+    assert beside.library.files() == without.library.files()
+
+
+def test_a_refusal_names_a_limit_that_works_with_a_small_external_flash(graph):
+    board = changed(NUCLEO, external_flash=EXTERNAL | {"size": "12K"})
+    with pytest.raises(DoesNotFitError, match="beside the 12,288 bytes of external") as refusal:
+        planned(graph, board, max_flash=8000)
+    library = planned(graph, board, max_flash=refusal.value.flash_bytes).library
+    assert 8000 < library.places.external_bytes <= 12_288
