@@ -20,6 +20,8 @@ _NOT_CODE = re.compile(r"/\*.*?\*/|//[^\n]*|^[ \t]*#(?:\\\n|[^\n])*", re.DOTALL 
 _LOOP = re.compile(r"\b(?:for|while|do)\b")
 _COUNTED = re.compile(r"\(\w+ (\w+) = (\d+); \1 <(=?) (\d+); \1(?:\+\+| \+= (\d+))[,)]")
 _CONTROL = re.compile(r"\s*(?:(for|while|if|switch)\s*(?=\()|(do)\b|(?=\{))")
+_HELPER_CALL = re.compile(r"\b(mt_\w+)\(")
+_FLOATING = re.compile(r"\bfloat\b|\df\b|\.value\b|\bmt_(?:product|\w+f)\(")
 _ELSE = re.compile(r"\s*else\b")
 
 
@@ -32,10 +34,13 @@ def paced_c(source: str, target: Target, piece: float, reads_flash: bool) -> tup
 
 
 def paced_helpers(source: str, target: Target) -> str:
-    """Each of their loops pays for itself, unless it is known to be short."""
+    """A slow helper pays for itself, and so does each loop that is not known to be short."""
 
     def paced(function: re.Match[str]) -> str:
-        return _with_payments(function[0], _helper_payments(function[0], target).each_turn)
+        each_turn, on_entry = _helper_payments(function[0], target)
+        text = _with_payments(function[0], each_turn)
+        entry = f"{{ {SPEND}({math.ceil(on_entry)});"
+        return text.replace("{", entry, 1) if on_entry > _HELPER_PIECE else text
 
     return _FUNCTION.sub(paced, source)
 
@@ -44,7 +49,24 @@ def paced_helpers(source: str, target: Target) -> str:
 def helper_cycles(name: str, target: Target) -> float:
     """What the caller of an `mt_` function pays, for the slowest of its definitions."""
     found = (_helper_payments(source, target).on_entry for source in _helpers().get(name, ()))
-    return max(found, default=_MACRO_CYCLES)
+    return max((_PAYMENT_CYCLES if x > _HELPER_PIECE else x for x in found), default=_MACRO_CYCLES)
+
+
+def slowest_helper(text: str, target: Target) -> float:
+    """The most that a helper which the text calls, or one that those call, pays at once."""
+    names = set(_HELPER_CALL.findall(text))
+    return max((_slowest_within(name, target) for name in names), default=0)
+
+
+@cache
+def _slowest_within(name: str, target: Target) -> float:
+    return max(
+        (
+            max(_helper_payments(f, target).on_entry, slowest_helper(f[f.index("{") :], target))
+            for f in _helpers().get(name, ())
+        ),
+        default=0,
+    )
 
 
 def _helper_payments(function: str, target: Target) -> Payments:
@@ -74,6 +96,8 @@ class _Code:
     def __init__(self, source: str, target: Target, reads_flash: bool) -> None:
         self._text = _NOT_CODE.sub(lambda found: " " * len(found[0]), source)
         self._target, self._reads_flash = target, reads_flash
+        declarations = " ".join(re.findall(r"\bfloat\b[^;{]*.", self._text))
+        self._floats = set(re.findall(r"(?:float|,) \*?(\w+)(?= =|[,;\[)])", declarations))
 
     def loop(self, site: int, turns: float, start: int, end: int, heading: str = "") -> Loop:
         own, inner = [heading], []
@@ -81,7 +105,8 @@ class _Code:
             own.append(self._text[start : found.start()])
             inner.append(self._loop_at(found))
             start = self._statement_end(found.start())
-        return Loop(site, turns, self._cycles("".join([*own, self._text[start:end]])), inner)
+        cycles = self._cycles(";".join([*own, self._text[start:end]]))
+        return Loop(site, turns, cycles + self._target.prices.branch, inner)
 
     def _loop_at(self, keyword: re.Match[str]) -> Loop:
         """A payment goes first in a `for`'s step, or in a `while`'s condition."""
@@ -117,11 +142,21 @@ class _Code:
         raise ValueError(f"No {mark!r} ends {self._text[start : start + 40]!r}.")
 
     def _cycles(self, text: str) -> float:
-        """Any operator may be on the widest type that the source names."""
+        counts = [self._count(statement) for statement in re.split(r"(?<=[;{}])", text)]
+        cycles, operations = map(sum, zip(*counts, strict=True))
+        fetches = operations * self._target.memory.miss_share(_BYTES_PER_OPERATION * operations)
+        helpers = sum(helper_cycles(name, self._target) for name in _HELPER_CALL.findall(text))
+        return self._target.prices.compiled * cycles + fetches + helpers
+
+    def _count(self, statement: str) -> tuple[float, float]:
+        """Its cycles and its operations. If it names a float, any operator may be on floats."""
         prices, memory = self._target.prices, self._target.memory
-        has_floats, has_longs = "float" in self._text, "int64_t" in self._text
-        accesses = len(re.findall(r"\[|[(=,;{+-] ?\*[\w(]", text))
-        outside = re.sub(r"\[[^\[\]]*\]", "", text)  # Indices become stepped pointers.
+        has_longs = "int64_t" in self._text
+        has_floats = bool(_FLOATING.search(statement)) or not self._floats.isdisjoint(
+            re.findall(r"\w+", statement)
+        )
+        accesses = len(re.findall(r"\[|(?:^|[(=,+-]) *\*[\w(]", statement))
+        outside = re.sub(r"\[[^\[\]]*\]", "", statement)  # Indices become stepped pointers.
         sums, products, quotients, others = (
             len(re.findall(pattern, outside))
             for pattern in (r" [-+<>]=? ", r" \*=? ", r" [/%]=? ", r"[&|^~=?;]|<<|>>|\+\+|--")
@@ -133,11 +168,6 @@ class _Code:
             + products * max(prices.high_multiply if has_longs else prices.multiply, floating, 1)
             + quotients * max(prices.divide * (1 + 9 * has_longs), prices.float_divide * has_floats)
             + others * (1 + has_longs) / 2
-            + prices.branch * (1 + len(re.findall(r"\bif\b|\?", text)))
+            + prices.branch * len(re.findall(r"\bif\b|\?", statement))
         )
-        operations = 2 * accesses + sums + products + others / 2
-        fetches = operations * memory.miss_share(_BYTES_PER_OPERATION * operations)
-        calls = re.findall(r"\b(mt_\w+)\(", text)
-        return (
-            prices.compiled * cycles + fetches + sum(helper_cycles(x, self._target) for x in calls)
-        )
+        return cycles, 2 * accesses + sums + products + others / 2

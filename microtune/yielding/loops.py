@@ -16,7 +16,9 @@ class Loop(NamedTuple):
 
 class Payments(NamedTuple):
     each_turn: dict[int, float]  # By site.
-    on_entry: float  # The caller pays this: all else, and one turn of each loop that pays.
+    on_entry: (
+        float  # The caller pays for all else, and for a first turn, since loops pay afterwards.
+    )
 
 
 def payments(routine: Loop, piece: float, overhead: float) -> Payments:
@@ -35,11 +37,14 @@ def payments(routine: Loop, piece: float, overhead: float) -> Payments:
 def _payments(routine: Loop, longest: float, overhead: float) -> Payments:
     each_turn: dict[int, float] = {}
 
-    def left_unpaid(loop: Loop) -> float:
-        turn = loop.cycles + sum(map(left_unpaid, loop.inner))
+    def left_unpaid(loop: Loop) -> tuple[float, float]:
+        """What it leaves to the code around it, and the most that it owes before a turn ends."""
+        inner = list(map(left_unpaid, loop.inner))
+        turn = loop.cycles + sum(left for left, _ in inner)
+        owed = max((owed for _, owed in inner), default=0)
         if loop.turns <= 1 or loop.turns * turn <= longest:
-            return loop.turns * turn
+            return loop.turns * turn, owed
         each_turn[loop.site] = turn + overhead
-        return 0
+        return 0, owed + turn + overhead
 
-    return Payments(each_turn, left_unpaid(routine) + sum(each_turn.values()))
+    return Payments(each_turn, sum(left_unpaid(routine)))

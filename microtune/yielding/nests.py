@@ -15,7 +15,7 @@ from microtune.tir.edits import callee, in_turn, statement, uses
 from microtune.tir.kernel import BAND, Expr, Kernel, Routine, constant_value
 from microtune.tir.lowering import lower_with
 from microtune.yielding.assembly import paced_assembly
-from microtune.yielding.c_source import helper_cycles, paced_c
+from microtune.yielding.c_source import helper_cycles, paced_c, slowest_helper
 from microtune.yielding.loops import SPEND
 from microtune.yielding.tracing import APART, FLASH, RAM
 
@@ -41,6 +41,10 @@ class PacedKernel:
         self.largest_payment = 0.0
         self.function = lower_with(kernel.function, frozenset(self._routines), self._edit)
         self.routines = tuple(self._routines.values())
+        text = "".join(
+            [kernel.lowered.body, *(r.source for r in self.routines if r.language == "c")]
+        )
+        self.largest_payment = max(self.largest_payment, slowest_helper(text, target))
 
     def _edit(self, function: tirx.PrimFunc) -> tirx.Stmt:
         for buffer, argument in zip(function.params, self._kernel.arguments, strict=True):

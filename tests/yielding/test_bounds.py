@@ -10,7 +10,7 @@ from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at
 from microtune.targets.catalog import TARGETS
-from microtune.yielding.c_source import helper_cycles, paced_c
+from microtune.yielding.c_source import helper_cycles, paced_c, paced_helpers, slowest_helper
 from microtune.yielding.loops import Loop, payments
 from microtune.yielding.tracing import APART, RAM, trace
 
@@ -87,7 +87,18 @@ def test_c_pays_in_each_kind_of_loop_unless_it_is_known_to_be_short():
     ]
 
 
-def test_a_helper_costs_what_its_source_and_its_own_helpers_do():
+def test_a_helper_is_paid_for_by_its_caller_unless_it_is_slow_enough_to_pay_itself():
     small = TARGETS["cortex-m0plus"]
-    product, logistic = (helper_cycles(name, small) for name in ("mt_product", "mt_quick_logistic"))
-    assert small.prices.floating <= product < logistic / 8
+    assert helper_cycles("mt_quick_logistic", M4) > 10 * helper_cycles("mt_product", M4)
+    assert helper_cycles("mt_quick_logistic", small) < 2 * small.prices.floating
+    assert slowest_helper("y = mt_quick_logistic(x);", small) > 6 * small.prices.floating
+    source = "static inline float mt_slow(float x) { return x / 3.0f / x / x; }"
+    assert "{ mt_spend(" in paced_helpers(source, small) and paced_helpers(source, M4) == source
+
+
+def test_only_statements_that_name_a_float_are_priced_as_software_floats():
+    def cycles(statement):
+        source = f"static void f(const float *x, int32_t n) {{ float a = x[0], b; {statement} }}"
+        return paced_c(source, TARGETS["cortex-m0plus"], 1e6, reads_flash=False)[1]
+
+    assert cycles("n = n * n + 3;") + 150 < min(map(cycles, ("b = b * b + b;", "n = *x * n + 3;")))
