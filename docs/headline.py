@@ -13,7 +13,7 @@ _ROWS = {
     "Cortex-M4, STM32L4R5": (_NUCLEO, "", "Modelled cycles"),
     "Cortex-M33, STM32U575": (_BOARDS, "`nucleo_u575zi_q`", "Modelled cycles"),
     "Cortex-M7, STM32H7A3": (_BOARDS, "`nucleo_h7a3zi_q`", "Modelled cycles"),
-    "Cortex-M55": (_CORES, "`cortex-m55`", "Estimated cycles, never checked against a chip"),
+    "Cortex-M55": (_CORES, "`cortex-m55`", "Estimated cycles, with no memory waits"),
     "RV32IMC": (_CORES, "`rv32imc`", "Instructions, which are not a time"),
 }
 _PEERS = {"ST": "ST", "Bosch": "Bosch", "CMSIS-NN": "CMSIS-NN", "Best library": "CMSIS-NN"}

@@ -86,7 +86,7 @@ def test_profiles_have_every_key_with_its_default():
     assert listed == expected
 
 
-@pytest.mark.parametrize("figure", ["within 2%", "17% too slow", "17 int8", "0.4%", "3.6%"])
+@pytest.mark.parametrize("figure", ["within 2%", "17% too slow", "19 int8", "0.4%", "3.6%"])
 def test_reports_and_the_manual_agree_on_the_nucleos_error(figure):
     conditions = Conditions(
         board="nucleo_l4r5zi",

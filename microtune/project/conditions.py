@@ -1,15 +1,16 @@
 """Where and how a time was measured. Times are comparable only under equal conditions."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from microtune.emulator.cores.catalog import CHECKED_BOARDS, TimingKind
+from microtune.emulator.cores.catalog import CHECKED_BOARDS, Evidence, TimingKind
 
 MeasuredOn = Literal["hardware", "emulator", "host"]
 
 _FITTED_LIMITS = (
-    "Nothing here ran on silicon. The timing model is within 2% of the published times of 17 int8"
+    "Nothing here ran on silicon. The timing model is within 2% of the published times of 19 int8"
     " firmware images, and its mean error on 58 cryptographic routines is 0.4% to 3.6%, by kind."
     " Its rules were chosen with those routines and 13 of the images in view, so other code may be"
     " further off. The one float network was 17% too slow. The cost of instruction-cache misses"
@@ -24,12 +25,24 @@ _CORE_LIMITS = {
     "cortex-m0plus": "The core follows its manual, with the one-cycle multiplier.",
     "cortex-m7": "The core's rules come from published measurements.",
     "cortex-m33": "The core's rules come from published measurements.",
-    "cortex-m55": "The core follows Arm's overlap rules, and has been compared with no real chip.",
+    "cortex-m55": (
+        "The core follows Arm's overlap rules. On 15 of Ambiq's kernels, it is within 11% of the"
+        " times published for an Apollo510. On 3 more, with 128 KiB of weights, memory that never"
+        " waits gives 25% to 64% too few cycles."
+    ),
     "cortex-m85": "The core is timed as a Cortex-M55, which issues fewer instructions at once.",
 }
 _CLOCK_TOLERANCE = 0.03  # An RC oscillator's error, and that of timing it over USB.
 _NO_FLASH = "Flash waits and cache misses are left out."
 _DATA_SHEET_FLASH = "Flash waits and caches are a simple, unchecked model of the board's profile."
+
+
+def _errors(evidence: Iterable[Evidence], held_out: bool) -> str:
+    return ", and ".join(
+        f"{each.worst_error:.1%} on {each.images} {each.dtype} images"
+        for each in evidence
+        if each.is_held_out == held_out
+    )
 
 
 class ChipSetup(BaseModel):
@@ -138,13 +151,11 @@ class Conditions(BaseModel):
         if self.flash_banks:  # Only the model of the STM32L4R5 has any.
             return _FITTED_LIMITS
         if evidence := CHECKED_BOARDS.get(self.board):
-            errors = ", and ".join(
-                f"{each.worst_error:.1%} on {each.images} {each.dtype} images" for each in evidence
-            )
             return (
                 "Nothing here ran on silicon. Against the published times of vendors' firmware,"
-                f" the timing model's worst error is {errors}. It was fitted to such images, and"
-                " none is known to have been held out, so other code may be further off."
+                f" the timing model's worst error is {_errors(evidence, held_out=False)} that it"
+                f" may have been fitted to. Held out, it is {_errors(evidence, held_out=True)}."
+                " Those are all of one network from one vendor, so other code may be further off."
             )
         core = _CORE_LIMITS.get(self.cpu, "The core follows its manual.")
         memory = _DATA_SHEET_FLASH if self.wait_states else _NO_FLASH

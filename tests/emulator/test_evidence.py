@@ -45,21 +45,37 @@ def _recorded_evidence(board):
     errors = defaultdict(list)
     for row in _rows("published_times.csv", board):
         ratio = int(row["modelled_cycles"]) / int(row["published_cycles"])
-        errors[row["dtype"]].append(abs(ratio - 1))
-    return {Evidence(dtype, len(each), round(max(each), 3)) for dtype, each in errors.items()}
+        errors[row["dtype"], row["held_out"] == "yes"].append(abs(ratio - 1))
+    return {
+        Evidence(dtype, len(each), round(max(each), 3), is_held_out)
+        for (dtype, is_held_out), each in errors.items()
+    }
+
+
+def _limits(board, timing):
+    cpu = load_board(board).cpu.name
+    return Conditions(
+        board=board, cpu=cpu, measured_on="emulator", timing=timing, compiler="gcc"
+    ).limits
 
 
 @pytest.mark.parametrize("board", CHECKED_BOARDS)
 def test_a_checked_board_reports_its_worst_recorded_errors(board):
     recorded = _recorded_evidence(board)
     assert recorded and set(CHECKED_BOARDS[board]) == recorded
-    limits = Conditions(
-        board=board,
-        cpu=load_board(board).cpu.name,
-        measured_on="emulator",
-        timing="modelled cycles",
-        compiler="gcc",
-    ).limits
+    fitted, held_out = _limits(board, "modelled cycles").split("Held out")
     for each in recorded:
-        assert f"{each.worst_error:.1%} on {each.images} {each.dtype} images" in limits
-    assert "none is known to have been held out" in limits
+        assert f"{each.worst_error:.1%} on {each.images} {each.dtype} images" in (
+            held_out if each.is_held_out else fitted
+        )
+
+
+def test_the_m55_reports_its_recorded_errors():
+    with (CHECKOUT / "benchmarks" / "published_kernels.csv").open(newline="") as file:
+        errors = defaultdict(list)
+        for row in csv.DictReader(file):
+            ratio = int(row["modelled_cycles"]) / int(row["published_cycles_96_mhz"])
+            errors[int(row["weight_bytes"]) < 2**17].append(abs(ratio - 1))
+    small, large, limits = errors[True], errors[False], _limits("cortex-m55", "estimated cycles")
+    assert f"On {len(small)} of Ambiq's kernels, it is within {max(small):.0%}" in limits
+    assert f"On {len(large)} more" in limits and f"{min(large):.0%} to {max(large):.0%}" in limits

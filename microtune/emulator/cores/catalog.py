@@ -46,6 +46,7 @@ class Evidence:
     dtype: str
     images: int
     worst_error: float
+    is_held_out: bool = False  # They were first run after the model was frozen.
 
 
 _M0, _M3 = arm_const.UC_CPU_ARM_CORTEX_M0, arm_const.UC_CPU_ARM_CORTEX_M3
@@ -62,10 +63,14 @@ _HELIUM = CoreModel(None, CORTEX_M55_RULES, "estimated cycles")
 _THUMB_COUNT, _RISCV_COUNT = partial(Rules, is_wide_thumb, ()), partial(Rules, is_wide_riscv, ())
 
 # The boards whose `memory` section, with their core, was fitted to published times. These sum up
-# benchmarks/published_times.csv, in which no image is known to have been held out.
+# benchmarks/published_times.csv.
 CHECKED_BOARDS = {
-    "nucleo_u575zi_q": (Evidence("int8", 17, 0.038),),
-    "nucleo_h7a3zi_q": (Evidence("int8", 14, 0.043), Evidence("float32", 3, 0.073)),
+    "nucleo_u575zi_q": (Evidence("int8", 17, 0.038), Evidence("int8", 2, 0.010, is_held_out=True)),
+    "nucleo_h7a3zi_q": (
+        Evidence("int8", 14, 0.043),
+        Evidence("float32", 3, 0.073),
+        Evidence("int8", 2, 0.002, is_held_out=True),
+    ),
 }
 
 CORE_MODELS = {
