@@ -4,7 +4,7 @@ import numpy as np
 from tvm import te, tirx
 
 from microtune.model.graph import Node, Tensor
-from microtune.ops.expressions import cast, int_call
+from microtune.ops.expressions import cast
 from microtune.ops.operator import Operator, known, require
 from microtune.ops.routines import routine_kernel
 from microtune.tir.compute import ComputeBuilder
@@ -18,18 +18,19 @@ def _require_shifts(node: Node, *names: str) -> None:
         require(0 <= node.options[name] < 32, f"its {name} must be from 0 to 31")
 
 
-def _window(node: Node, code: ComputeBuilder) -> te.Tensor:
+def _limits(weights: Tensor) -> tuple[int, int]:
+    values = np.asarray(weights.data) if weights.is_constant else np.array([-32768, 32767])
+    return int(values.min()), int(values.max())
+
+
+def _window(node: Node, code: ComputeBuilder) -> Kernel:
     source, window = node.inputs
     _require_shifts(node, "shift")
     require(source.size % window.size == 0, "its window does not fit its input")
-    shape = source.size // window.size, window.size
-    data, weights = code.read(source, shape), code.read(window)
-
-    def weighted(row: Expr, i: Expr) -> Expr:
-        product = cast(data[row, i], "int32") * cast(weights[i], "int32")
-        return cast(int_call("mt_clamp", product >> node.options["shift"], -32768, 32767), "int16")
-
-    return code.compute(shape, weighted)
+    limits = _limits(window)
+    can_saturate = limits[0] < 0 or limits[1] > 1 << node.options["shift"]
+    sizes = {"rows": source.size // window.size, "size": window.size}
+    return routine_kernel(node, "apply_window", can_saturate=can_saturate, **sizes)
 
 
 def _auto_scale(node: Node, code: ComputeBuilder) -> Kernel:
@@ -59,7 +60,8 @@ def _filter_bank(node: Node, code: ComputeBuilder) -> Kernel:
     for first, size in ((bins, source.size), (starts, min(rising.size, falling.size))):
         is_inside = (widths <= 0) | ((first >= 0) & (first + widths <= size))
         require(is_inside.all(), "a channel reaches outside its input or its weights")
-    return routine_kernel(node, "filter_bank")
+    is_positive = all(_limits(weights)[0] >= 0 for weights in (rising, falling))
+    return routine_kernel(node, "filter_bank", is_positive=is_positive)
 
 
 def _square_root(node: Node, code: ComputeBuilder) -> Kernel:

@@ -1,5 +1,7 @@
 """Cases for TFLite Micro's signal library."""
 
+import numpy as np
+
 from microtune.model.graph import Tensor
 from tests.support.layers import constant, single
 from tests.support.operator_cases.drawing import case, pick
@@ -29,7 +31,11 @@ def _fourier(rng, kind, dtype):
 
 @case("SIGNAL_WINDOW")
 def _window(rng, kind, dtype):
-    operands = _array(dtype, 2, 30), constant(rng.integers(0, 4096, 30), dtype)
+    window = rng.integers(0, 4096, 30)
+    window[::2] = pick(
+        rng, 4096, 4097, -4096
+    )  # With a shift of 12, only the first cannot saturate.
+    operands = _array(dtype, 2, 30), constant(window, dtype)
     return single(kind, operands, _array(dtype, 2, 30), shift=pick(rng, 10, 12))
 
 
@@ -47,7 +53,7 @@ def _energy(rng, kind, dtype):
 
 @case("SIGNAL_FILTER_BANK")
 def _filter_bank(rng, kind, dtype):
-    weights = [rng.integers(0, 4096, 40) for _ in range(2)]
+    weights = [rng.integers(pick(rng, 0, 0, -99), 4096, 40) for _ in range(2)]
     channels = [rng.integers(0, high, 7) for high in (20, 30, 10)]
     tables = (constant(values, "int16") for values in (*weights, *channels))
     return single(kind, (_array(dtype, 30), *tables), _array("uint64", 6), num_channels=6)
@@ -56,6 +62,20 @@ def _filter_bank(rng, kind, dtype):
 @case("SIGNAL_FILTER_BANK_SQUARE_ROOT")
 def _square_root(rng, kind, dtype):
     shifted = rng.integers(0, 2**63, 200, dtype) >> rng.integers(0, 60, 200, dtype)
+    # The ends of the range, and both sides of squares and of the points where roots round up.
+    roots = [
+        1,
+        2,
+        46341,
+        2**16 - 1,
+        2**16,
+        2**31,
+        3037000500,
+        2**32 - 1,
+        *rng.integers(2**32, size=20).tolist(),
+    ]
+    edges = [root**2 + step for root in roots for step in (-1, 0, root, root + 1, 2 * root)]
+    shifted[: len(edges)] = np.array(edges, dtype)
     data = pick(rng, _array(dtype, 200), constant(shifted, dtype))
     return single(kind, (data, constant(pick(rng, 0, 3))), _array("uint32", 200))
 
