@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from microtune.kernels.c.addition import LinearAddition
 from microtune.kernels.c.banded import BandedDense
+from microtune.kernels.c.channel_tables import ChannelTables
 from microtune.kernels.c.floats import FloatArithmetic, FloatFunction
 from microtune.kernels.c.lookup import Lookup
 from microtune.kernels.c.lstm import FloatCell, IntegerCell
@@ -12,6 +13,7 @@ from microtune.kernels.c.matmul import FloatMatmul, WidenedMatmul
 from microtune.kernels.c.means import RowMean
 from microtune.kernels.c.packed import PackedPlainConvolution
 from microtune.kernels.c.padding import BlockPadding
+from microtune.kernels.c.pooling import RowMaxPool
 from microtune.kernels.c.products import Product, RescaledAddition, SquaredDifference
 from microtune.kernels.c.quantize import (
     Dequantize,
@@ -24,7 +26,9 @@ from microtune.kernels.c.resize import BilinearPixels, NearestPixels
 from microtune.kernels.c.softmax import FloatSoftmax, PairSoftmax, RowSoftmax
 from microtune.kernels.c.transposition import Transposition
 from microtune.kernels.fpu.depthwise import FloatDepthwise
+from microtune.kernels.fpu.matmul import FpuMatmul
 from microtune.kernels.fpu.matrix import FloatMatrix
+from microtune.kernels.fpu.softmax import FpuSoftmax
 from microtune.kernels.fpu.winograd import FloatWinograd
 from microtune.kernels.helium.families import HELIUM_FAMILIES
 from microtune.kernels.nests.tiled import TiledConvolution
@@ -56,6 +60,7 @@ from microtune.kernels.thumb2.convolution import (
 from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
 from microtune.kernels.thumb2.dot import DotProduct
 from microtune.kernels.thumb2.global_average import GlobalAverage
+from microtune.kernels.thumb2.lookup import StagedLookup
 from microtune.kernels.thumb2.multiplication import RequantizedProduct
 from microtune.kernels.thumb2.nibbles import NibbleConvolution
 from microtune.kernels.thumb2.packed import (
@@ -88,19 +93,19 @@ _TIERS = (
         MatrixConvolution, DilatedConvolution, LongConvolution, DotProduct,
         TwoByTwoWinograd, FourByFourWinograd,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
-        RequantizedProduct, PackedPool, GlobalAverage,
+        RequantizedProduct, PackedPool, GlobalAverage, StagedLookup, FpuMatmul, FpuSoftmax,
         PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,
         PackedTwoByTwo, PackedFourByFour, SparseConvolution, NibbleConvolution,
     )),
     _Tier({"thumb"}, (
         Thumb1Convolution, ShallowConvolution, Thumb1StoredPairs, Thumb1HalfwordConvolution,
         PlaneDepthwise, SmallDirectDepthwise, PairedMatmul,
-        Thumb1Addition, Thumb1Product, Thumb1Lookup, Thumb1Quantize,
+        Thumb1Addition, Thumb1Product, Thumb1Lookup, Thumb1Quantize, ChannelTables, RowMaxPool,
         PackedThumb1Convolution, SparseThumb1Convolution,
     ), unless="dsp"),
     _Tier({"riscv"}, (
         RiscVConvolution, RiscVStoredPairs, RiscVHalfwordConvolution,
-        PlaneDepthwise, SmallDirectDepthwise,
+        PlaneDepthwise, SmallDirectDepthwise, ChannelTables, RowMaxPool,
         PackedRiscVConvolution, SparseRiscVConvolution,
     )),
     _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),

@@ -116,13 +116,14 @@ def fold_affine(node: Node, second: Node) -> Node | None:
         or not second.inputs[1].is_constant
     ):
         return None
-    values = np.asarray(second.inputs[1].data)
-    is_by_channel = (
-        values.shape[-1:] == conv.output.shape[-1:] == (values.size,) == (conv.out_channels,)
-    )
-    if not is_by_channel or second.output.shape != conv.output.shape:
+    if second.output.shape != conv.output.shape or conv.output.shape[-1] != conv.out_channels:
         return None
-    data, filters, values = *node.inputs[:2], values.reshape(-1)
+    # Some exporters repeat it for every pixel.
+    given = np.atleast_1d(np.asarray(second.inputs[1].data))
+    rows = given.reshape(-1, given.shape[-1])
+    if given.shape[-1] != conv.out_channels or np.any(rows != rows[0]):
+        return None
+    data, filters, values = *node.inputs[:2], rows[0]
     operands = data, filters, constant("bias", conv.bias + values)
     if second.kind == "MUL":
         is_last = node.kind == "DEPTHWISE_CONV_2D"
@@ -134,6 +135,23 @@ def fold_affine(node: Node, second: Node) -> Node | None:
         )
     options = {**node.options, "fused_activation_function": fused_activation(second)}
     return replace(node, operands=operands, outputs=second.outputs, options=options)
+
+
+def fold_temperature(node: Node, softmax: Node) -> Node | None:
+    """A float softmax has a factor of its own, which can take attention's scaling."""
+    if softmax.kind != "SOFTMAX" or node.kind not in ("MUL", "DIV"):
+        return None
+    data, factor = node.inputs
+    is_plain = data.dtype == "float32" and fused_activation(node) == "NONE"
+    if not (
+        is_plain and factor.is_constant and factor.size == 1 and data.shape == node.output.shape
+    ):
+        return None
+    value = float(np.asarray(factor.data).item())
+    if not 2**-16 < value < 2**16:
+        return None
+    beta = softmax.options["beta"] * (value if node.kind == "MUL" else 1 / value)
+    return replace(softmax, operands=(data,), options={**softmax.options, "beta": beta})
 
 
 def fold_activation(node: Node, activation: Node) -> Node | None:

@@ -46,6 +46,7 @@ def _rewrite_any(graph: Graph, may_grow: bool, with_views: bool = True) -> Graph
         fusion.merge_transposes,
         fusion.fold_padding,
         fusion.fold_affine,
+        fusion.fold_temperature,
         fusion.fold_activation,
         fusion.fold_clamp,
         fusion.write_state_in_place,

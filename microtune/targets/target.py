@@ -35,7 +35,7 @@ class Target:
             changes = {"copy": move / 3.5, "move": move, "saturate": own.of(alu=3, branch=1.5)}
             changes["high_multiply"] = own.of(multiply=2, alu=3)
             if self.is_thumb1:
-                changes["high_multiply"] = own.of(multiply=6, alu=28, word=14, branch=2)
+                changes["high_multiply"] = own.of(multiply=4, alu=20)
                 changes["divide"] = own.of(alu=40, branch=8)
         if "fpu" not in features:
             each = own.of(alu=30, branch=2) if "thumb2" in features else own.of(alu=80, branch=4)

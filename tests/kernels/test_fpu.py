@@ -6,6 +6,7 @@ import pytest
 
 from microtune.boards.catalog import load_board
 from microtune.targets.catalog import TARGETS
+from tests.kernels.test_portable import matmul, softmax
 from tests.kernels.test_spaces import check_space, conv, dense, depthwise
 from tests.support import layers
 from tests.support.devices import NUCLEO, loader_for
@@ -20,7 +21,10 @@ def square(rng, dtype):
 
 FAMILIES = pytest.mark.parametrize(
     ("make", "schedule"),
-    [(conv, None), (dense, None), (depthwise, None), (square, "fpu_winograd")],
+    [
+        *((conv, None), (dense, None), (depthwise, None), (square, "fpu_winograd")),
+        *((matmul, "fpu_matmul"), (softmax, "fpu_softmax")),
+    ],
 )
 
 

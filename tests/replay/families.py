@@ -52,6 +52,13 @@ def _lookup(rng):
     return layers.single("LOOKUP", (data, table), layers.reshaped(data, _ROWS))
 
 
+def _by_channel(rng):
+    data, factors = layers.activations(rng, _IMAGE), layers.activations(rng, _IMAGE[3:])
+    return layers.single(
+        "MUL", (data, layers.frozen(rng, factors)), layers.activations(rng, _IMAGE)
+    )
+
+
 def _lstm_step(rng, dtype):
     def tensor(size, dtype, scale, is_state=False):
         quantization = None if dtype == "float32" else layers.quantization(scale)
@@ -108,6 +115,7 @@ LAYERS = {
     "int16 tanh": lambda rng: _plain(rng, "TANH", [_ROWS] * 2, "int16", reach=1),
     "banded": _banded,
     "lookup": _lookup,
+    "by channel": _by_channel,
     "quantize": lambda rng: _plain(rng, "QUANTIZE", [_ROWS] * 2, "float32", output_dtype="int8"),
     "dequantize": lambda rng: _plain(rng, "DEQUANTIZE", [_ROWS] * 2, output_dtype="float32"),
     "max pool": lambda rng: layers.pool(rng, "MAX_POOL_2D", _IMAGE),

@@ -146,6 +146,24 @@ def _floats(*values):
     return constant("values", np.array(values, "float32"))
 
 
+@pytest.mark.parametrize(("last", "expected"), [(3, ["CONV_2D"]), (4, ["CONV_2D", "ADD"])])
+def test_a_bias_that_is_repeated_for_every_pixel_joins_its_layer(last, expected):
+    chain = Chain((1, 1, 2, 2), "float32").layer(layers.conv, 3)
+    chain.add(
+        "ADD", [chain.last, _floats([1, -2, 3], [1, -2, last])], dataclasses.replace(chain.last)
+    )
+    assert kinds(rewritten(chain.tflite())) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "factor", "nodes"), [("MUL", 0.3, 1), ("DIV", 0.3, 1), ("MUL", -2, 2), ("MUL", 0, 2)]
+)
+def test_a_positive_factor_joins_a_float_softmax(kind, factor, nodes):
+    chain = Chain((2, 5), "float32")
+    chain.add(kind, [chain.last, _floats(factor)], dataclasses.replace(chain.last))
+    assert len(rewritten(chain.softmax().tflite()).nodes) == nodes
+
+
 def test_a_bias_stays_apart_if_a_reshape_has_moved_the_channels():
     chain = Chain((1, 1, 3, 2), "float32").layer(layers.conv, 3).reshape(9, 1)
     chain.add("ADD", [chain.last, _floats(1, -2, 3)], layers.reshaped(chain.last, (9, 3)))

@@ -88,6 +88,11 @@ def _fit(layer: _Sum) -> Line | None:
     return None
 
 
+def all_sums(node: Node) -> np.ndarray:
+    """The output for every pair of operands, each counted from -128."""
+    return _Sum.of(node).results()
+
+
 def line_of(node: Node) -> Line | None:
     return _fit(_Sum.of(node)) if is_int8_layer(node, "ADD", "SUB") else None
 

@@ -15,6 +15,8 @@ static inline int32_t mt_saturate8(int32_t value) {
 static inline int32_t mt_saturate16(int32_t value) {
 #if defined(__ARM_FEATURE_SAT) && !defined(__clang__) && __GNUC__ >= 10
     return __builtin_arm_ssat(value, 16);
+#elif defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__)
+    return __builtin_expect((int16_t)value == value, 1) ? value : (value >> 31) ^ 32767;
 #else
     return mt_clamp(value, -32768, 32767);
 #endif
@@ -97,3 +99,10 @@ static inline float mt_sum_floats(const float *x, int32_t count) {
 /* If the second is NaN, so is the result. */
 static inline float mt_larger(float x, float y) { return x > y ? x : y; }
 static inline float mt_smaller(float x, float y) { return x < y ? x : y; }
+
+/* The larger of each of four signed bytes. Where two signs are alike, the other bits decide. */
+static inline uint32_t mt_larger_bytes(uint32_t x, uint32_t y) {
+    const uint32_t signs = 0x80808080u, unlike = x ^ y, by_rest = (x | signs) - (y & ~signs);
+    const uint32_t x_wins = (by_rest ^ (unlike & (by_rest ^ y))) & signs;
+    return y ^ (unlike & (2 * x_wins - (x_wins >> 7)));
+}

@@ -53,6 +53,43 @@ static inline float mt_quick_gelu_tanh(float x) {
     return x * mt_quick_logistic(x * (1.59576912f + mt_product(0.0713548163f * x, x)));
 }
 
+/* total + (x * y >> 32) */
+static inline int32_t mt_add_high(int32_t total, int32_t x, int32_t y) {
+#if defined(__ARM_FEATURE_DSP) && defined(__GNUC__)
+    __asm__("smmla %0, %1, %2, %3" : "=r"(total) : "r"(x), "r"(y), "r"(total));
+    return total;
+#elif defined(__thumb__) && !defined(__thumb2__)
+    return total + (mt_multiply_high(x, y) >> 1);
+#else
+    return total + (int32_t)((int64_t)x * y >> 32);
+#endif
+}
+
+/* 2^-t, within 4e-7 of itself, from integers. With t in fixed point, the bits of 1 less those of t
+ * are right where t is whole, and a polynomial in its fraction mends the rest.
+ * The result is 0 from t = 127 up, and infinite from -128 down. */
+static inline float mt_half_to_the(float t) {
+    mt_float number;
+#if defined(__ARM_FP) && defined(__GNUC__) && __ARM_ARCH_PROFILE == 'M'
+    /* C has no conversion that saturates. */
+    __asm__("vcvt.s32.f32 %0, %0, #23" : "+t"(t));
+    number.value = t;
+    int32_t fixed;
+    __asm__("ssat %0, #31, %1" : "=r"(fixed) : "r"(number.bits));
+#else
+    number.value = t;
+    const int32_t is_within = (number.bits & INT32_MAX) < 0x43000000; /* 128 */
+    const int32_t fixed = is_within ? (int32_t)(t * 0x1p23f) : (number.bits >> 31) ^ ((1 << 30) - 1);
+#endif
+    const int32_t fraction = (int32_t)((uint32_t)fixed << 9 >> 1);
+    int32_t sum = mt_add_high(-2471161, 507290, fraction);
+    sum = mt_add_high(7421885, sum, fraction);
+    sum = mt_add_high(-16118216, sum, fraction);
+    sum = mt_add_high(6480829, sum, fraction);
+    const int32_t bits = 0x3F800000 - mt_add_high(fixed, sum, fraction);
+    return mt_from_bits(bits & ~(bits >> 31));
+}
+
 /* The normal distribution, as the logistic function of a polynomial. It is within 7e-8. */
 static inline float mt_quick_gelu(float x) {
     float xx = x * x, sum = 3.85623455e-7f - mt_product(xx, 5.22072129e-9f);
@@ -61,14 +98,22 @@ static inline float mt_quick_gelu(float x) {
     sum = mt_product(xx, sum) + 9.50872984e-5f;
     sum = mt_product(xx, sum) - 0.104837507f;
     sum = mt_product(xx, sum) - 2.302208f;
+#if defined(__x86_64__) || defined(__aarch64__) || defined(__ARM_FEATURE_MVE)
     return x * mt_falling_share(mt_within(x * sum, 127.0f));
+#else
+    return x / (1.0f + mt_half_to_the(-x * sum));
+#endif
 }
 
-/* 2^t for t up to 0, within 1e-7. */
-static inline float mt_quick_power(float t) {
-    mt_split parts = mt_split_power(mt_within(t, 127.0f));
+/* 2^-t for t from 0, within 4e-7. A compiler can make vectors of the form that is all in floats. */
+static inline float mt_quick_decay(float t) {
+#if defined(__x86_64__) || defined(__aarch64__) || defined(__ARM_FEATURE_MVE)
+    mt_split parts = mt_split_power(mt_within(-t, 127.0f));
     float r = parts.rest, rr = r * r;
     float odd = 0.693146978f + mt_product(rr, 0.0555073376f + mt_product(rr, 0.00132647423f));
     float even = 1.0f + mt_product(rr, 0.24022242f + mt_product(rr, 0.00967151798f));
     return mt_product(parts.power, even + mt_product(r, odd));
+#else
+    return mt_half_to_the(t);
+#endif
 }

@@ -27,7 +27,7 @@ from microtune.model.graph import Node
 from microtune.model.quantization import output_factors
 from microtune.ops.convolution import matrix_sizes
 from microtune.targets.work import TURN, ops
-from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.kernel import Expr, Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
 _DEEPEST = 2**30 // 255**2  # As `mt_rescale_right` needs.
@@ -74,27 +74,30 @@ class FloatMatmul(Matmul):
         rows, _, columns = matrix_sizes(self.node)
         return {"high": range(1, min(rows, 4) + 1), "wide": range(1, min(columns, 4) + 1)}
 
-    def build(self, knobs: Knobs) -> Kernel:
-        node, code, high, wide = self.node, LoopBuilder(), knobs["high"], knobs["wide"]
-        (rows, depth, columns), (left_steps, right_steps) = matrix_sizes(node), self.steps
-        left, right, output = map(code.tensor, (*node.inputs, node.output))
-        steps = {"left_steps": left_steps, "right_steps": right_steps}
+    def routine(self, knobs: Knobs) -> Routine:
+        """`multiply_floats(rows, right, output)` makes a row of tiles."""
+        (_, depth, columns), high, wide = matrix_sizes(self.node), knobs["high"], knobs["wide"]
+        steps = dict(zip(("left_steps", "right_steps"), self.steps, strict=True))
         step = ops(load=high + wide, list=high + wide, floating=2 * high * wide, alu=3) + TURN
-        work = depth * step + high * wide * ops(store=1, alu=3)
-        multiply = c_routine(
+        work = math.ceil(columns / wide) * (depth * step + ops(store=high * wide, alu=4))
+        return c_routine(
             "multiply_floats", work=work, depth=depth, columns=columns, **steps, **knobs
         )
+
+    def build(self, knobs: Knobs) -> Kernel:
+        node, code, high = self.node, LoopBuilder(), knobs["high"]
+        (rows, depth, columns), (left_steps, _) = matrix_sizes(node), self.steps
+        left, right, output = map(code.tensor, (*node.inputs, node.output))
         with (
             self.each_matrix(code) as (first, second, made),
             code.loop(math.ceil(rows / high), "i") as i,
-            code.loop(math.ceil(columns / wide), "j") as j,
         ):
-            row, column = tirx.min(i * high, rows - high), tirx.min(j * wide, columns - wide)
+            row = tirx.min(i * high, rows - high)
             code.call(
-                multiply,
+                self.routine(knobs),
                 left.at(first * rows * depth + row * left_steps[0]),
-                right.at(second * depth * columns + column * right_steps[0]),
-                output.at((made * rows + row) * columns + column),
+                right.at(second * depth * columns),
+                output.at((made * rows + row) * columns),
             )
         return code.finish()
 

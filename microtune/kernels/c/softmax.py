@@ -20,7 +20,7 @@ from microtune.ops.normalization import exponentials_of_drops
 from microtune.ops.operator import in_place
 from microtune.ops.tables import reciprocal_of_one_plus
 from microtune.targets.work import TURN, ops
-from microtune.tir.kernel import Kernel
+from microtune.tir.kernel import Kernel, Routine
 from microtune.tir.loops import LoopBuilder
 
 MOST_CLASSES = 4095  # So that the sum stays within int32.
@@ -72,14 +72,20 @@ class FloatSoftmax(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
 
+    def routine(self, columns: int, unroll: int) -> Routine:
+        factor = literal(self.node.options["beta"] / math.log(2))
+        each = ops(load=3, store=2, floating=21, alu=23, chained=20)
+        if self.target.is_microcontroller and "mve" not in self.target.features:
+            each = ops(load=3, load_run=3, store=2, floating=6, high_multiply=5, alu=11, chained=12)
+        work = columns * (each + 5 / min(unroll, columns) * TURN) + ops(float_divide=1)
+        return c_routine(
+            "float_softmax_row", work=work, columns=columns, factor=factor, unroll=unroll
+        )
+
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        factor = literal(self.node.options["beta"] / math.log(2))
-        turns = 5 / min(knobs["unroll"], columns) * TURN
-        each = ops(load=3, store=2, floating=21, alu=23, chained=20)
-        work = columns * (each + turns) + ops(float_divide=1)
-        routine = c_routine("float_softmax_row", work=work, columns=columns, factor=factor, **knobs)
+        routine = self.routine(columns, knobs["unroll"])
         with code.loop(rows, "row") as row:
             code.call(routine, data.at(row * columns), output.at(row * columns))
         return code.finish(in_place(self.node))

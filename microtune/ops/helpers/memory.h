@@ -5,14 +5,23 @@ static inline void mt_move_down(void *target, const void *source, int32_t bytes)
     const uint8_t *from = source;
 #if defined(__ARM_FEATURE_UNALIGNED) || defined(__x86_64__)
     typedef uint32_t __attribute__((may_alias, aligned(1))) mt_word;
-    for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
-        const volatile mt_word *in = (const volatile mt_word *)from;
-        volatile mt_word *out = (volatile mt_word *)to;
-        uint32_t first = in[0], second = in[1], third = in[2], fourth = in[3];
-        out[0] = first, out[1] = second, out[2] = third, out[3] = fourth;
-    }
-    for (; bytes >= 4; bytes -= 4, to += 4, from += 4) *(volatile mt_word *)to = *(const volatile mt_word *)from;
+    const uintptr_t places = 0;
+#else
+    typedef uint32_t __attribute__((may_alias)) mt_word;
+    const uintptr_t places = (uintptr_t)to | (uintptr_t)from;
 #endif
+    typedef uint16_t __attribute__((may_alias)) mt_half;
+    if (places % 4 == 0) {
+        for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
+            const volatile mt_word *in = (const volatile mt_word *)from;
+            volatile mt_word *out = (volatile mt_word *)to;
+            uint32_t first = in[0], second = in[1], third = in[2], fourth = in[3];
+            out[0] = first, out[1] = second, out[2] = third, out[3] = fourth;
+        }
+        for (; bytes >= 4; bytes -= 4, to += 4, from += 4) *(volatile mt_word *)to = *(const volatile mt_word *)from;
+    } else if (places % 2 == 0) {
+        for (; bytes >= 2; bytes -= 2, to += 2, from += 2) *(volatile mt_half *)to = *(const volatile mt_half *)from;
+    }
     while (bytes-- > 0) *to++ = *(const volatile uint8_t *)from++;
 }
 
@@ -20,6 +29,9 @@ static inline void mt_move_down(void *target, const void *source, int32_t bytes)
 static inline void mt_copy(void *target, const void *source, int32_t bytes) {
 #if defined(__ARM_FEATURE_UNALIGNED) && __ARM_ARCH_PROFILE == 'M'
     mt_move_down(target, source, bytes);
+#elif defined(__thumb__) || defined(__riscv)
+    if (((uintptr_t)target | (uintptr_t)source) % 4 == 0 && bytes < 64) mt_move_down(target, source, bytes);
+    else MT_MEMCPY(target, source, (size_t)bytes);
 #else
     MT_MEMCPY(target, source, (size_t)bytes);
 #endif
