@@ -43,6 +43,11 @@ def _rows(model: Path, board: str, report: Report, seconds: float) -> dict[str, 
     buffers = (
         0 if report.budget.io_in_arena else sum(t.nbytes for t in graph.inputs + graph.outputs)
     )
+    elsewhere = {
+        "Weights in RAM, bytes": report.tuned.ram_weight_bytes,
+        "Weights in external flash, bytes": report.tuned.external_flash_bytes,
+    }
+    moved = {name: size for name, size in elsewhere.items() if size}
     counts = {
         "Untuned": _count(report.untuned),
         "First guess": _count(report.first_guess),
@@ -50,7 +55,8 @@ def _rows(model: Path, board: str, report: Report, seconds: float) -> dict[str, 
         "RAM, bytes": report.tuned.ram_bytes,
         "RAM with the inputs and outputs, bytes": report.tuned.ram_bytes + buffers,
         "Flash, bytes": report.tuned.flash_bytes,
-        **BASELINES.get(report.board, {}).get(model.stem, {}),
+        # The peers read their weights from the chip's flash, so no other build stands beside them.
+        **(moved or BASELINES.get(report.board, {}).get(model.stem, {})),
         "Trials": report.trials.measured,
     }
     return {name: f"{count:,}" if count else "" for name, count in counts.items()} | {

@@ -16,9 +16,10 @@ def main() -> None:
         columns[model.stem], timing = {}, found.timing
         for number, build in enumerate(found.builds, start=1):
             millions = (build.cycles or build.instructions or 0) / 1e6
-            columns[model.stem][str(number)] = f"{build.ram_bytes:,} at {millions:.2f}M"
+            mark = "*" * bool(build.ram_weight_bytes)
+            columns[model.stem][str(number)] = f"{build.ram_bytes:,} at {millions:.2f}M{mark}"
     print_table(columns)
-    print(f"\nBytes of RAM, from the smallest build. Times: {timing}.")
+    print(f"\nBytes of RAM, from the smallest build; * has weights in RAM. Times: {timing}.")
 
 
 if __name__ == "__main__":

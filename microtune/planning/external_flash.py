@@ -1,7 +1,7 @@
 """Choosing kernels on a board whose external flash takes the weights that do not fit inside."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from microtune.planning.choice import choose
@@ -14,6 +14,7 @@ from microtune.program.library import Library
 from microtune.program.weight_places import IN_FLASH, Key, Place, WeightPlaces, stored_bytes
 
 _SHRINKING_TURNS = 3
+_MOST_SHRINKING = 0.1  # Of a build's flash, that other kernels can save or add.
 
 
 def choose_for_board(problem: Problem, costs: Costs) -> Build:
@@ -42,7 +43,25 @@ def choose_for_board(problem: Problem, costs: Costs) -> Build:
             last = within(max(total, 1) if turn <= _SHRINKING_TURNS else 1, prices)
             best = min(best, last, key=rank)
     inside = _all_inside(problem, costs)
-    return inside if inside and (0, inside.cost / CLEAR_GAIN) <= rank(best) else best
+    if inside and (0, inside.cost / CLEAR_GAIN) <= rank(best):
+        return inside
+    if room.limits.max_flash or rank(best)[0]:
+        return best
+    return _spilling_less(best, lambda flash_bytes: within(flash_bytes, prices))
+
+
+def _spilling_less(fastest: Build, within: Callable[[int], Build]) -> Build:
+    """With no limit given, the least that spills without being clearly slower, as for formats."""
+    best, outside = fastest, fastest.library.places.external_bytes
+    total = fastest.library.flash_bytes + outside
+    low, high = int(total * (1 - _MOST_SHRINKING)), int(total * (1 + _MOST_SHRINKING))
+    while high - low > max(total // 400, 256):
+        rival = within(middle := (low + high) // 2)
+        if rival.cost > CLEAR_GAIN * fastest.cost:
+            low = middle
+        else:
+            best, high = min(best, rival, key=lambda b: b.library.places.external_bytes), middle
+    return best
 
 
 def _all_inside(problem: Problem, costs: Costs) -> Build | None:

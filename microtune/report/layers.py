@@ -1,7 +1,7 @@
 """What a report says of each layer of a build, apart from its time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.control import repeats
 from microtune.ops.registry import OPERATORS
 from microtune.planning.problem import Build
-from microtune.program.call import padded_size
+from microtune.program.call import Call, padded_size
 from microtune.program.chain import layers_of
 from microtune.program.harness import model_layers
 from microtune.program.library import Library
@@ -40,7 +40,10 @@ def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indi
     chains = [call.node for call in library.plan.calls if call.node.kind == "CHAIN"]
     chain_of = {layer.indices: n for n, chain in enumerate(chains) for layer in layers_of(chain)}
     configs = {node: c for node, c in build.configs.items() if c.schedule != PlainLoops.name}
-    names, flash = _own_names(imported), _flash_by_row(library, code_bytes)
+    names, constants = _own_names(imported), defaultdict[Indices, list[np.ndarray]](list)
+    for row, part in _parts_by_row(library):
+        constants[row] += part.kernel.constants if part.node.kind != "CHAIN" else []
+    flash, external = _flash_by_row(library, code_bytes)
     sources, groups = _sources(library.graph, rows), _repeat_groups(rows)
     return {
         indices: Layer(
@@ -54,6 +57,8 @@ def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indi
             macs=sum(map(macs_of, nodes)),
             flash_bytes=flash[indices],
             weight_format=_weight_format(nodes, build),
+            external_flash_bytes=external[indices],
+            memory=library.places.of(*constants[indices]) if constants[indices] else None,
             reads=sources[indices],
             repeat_group=groups.get(indices),
             advice=advice_for(nodes, build),
@@ -105,24 +110,32 @@ def _inputs(nodes: Sequence[Node]) -> list[Tensor]:
     return [tensor for tensor in read if not tensor.is_constant and tensor not in made]
 
 
-def _flash_by_row(library: Library, code_bytes: int) -> Counter[Indices]:
-    """What is shared counts for the first row that uses it. Code is divided by its estimates."""
-    constants: dict[bytes, tuple[Indices, int]] = {}
-    code: dict[Hashable, tuple[Indices, int]] = {}
+def _parts_by_row(library: Library) -> Iterator[tuple[Indices, Call]]:
     for call in library.plan.calls:
+        rows = [layer.indices for layer in layers_of(call.node)]
         for part in call.parts:
-            own = part.node.indices
-            rows = [layer.indices for layer in layers_of(call.node)]
-            row = own if own in rows else rows[0]
-            code.setdefault((part.function.body, part.kernel.routines), (row, part.code_bytes))
-            for values in part.kernel.constants:
-                constants.setdefault(values.tobytes(), (row, padded_size(values)))
-    estimated, totals = sum(size for _, size in code.values()), Counter[Indices]()
-    for row, size in constants.values():
-        totals[row] += size
+            yield part.node.indices if part.node.indices in rows else rows[0], part
+
+
+def _flash_by_row(library: Library, code_bytes: int) -> tuple[Counter[Indices], Counter[Indices]]:
+    """Inside the chip, and outside.
+
+    What is shared counts for the first row that uses it. Code is divided by its estimates.
+    """
+    constants: dict[bytes, tuple[Indices, np.ndarray]] = {}
+    code: dict[Hashable, tuple[Indices, int]] = {}
+    for row, part in _parts_by_row(library):
+        code.setdefault((part.function.body, part.kernel.routines), (row, part.code_bytes))
+        for values in part.kernel.constants:
+            constants.setdefault(values.tobytes(), (row, values))
+    inside, outside = Counter[Indices](), Counter[Indices]()
+    for row, values in constants.values():
+        is_outside = library.places.of(values) == "external_flash"
+        (outside if is_outside else inside)[row] += padded_size(values)
+    estimated = sum(size for _, size in code.values())
     for row, size in code.values():
-        totals[row] += size * code_bytes // estimated
-    return totals
+        inside[row] += size * code_bytes // estimated
+    return inside, outside
 
 
 def _sources(graph: Graph, rows: Mapping[Indices, list[Node]]) -> dict[Indices, list[int]]:

@@ -6,6 +6,8 @@ from typing import Self
 
 from microtune.report.schema import Budget, BuildReport, ComparedRun, OperatorTime
 
+_PLACES = {"flash": "flash", "ram": "RAM", "external_flash": "ext. flash"}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -20,6 +22,13 @@ class Row:
     @property
     def name(self) -> str:
         return self.first.name + f" (x{self.repeats})" * (self.repeats > 1)
+
+    @property
+    def weights(self) -> str:
+        """Their formats and their memories, as in "sparse in RAM"."""
+        formats = ", ".join(dict.fromkeys(filter(None, (o.weight_format for o in self.operators))))
+        places = ", ".join(dict.fromkeys(_PLACES[o.memory] for o in self.operators if o.memory))
+        return f"{formats} in {places}".strip() if places else formats
 
     def total(self, key: str) -> int:
         return sum(getattr(operator, key) or 0 for operator in self.operators)

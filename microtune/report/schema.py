@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from microtune.program.weight_places import Place
 from microtune.project.conditions import ChipSetup, Conditions
 from microtune.project.template import MeasuredOn
 from microtune.report.streaming import Streaming
@@ -26,6 +27,8 @@ class Layer(BaseModel):
     output_shape: list[int] = []
     macs: int = 0
     flash_bytes: int = 0
+    external_flash_bytes: int = 0
+    memory: Place | None = None  # That holds its weights, if it has any.
     weight_format: str | None = None  # Of a convolution or a dense layer.
     reads: list[int] = []  # Positions among the build's operators.
     repeat_group: int | None = None  # The same for the repeated steps of an unrolled layer.
@@ -76,6 +79,8 @@ class BuildReport(Duration):
     arena_steps: list[ArenaStep]
     arena_blocks: list[ArenaBlock] = []
     weight_bytes: int | None = None  # Of the flash. The rest is code.
+    ram_weight_bytes: int = 0  # Of those, what is in RAM too.
+    external_flash_bytes: int = 0  # Beside `flash_bytes`.
     yields: Yields | None = None
 
 
@@ -172,6 +177,7 @@ class Export(BaseModel):
     verdict: str  # That, in words.
     ram_bytes: int  # Measured if it was run, and otherwise estimated.
     flash_bytes: int
+    external_flash_bytes: int = 0
     yields: Yields | None = None  # If it was run.
     files: list[str]
     notes: list[str]
@@ -181,6 +187,8 @@ class Tradeoff(Duration):
     max_ram: int  # The limit that selects it.
     ram_bytes: int
     flash_bytes: int
+    ram_weight_bytes: int = 0
+    external_flash_bytes: int = 0
     chains: int
     yields: Yields | None = None
 
@@ -232,6 +240,7 @@ class BoardFit(BaseModel):
     fits: bool
     ram_bytes: int | None
     flash_bytes: int | None
+    external_flash_bytes: int = 0
     time_us: float | None = None
 
 
@@ -244,6 +253,7 @@ class Inspection(BaseModel):
     macs: int
     ram_bytes: int | None  # Estimated, for the first guess.
     flash_bytes: int | None
+    external_flash_bytes: int = 0
     time_us: float | None = None
     board_memory: BoardMemory
     fits: bool | None

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from microtune.kernels.weights.formats import DENSE
 from microtune.model.graph import tensor_label
-from microtune.report.rows import Row, budget_words, duration, lined_up, shared_rows, speed_up
+from microtune.report.rows import budget_words, duration, lined_up, shared_rows, speed_up
 from microtune.report.schema import (
     BoardFit,
     BoardMemory,
@@ -29,13 +29,10 @@ def _spread(value: float | None) -> list[str]:
     return [] if value is None else [f"+{value:.0%}"]
 
 
-def _formats(row: Row) -> str:
-    return ", ".join(dict.fromkeys(filter(None, (each.weight_format for each in row.operators))))
-
-
 def _weights(build: BuildReport, cell: str) -> list[str]:
-    """A column that appears only where some layer's weights are not plain."""
-    return [cell] * any(each.weight_format not in (None, DENSE) for each in build.operators)
+    """A column that appears only where some layer's weights are not dense and in flash."""
+    is_packed = any(each.weight_format not in (None, DENSE) for each in build.operators)
+    return [cell] * bool(is_packed or build.ram_weight_bytes or build.external_flash_bytes)
 
 
 def _memory(ram: int, flash: int, board: BoardMemory) -> str:
@@ -46,6 +43,10 @@ def _memory(ram: int, flash: int, board: BoardMemory) -> str:
         f"RAM {ram:,} bytes{share(ram, board.ram_bytes)}, flash {flash:,}"
         f" bytes{share(flash, board.flash_bytes)}."
     )
+
+
+def _external(size: int) -> list[str]:
+    return [f"External flash holds {size:,} bytes more."] * bool(size)
 
 
 def _total(build: BuildReport) -> str:
@@ -61,6 +62,9 @@ def _total(build: BuildReport) -> str:
 
 def _closing(result: Report | Profile, build: BuildReport) -> Iterator[str]:
     yield _memory(build.ram_bytes, build.flash_bytes, result.board_memory)
+    if build.ram_weight_bytes:
+        yield f"Both include {build.ram_weight_bytes:,} bytes of weights that are kept in RAM."
+    yield from _external(build.external_flash_bytes)
     if build.yields:
         yield build.yields.sentence
     yield from _worth(result)
@@ -92,7 +96,7 @@ def _three_builds(report: Report) -> Iterator[RenderableType]:
             *map(duration, row.times_us),
             speed_up(row.times_us[0], row.times_us[2]),
             *_spread(row.first.spread),
-            *_weights(tuned, _formats(row)),
+            *_weights(tuned, row.weights),
         )
     totals = [build.time_us if build else None for build in builds]
     times.add_section()
@@ -135,7 +139,7 @@ def _shares(profile: Profile) -> Iterator[RenderableType]:
     whole = sum(operator.time_us for operator in profile.operators) or 1
     for row in lined_up([profile]):
         time_us = row.times_us[0] or 0
-        more = *_spread(row.first.spread), *_weights(profile, _formats(row))
+        more = *_spread(row.first.spread), *_weights(profile, row.weights)
         times.add_row(row.name, duration(time_us), f"{time_us / whole:.1%}", *more)
     yield times
     yield f"\n{profile.build.replace('_', ' ').capitalize()}: {_total(profile)}."
@@ -164,6 +168,8 @@ def tradeoffs_summary(found: Tradeoffs) -> Iterator[RenderableType]:
             str(build.chains or ""),
         )
     yield builds
+    if least := next((each for each in found.builds if each.ram_weight_bytes), None):
+        yield f"\nFrom --max-ram {least.max_ram}, a build may keep some of its weights in RAM."
     if found.io_in_arena:
         yield "\nRAM is in bytes, with the inputs and outputs. Give --io-in-arena with the limit."
     else:
@@ -198,6 +204,7 @@ def inspection_summary(found: Inspection) -> Iterator[RenderableType]:
             f"On {found.board}, estimated:"
             f" {_memory(found.ram_bytes, found.flash_bytes, found.board_memory)}"
         )
+    yield from _external(found.external_flash_bytes)
     if found.time_us:
         yield f"Its first guess should take {duration(found.time_us)}. {_ESTIMATED_TIMES}"
     if found.boards:

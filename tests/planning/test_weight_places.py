@@ -1,6 +1,7 @@
 """Weights go to RAM where --max-ram has room, and to an external flash where they do not fit."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ import pytest
 
 import microtune
 from microtune.boards.profile import Board
-from microtune.errors import DoesNotFitError
+from microtune.errors import DoesNotFitError, InputError
 from microtune.frontend.tflite.writer import to_tflite
 from microtune.planning.knapsack import knapsack
 from microtune.planning.limits import Limits
 from microtune.planning.planner import Planner
-from tests.support import layers
+from microtune.program.harness import model_module
+from microtune.project.generated import generate_project, get_microtvm_template_projects
+from tests.support import layers, needs
 from tests.support.devices import NUCLEO
 from tests.support.models import Chain
 
@@ -82,6 +85,40 @@ def test_the_weights_that_are_read_most_often_come_first():
     assert places == ["flash", "ram", "ram"]
 
 
+@pytest.mark.parametrize("board", [NUCLEO, pytest.param("nucleo_h7a3zi_q", marks=slow)])
+def test_weights_in_ram_are_counted_twice_and_wait_less(graph, board):
+    needs.tool("arm-none-eabi-gcc")
+    default, roomy = profiled(graph, board), profiled(graph, board, max_ram=64 * 1024)
+    assert [layer.memory for layer in (*default.operators, *roomy.operators)] == [
+        *["flash"] * 3,
+        *["ram"] * 3,
+    ]
+    assert min(roomy.ram_bytes, roomy.flash_bytes) > roomy.ram_weight_bytes > 28_000
+    assert roomy.cycles < 0.9 * default.cycles
+
+
+@slow
+@pytest.mark.parametrize("board", [NUCLEO, "rpi_pico"])
+def test_the_emulator_times_external_flash(graph, board):
+    quick, late = (
+        profiled(
+            graph, changed(board, external_flash=EXTERNAL | {"wait_states": n}), max_flash=size
+        )
+        for n, size in ((300, 20_000), (400, 20_000))
+    )
+    assert late.flash_bytes <= 20_000 and 12_000 < late.external_flash_bytes < 20_000
+    assert late.external_flash_bytes == sum(each.external_flash_bytes for each in late.operators)
+    rows = late.external_flash_bytes / 16
+    assert late.cycles - quick.cycles == pytest.approx(100 * rows, rel=0.1)
+
+
+@slow
+def test_helium_reads_external_flash(graph):
+    needs.emulator_for("cortex-m55")
+    board = changed("cortex-m55", external_flash=EXTERNAL)
+    assert profiled(graph, board, max_flash=20_000).external_flash_bytes
+
+
 def test_external_flash_is_left_alone_while_the_model_fits(graph):
     without, beside = (
         planned(graph, NUCLEO),
@@ -96,3 +133,22 @@ def test_a_refusal_names_a_limit_that_works_with_a_small_external_flash(graph):
         planned(graph, board, max_flash=8000)
     library = planned(graph, board, max_flash=refusal.value.flash_bytes).library
     assert 8000 < library.places.external_bytes <= 12_288
+
+
+@slow
+def test_an_export_names_the_section_and_a_real_board_is_refused(graph, tmp_path):
+    board = changed(NUCLEO, flash="24K", external_flash=EXTERNAL)
+    report = microtune.export(graph, board, tmp_path / "out", verify=False).report
+    assert report.external_flash_bytes and report.flash_bytes < 20 * 1024
+    assert re.search(r"\.qspi.*0x90000000", " ".join(report.notes))
+    assert "*(.qspi)" in (tmp_path / "out" / "README.md").read_text()
+    assert 'section(".qspi")' in (tmp_path / "out" / "model_weights.c").read_text()
+
+    module = model_module(planned(graph, board).library)
+    for template in ("baremetal", "probe", "zephyr"):
+        folder, options = (
+            get_microtvm_template_projects(template),
+            {"board": board, "hardware": True},
+        )
+        with pytest.raises(InputError, match=f"external flash, which the {template} template"):
+            generate_project(folder, module, tmp_path / template, options)
