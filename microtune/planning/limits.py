@@ -9,6 +9,7 @@ from numbers import Integral
 
 from microtune.boards.profile import Board
 from microtune.errors import DoesNotFitError, InputError
+from microtune.kernels.weights.formats import formats_of
 from microtune.model.graph import Graph
 from microtune.program.call import Call
 from microtune.program.chain import layers_of
@@ -22,6 +23,10 @@ from microtune.yielding.pace import Pace
 _FIRMWARE_BYTES = 4096
 # Weights in RAM leave the firmware this share of the board's, up to this size.
 _SHARE_LEFT, _MOST_BYTES_LEFT = 1 / 4, 64 * 1024
+_LESS_FLASH = (
+    " To go lower in flash, make 4-bit weights from the float model with `microtune quantize"
+    " --weights int4`, prune it, or give the board's profile an external_flash."
+)
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ class Room:
         error = DoesNotFitError(
             " ".join(["The model does not fit.", *filter(None, (*complaints, *more))]),
             f"{'Raise the limit, or use' if has_limit else 'Use'} a larger board or a smaller"
-            " model.",
+            f" model.{_LESS_FLASH * (flash > self.flash_bytes)}",
         )
         error.ram_bytes, error.flash_bytes = ram, flash
         return error
@@ -166,5 +171,7 @@ def state_bytes(graph: Graph) -> int:
 
 
 def weight_bytes(graph: Graph) -> int:
-    constants = {tensor for node in graph.all_nodes for tensor in node.inputs if tensor.is_constant}
-    return sum(tensor.nbytes for tensor in constants if len(tensor.shape) > 1)
+    """The least that they could take, each in its smallest format."""
+    sizes = {t: t.nbytes for node in graph.all_nodes for t in node.inputs if t.is_constant}
+    sizes |= {n.inputs[1]: min(formats_of(n).values()) for n in graph.all_nodes if formats_of(n)}
+    return sum(size for tensor, size in sizes.items() if len(tensor.shape) > 1)

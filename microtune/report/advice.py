@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from microtune.kernels.c.plain import PlainLoops
 from microtune.kernels.registry import schedules_for
+from microtune.kernels.weights.formats import DENSE, format_in, formats_of
 from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
 from microtune.model.graph import Node
 from microtune.planning.problem import Build
@@ -35,6 +36,12 @@ def _reasons(node: Node, build: Build) -> Iterator[str]:
     if dtype == "float32" and target.is_microcontroller:
         how = "floats" if "fpu" in target.features else "software floats, as this core has no FPU"
         yield f"It works in {how}. `microtune quantize` makes an int8 model, which is faster."
+    if target.is_microcontroller and format_in(build.configs[node].knobs) == DENSE:
+        for name, size in sorted(formats_of(node).items(), key=lambda item: item[1])[:1]:
+            yield (
+                f"In the {name} format, its weights would shrink from {node.inputs[1].nbytes:,}"
+                f" bytes to about {size:,}, but take more time or RAM. --max-flash allows that."
+            )
     if node.kind in CONVOLUTION_KINDS:
         yield from _convolution_reasons(Convolution.of(node), target)
     if family == PlainLoops.name:

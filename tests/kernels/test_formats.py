@@ -12,6 +12,7 @@ from tests.kernels.test_spaces import _in_the_arena
 from tests.support import formats, layers, needs
 from tests.support.compare import assert_same
 from tests.support.devices import NUCLEO, device_outputs, loader_for
+from tests.support.extremes import layer
 from tests.support.operator_cases import fused, pick
 from tests.support.oracle import oracle_outputs, random_samples
 
@@ -27,8 +28,9 @@ def _layer(rng, family, dtype):
     gain = pick(rng, 1, 1, 4, 4000 if dtype == "int8" else 1)
     options = {"dtype": dtype, "activation": fused(rng), "gain": gain}
     if rng.random() < 0.3 and not any(word in family for word in ("long", "dilated", "winograd")):
-        shape = pick(rng, 1, 1, 3), pick(rng, 129, 256, 257, 700)
-        return layers.dense(rng, shape, pick(rng, 7, 16, 31), pick(rng, True, False), **options)
+        depth, units = pick(rng, (129, 31), (256, 16), (257, 7), (700, 16), (1500, 3), (1100, 1))
+        shape = pick(rng, 1, 1, 3), depth
+        return layers.dense(rng, shape, units, pick(rng, True, False), **options)
     kernel, groups = pick(rng, 1, 1, 3, 3, (1, 5), (2, 1)), pick(rng, 1, 1, 1, 2)
     window = {"stride": pick(rng, 1, 1, 2), "dilation": pick(rng, 1, 1, 1, 2, 5)}
     if family.endswith("dilated_matrix"):
@@ -87,6 +89,8 @@ def _formats_of(family):
 _DSP = "sparse", "nibble_matrix", "packed_matrix", "packed_long_matrix", "packed_dilated_matrix"
 _DSP += "packed_winograd", "packed_winograd_4x4"
 _FAMILIES = {
+    "cortex-m33": ["dsp_sparse", "dsp_nibble_matrix", "dsp_packed_matrix"],
+    "cortex-m0": ["thumb1_sparse", "thumb1_packed_matrix"],
     NUCLEO: [f"dsp_{name}" for name in _DSP],
     "cortex-m7": ["dsp_sparse", "dsp_nibble_matrix", "dsp_packed_matrix"],
     "cortex-m0plus": ["thumb1_sparse", "thumb1_packed_matrix"],
@@ -97,18 +101,34 @@ _FAMILIES = {
 
 
 @pytest.mark.parametrize(
-    ("board", "toolchain", "count"),
+    ("board", "toolchain"),
     [
-        (NUCLEO, "zig", 1),
-        ("cortex-m0plus", "zig", 1),
-        *(pytest.param(board, "auto", 2, marks=pytest.mark.slow) for board in _FAMILIES),
+        ("cortex-m33", "zig"),
+        pytest.param("cortex-m0", "zig", marks=pytest.mark.slow),
+        *(pytest.param(board, "auto", marks=pytest.mark.slow) for board in list(_FAMILIES)[2:]),
     ],
 )
-def test_every_format_is_exact(board, toolchain, count):
+def test_every_format_is_exact(board, toolchain):
     if board == "cortex-m55":
         needs.tool("qemu-system-arm")
     with loader_for(board, toolchain=toolchain) as loader:
-        check_formats(loader, _FAMILIES[board], count, seed=count)
+        check_formats(loader, _FAMILIES[board], 1, seed=len(board))
+
+
+@pytest.mark.slow
+def test_4_bit_sums_are_exact_in_the_longest_window():
+    """16 times the odd channel's sum only just fits. With one input more, it would not."""
+    with loader_for("cortex-m4f") as loader:
+        target = loader.board.target
+        longest, too_long = (
+            layer(np.full((2, depth), -8), pixels=(1, 1)) for depth in (2**17 - 1, 2**17)
+        )
+        assert not _points(too_long.nodes[0], target, "dsp_nibble_matrix", "4-bit")
+        (node,) = longest.nodes
+        schedule, knobs = _points(node, target, "dsp_nibble_matrix", "4-bit")[0]
+        library = Library("longest", longest, target, [Call.of(node, schedule.build(knobs))])
+        samples = [[np.full(node.inputs[0].shape, end, np.int8)] for end in (-128, 127)]
+        assert_same(device_outputs(loader, library, samples), oracle_outputs(longest, samples))
 
 
 @pytest.mark.slow

@@ -16,4 +16,6 @@ class PackedHeliumConvolution(PackedMatrix, HeliumConvolution):
         return conv.out_channels // conv.groups >= LANES and super().suits(conv)
 
     def lanes(self, channels: int) -> Lanes:
-        return Lanes(channels, 1, VECTOR_BYTES // self.conv.input.item_bytes)
+        return Lanes(
+            min(channels, self.group_channels), 1, VECTOR_BYTES // self.conv.input.item_bytes
+        )

@@ -30,7 +30,7 @@ from microtune.kernels.nests.packed import FormatLayer
 from microtune.kernels.nests.patches import Patches
 from microtune.kernels.schedule import EITHER, Description, Domains, Knobs
 from microtune.kernels.weights.formats import SPARSE
-from microtune.kernels.weights.sparse import gap_rows, group_counts, grouped_rows
+from microtune.kernels.weights.sparse import gap_entries, gap_rows, group_counts, grouped_rows
 from microtune.kernels.weights.storage import Dense, Storage
 from microtune.machine.assembler import Assembler
 from microtune.machine.cursor import Cursor, unrolled
@@ -186,6 +186,7 @@ class SparseLayer(FormatLayer):
     isa: ClassVar[type[Assembler]]
     pair_work: ClassVar[Work]  # Of `emit_pair`.
     pair_datum: ClassVar[Datum]
+    start_words: ClassVar[int] = 1  # Of a row of the table, before its scaling.
 
     @abstractmethod
     def pairer(self, asm: Assembler) -> list[Register]:
@@ -267,8 +268,8 @@ class SparseLayer(FormatLayer):
             size = 4 * (channels + scalings.size + groups.size + 2 * int(groups.sum()))
             each += self.one_pixel_work(groups)
         else:
-            rows, words = gap_rows(matrix), patches.column_size * strip.plane_words
-            entries, table_bytes, code_bytes = sum(map(len, rows)), self.table(rows).nbytes, 1100
+            entries, words = gap_entries(matrix), patches.column_size * strip.plane_words
+            table_bytes, code_bytes = 4 * channels * (self.start_words + scalings.shape[1]), 1100
             size, scratch = 2 * entries, scratch + 4 * words
             each += self.several_pixels_work(strip, entries - channels, not knobs["staged"])
             word = ops(load=2, load_run=0.5, store=1, alu=0.75) + self.pair_work + 0.25 * TURN

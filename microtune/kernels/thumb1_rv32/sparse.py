@@ -33,7 +33,7 @@ _HIGH_SUMS = 6  # Thumb-1 has so many high registers, and the other sums take lo
 
 class _Sparse(SparseLayer, RequantizedLayer):
     types = INT8
-    pair_work, pair_datum = ops(alu=4), "uint8"
+    pair_work, pair_datum, start_words = ops(alu=4), "uint8", 2
     group_work: ClassVar[Work]
 
     def pairer(self, asm: Assembler) -> list[Register]:

@@ -19,12 +19,16 @@ _LONGEST_GAP = 255
 _CANCELLING = ((_LONGEST_GAP, 1), (0, -1))
 
 
+def _fillers(gaps: np.ndarray) -> np.ndarray:
+    return np.maximum(gaps - 1, 0) // _LONGEST_GAP
+
+
 def with_short_gaps(
     places: np.ndarray, values: np.ndarray, filler: Sequence[tuple[int, int]]
 ) -> np.ndarray:
     """Rows of a gap and a value. Each `filler` that is put in moves on by the longest gap."""
     gaps = np.diff(places, prepend=0)
-    fillers = np.maximum(gaps - 1, 0) // _LONGEST_GAP
+    fillers = _fillers(gaps)
     entries = np.column_stack([gaps - fillers * _LONGEST_GAP, values])
     before = np.repeat(np.arange(len(gaps)), fillers * len(filler))
     return np.insert(entries, before, np.tile(filler, (fillers.sum(), 1)), 0)
@@ -34,6 +38,13 @@ def gap_rows(matrix: np.ndarray) -> list[np.ndarray]:
     """Each row's gaps and weights, with its end."""
     rows = (with_short_gaps(np.flatnonzero(row), row[row != 0], _CANCELLING) for row in matrix)
     return [np.pad(entries, ((0, 1), (0, 0))) for entries in rows]
+
+
+def gap_entries(matrix: np.ndarray) -> int:
+    """How many `gap_rows` gives in all. It is far quicker."""
+    rows, places = np.nonzero(matrix)
+    gaps = np.where(np.diff(rows, prepend=-1), places, np.diff(places, prepend=0))
+    return len(matrix) + len(gaps) + len(_CANCELLING) * int(_fillers(gaps).sum())
 
 
 def group_counts(matrix: np.ndarray) -> np.ndarray:
