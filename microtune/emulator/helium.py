@@ -72,13 +72,13 @@ class HeliumTransport(ProcessTransport):
         assert callable(model)
         rules = model(self._board.target.core.costs)
         stack, on_reset, on_fault = bare.entry_points(self._flash)
-        code = self._flash.code
+        code, coupled = self._flash.code, bare.coupled_memory_of(self._board, self._flash)
         self.folder = Path(self._files.enter_context(tempfile.TemporaryDirectory(prefix="mt")))
         for name, contents in {
             "vectors": struct.pack("<16I", stack, on_reset, *[on_fault] * 14),
             "flash": self._flash.contents,
             **{hex(start): data for start, data in self._flash.external.items()},
-            _TABLE_FILE: struct.pack("<I", len(code) // 2) + rules.table(code),
+            _TABLE_FILE: struct.pack("<2I", coupled, len(code) // 2) + rules.table(code),
         }.items():
             (self.folder / name).write_bytes(contents)
         super().open()

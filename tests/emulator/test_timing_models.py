@@ -60,9 +60,14 @@ def test_each_piece_costs_what_its_rules_say(core):
 
 
 @pytest.mark.parametrize(
-    "core", ["cortex-m0plus", pytest.param("cortex-m4f", marks=pytest.mark.slow)]
+    "core",
+    [
+        "cortex-m0plus",
+        *(pytest.param(core, marks=pytest.mark.slow) for core in ("cortex-m4f", "cortex-m55")),
+    ],
 )
 def test_flash_waits_for_what_its_cache_cannot_hold(core, tmp_path):
+    needs.emulator_for(core)
     (tmp_path / "board.yaml").write_text(
         f"extends: {core}\nmemory: {{flash_wait_states: 50, code_cache: 2K, shares_cache: true}}"
     )
@@ -78,3 +83,50 @@ def test_flash_waits_for_what_its_cache_cannot_hold(core, tmp_path):
         held, streamed = (device.session.run(number).ticks for number in range(2))
     assert (device.conditions.timing, device.conditions.wait_states) == ("estimated cycles", 50)
     assert streamed - held == pytest.approx(50 * 4096, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("memory", "rows_read"),
+    [
+        ("data_cache: 2K", 64),
+        pytest.param("data_cache: 512", 4 * 64, marks=pytest.mark.slow),
+        pytest.param("prefetch: false", 4 * 64, marks=pytest.mark.slow),  # It has no data cache.
+    ],
+)
+def test_a_vector_waits_once_for_each_row_that_is_not_cached(memory, rows_read, tmp_path):
+    needs.emulator_for("cortex-m55")
+    (tmp_path / "board.yaml").write_text(
+        "extends: cortex-m55\n"
+        f"memory: {{flash_wait_states: 100, flash_row_bytes: 16, code_cache: 4K, {memory}}}"
+    )
+    board = microtune.load_board(tmp_path / "board.yaml")
+    read = (
+        "static %s char rows[1024] __attribute__((aligned(16))) = {1};"
+        " for (int i = 0; i < 4 * 64; i++)"
+        ' __asm__ volatile("vldrb.8 q0, [%%0]" :: "r"(rows + i %% 64 * 16) : "d0", "d1");'
+    )
+    module = programs(board.cpu, read % "const", read % "")
+    with loader_for(board) as loader, loader(module) as device:
+        from_flash, again, from_ram = (device.session.run(number).ticks for number in (0, 0, 1))
+    assert from_flash == again  # The caches were emptied.
+    assert from_flash - from_ram == pytest.approx(100 * rows_read, abs=500)
+
+
+@pytest.mark.slow
+def test_a_line_that_is_being_filled_delays_a_core_that_is_timed_in_blocks(tmp_path):
+    (tmp_path / "board.yaml").write_text(
+        "extends: cortex-m0plus\nmemory: {flash_wait_states: 9, flash_row_bytes: 8,"
+        " code_cache: 2K, data_cache: 2K, cache_line_bytes: 32, fills_lines: true}"
+    )
+    board = microtune.load_board(tmp_path / "board.yaml")
+    read = (
+        "static %s int words[256] __attribute__((aligned(32))) = {1};"
+        " const volatile int *at = words; for (int i = 0; i < 256; i++) (void)at[i];"
+    )
+    with (
+        loader_for(board) as loader,
+        loader(programs(board.cpu, read % "const", read % "")) as device,
+    ):
+        from_flash, from_ram = (device.session.run(number).ticks for number in range(2))
+    lines, first_row, whole_line = 32, 9, 4 * (9 + 1)
+    assert lines * first_row < from_flash - from_ram < lines * whole_line

@@ -40,9 +40,8 @@ def ram_bytes(board: Board) -> int:
 
 
 def _can_wait(board: Board) -> bool:
-    """Waits are added only to cycles, and only under Unicorn. A count stays a count."""
-    core = CORE_MODELS[board.cpu.name]
-    return core.timing.endswith("cycles") and core.unicorn_cpu is not None
+    """Waits are added only to cycles. A count stays a count."""
+    return CORE_MODELS[board.cpu.name].timing.endswith("cycles")
 
 
 def modelled_flash(board: Board) -> Memory:
@@ -88,6 +87,12 @@ def coupled_memory(board: Board, code_bytes: int, data_bytes: int) -> int:
     return code << 16 | data
 
 
+def coupled_memory_of(board: Board, flash: FlashImage) -> int:
+    """After its entry points, an image has the ends of the code and data that are meant for TCM."""
+    code_end, data_end = struct.unpack_from("<2I", flash.contents, 12)
+    return coupled_memory(board, code_end - FLASH_START, data_end - RAM_START)
+
+
 class BareChip:
     def __init__(self, board: Board, flash: FlashImage) -> None:
         ram = range(RAM_START, RAM_START + ram_bytes(board))
@@ -95,8 +100,7 @@ class BareChip:
         self.core = Processor(board.target, model, memory_model(board), flash, ram)
         self.core.machine.fpu_is_on = "fpu" in board.cpu.features
         self._stack, self._on_reset, self._on_fault = entry_points(flash)
-        code_end, data_end = struct.unpack_from("<2I", flash.contents, 12)
-        self._coupled = coupled_memory(board, code_end - FLASH_START, data_end - RAM_START)
+        self._coupled = coupled_memory_of(board, flash)
         self._to_chip = bytearray()
         self._reset()
 

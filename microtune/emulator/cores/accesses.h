@@ -60,7 +60,7 @@ static inline void check_access(Machine *machine, Memory *memory, uint32_t pc) {
     uint32_t address = each->offset + (each->base ? read_register(machine, each->base) : 0);
     if (each->index) address += read_register(machine, each->index) << each->shift;
     if (each->must_align && address & (each->width - 1)) machine->pc = pc, machine->stop = UNALIGNED;
-    machine->time += memory_access(memory, (Access){.address = address, .read_bytes = each->read_bytes});
+    machine->time += memory_access(memory, (Access){.start = machine->time, .address = address, .read_bytes = each->read_bytes});
 }
 
 #endif
