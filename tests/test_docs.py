@@ -14,7 +14,7 @@ from tests.support import layers, needs
 from tests.support.cli import command
 from tests.support.models import Chain, one_layer
 
-PAGES = [needs.CHECKOUT / "README.md", *sorted(needs.CHECKOUT.glob("docs/*.md"))]
+PAGES = sorted([*needs.CHECKOUT.glob("*.md"), *needs.CHECKOUT.glob("docs/*.md")])
 
 
 def _blocks(page, language):
@@ -70,6 +70,25 @@ def _anchors(page):
 
 @pytest.mark.parametrize("page", [*PAGES, needs.CHECKOUT / "CHANGELOG.md"], ids=lambda x: x.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / file if file else page
-        assert target.exists() and (not anchor or anchor in _anchors(target)), f"{file}#{anchor}"
+    def leads(path, heading):
+        target = page.parent / path if path else page
+        return target.exists() and (not heading or heading in _anchors(target))
+
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    assert [link for link in links if not leads(*link)] == []
+
+
+def _anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_has_the_benchmarks_figures():
+    script = runpy.run_path(str(needs.CHECKOUT / "docs" / "headline.py"))
+    assert script["README"].read_text("utf-8") == script["current_readme"]()
+
+
+def test_the_readme_lists_every_page():
+    manual = (needs.CHECKOUT / "README.md").read_text("utf-8").split("## Manual")[1]
+    listed = {needs.CHECKOUT / link for link in re.findall(r"\]\((.*?)\)", manual)}
+    assert listed == set(PAGES) - {needs.CHECKOUT / "README.md"}
