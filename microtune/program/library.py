@@ -165,7 +165,7 @@ class Library:
     def files(self, placement: Placement | None = None, compact: bool = False) -> dict[str, str]:
         if (shipped := self.as_shipped()) is not self:
             return shipped.files(placement, compact)
-        context = {
+        context: dict[str, Any] = {
             "pace": self.pace,
             "library": self,
             "graph": self.graph,

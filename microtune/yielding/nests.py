@@ -58,7 +58,8 @@ class PacedKernel:
         for name, routine in self._routines.items():
             self._routines[name], self._on_entry[name] = self._paced(routine, calls[name])
         memory, entry = self._target.memory, self._target.cycles(2 * CALL)
-        first_fetch = self._code_bytes / memory.instruction_bytes * memory.fetch_cycles
+        size = self._code_bytes - self._kernel.lowered.code_bytes / 2  # That estimate is well over.
+        first_fetch = size / memory.instruction_bytes * memory.fetch_cycles
         self.largest_payment = entry + first_fetch + _PAYMENT_CYCLES
         entry += first_fetch * (self._band is None)  # A stage is called again and again.
         return in_turn([self._payment(entry), self._paying(function.body)])
