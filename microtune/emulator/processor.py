@@ -1,4 +1,4 @@
-"""A core on Unicorn, with flash, RAM and modelled time. Nothing interrupts it unasked."""
+"""A core on Unicorn, with flash, RAM and modelled time. Interrupts come only from `interrupt`."""
 
 import ctypes
 from collections.abc import Callable, Mapping
@@ -219,7 +219,8 @@ class Processor:
         return Fault(cause, pc, stack, next(iter(self._bad_addresses), 0))
 
     def close(self) -> None:
-        """Unicorn's memory is outside Python's sight, so waiting for the collector would not do."""
+        """Free Unicorn's memory now. Python's collector cannot see its size, and would be too
+        late."""
         self._cpu._Uc__finalizer()
 
 

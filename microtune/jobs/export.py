@@ -124,7 +124,7 @@ def export(
 
 @long_step("Compiling the library, and running it")
 def _run(build: Build, board: Board, references: References, placement: Placement) -> Result:
-    """Never on an attached board, whose firmware that would replace."""
+    """Runs on the emulator or the host. On an attached board it would replace the firmware."""
     template = "emulated" if board.cpu.is_microcontroller else "crt"
     with Device(board, template, hardware=False).loader() as loader:
         try:

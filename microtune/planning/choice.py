@@ -50,8 +50,8 @@ def _within_ram(
 ) -> tuple[Build, float]:
     """A build, and its estimated flash.
 
-    The arena has gaps that no slot can foresee. So where a build is too large, the packer says
-    which steps are over, and those choose again with less.
+    Packing leaves gaps in the arena, which the slots' sizes do not include. So where a build is too
+    large, the packer says which steps are over, and those choose again with less.
     """
     arena = dict.fromkeys(problem.slots, arena_bytes)
     for turn in itertools.count():

@@ -1,4 +1,4 @@
-"""The plans worth having between the fastest and the one with the least RAM."""
+"""The Pareto front of plans, from the least RAM to the least time."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""From a model and its limits to a problem with a first guess, or to a refusal that is true."""
+"""Plans a model within its limits, or refuses it and names the least limits that work."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Set
@@ -21,7 +21,8 @@ from microtune.program.library import Library
 from microtune.rewrites.pipeline import can_grow, has_views, rewrite
 from microtune.rewrites.signals import has_signals, with_signals_turned
 
-_WORTH_BUILDING = 1.005  # A problem must promise to be this much faster than the best so far.
+# A problem is built only if its lower bound beats the best so far by this factor.
+_WORTH_BUILDING = 1.005
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Planner:
         return best and _with_ram_spent(best)
 
     def _default_within(self, room: Room, layout: Layout) -> Plan | None:
-        """The plan for no limits, if it fits. No limit that holds it then gives a slower one."""
+        """The plan for no limits, if it fits. So a limit that it meets never slows the model."""
         unlimited = replace(room.limits, max_ram=None, max_flash=None)
         runs_whole = layout.modest_problem(Room(self._board, unlimited, self._imported))
         if not layout.may_fit(room) or (runs_whole and not layout.may_fit_whole(room)):
@@ -132,7 +133,7 @@ class Planner:
         return self._given_more(replace(default, problem=favouring), room)
 
     def _given_more(self, plan: Plan, room: Room) -> Plan:
-        """The same cuts in a room that holds them, with faster kernels if any fit."""
+        """Keeps the plan's chains, and takes faster kernels if the larger room allows."""
         problem = replace(plan.problem, room=room, is_tight=True)
         if room.limits.max_ram or plan.problem.room.limits.max_ram:
             arena_bytes = room.arena_bytes(problem.graph, plan.first_guess.library.stack_bytes)
@@ -140,7 +141,7 @@ class Planner:
         return self._better(replace(plan, problem=problem), problem) or plan
 
     def _search(self, layout: Layout, room: Room, best: Plan | None) -> Plan | None:
-        """The packer's gaps can slow a build far below its promise, so other cuts are tried too."""
+        """Gaps in the arena can force slower kernels than estimated, so several cuts are built."""
 
         def could_win(cycles: float) -> bool:
             return not best or cycles * _WORTH_BUILDING < best.first_guess.cost

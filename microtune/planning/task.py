@@ -52,7 +52,7 @@ class Task(ABC):
 
     @abstractmethod
     def config_for(self, recorded: Config) -> Config | None:
-        """What a record names today, if that gives a correct kernel."""
+        """A record's config for today's families, or None if it gives no correct kernel."""
 
     def code_digest(self, config: Config) -> str:
         """Of the code that a trial runs, without its constants."""
@@ -95,7 +95,7 @@ class LayerTask(Task):
 
     @cached_property
     def whole_space(self) -> list[Config]:
-        """Tier by tier, and within each from the fastest by rule."""
+        """Tier by tier, and within each from the best estimate."""
         return [
             config
             for tier in self._tiers
@@ -193,7 +193,8 @@ class LayerTasks:
     def of(self, node: Node, is_plain: bool = False) -> LayerTask:
         if node not in self._by_node:
             new = LayerTask(node, self._target, None, is_plain)
-            key = new.id if new.is_tunable else node  # Plain loops state no facts.
+            # Plain loops have no `facts`, so are never shared.
+            key = new.id if new.is_tunable else node
             task = self._by_node[node] = self._by_key.setdefault(key, new)
             task.nodes += [node] * (task is not new)
         return self._by_node[node]

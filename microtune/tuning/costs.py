@@ -15,7 +15,7 @@ from microtune.planning.ram_weights import with_weights_in_ram
 from microtune.planning.task import Task
 from microtune.tuning.history import Entry, History, is_real
 
-_NOISE = 0.003  # A smaller gain than this can be lost to where the code happens to lie.
+_NOISE = 0.003  # A smaller gain than this may only come from the code's alignment.
 _PENALTY = 100  # A kernel with no measurement is used only where no measured one fits.
 
 
@@ -97,7 +97,7 @@ def _measured(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Optio
 def _hinted(slot: Slot, guess: Config, trials: Sequence[_Timed]) -> list[Option]:
     """The hints that beat the first guess on today's estimates, in the order that they were timed.
 
-    Those from real hardware need only not be clearly behind. The others must be clearly ahead.
+    A hint from real hardware may be estimated 10% slower. Any other must be 10% faster.
     """
     options, least = list[Option](), 0.0
     for trial in sorted(trials, key=lambda trial: trial.cycles):

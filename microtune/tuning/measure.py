@@ -149,7 +149,8 @@ class Runner:
     def _try(
         self, connection: Connection, number: int, program: Program, trial: Trial
     ) -> Measured | str:
-        """A failure counts only on a fresh device, since a neighbour may have done the damage."""
+        """A failure counts only after a reset, since an earlier candidate may have corrupted
+        memory."""
         is_fresh, silences = number == 0, 0
         while True:
             try:
@@ -160,7 +161,7 @@ class Runner:
                 return f"{error.problem} {error.remedy}"
             except (DeviceError, ProgramError, VerificationError) as error:
                 connection.session.restart()  # If this fails too, the device is at fault.
-                # Silence may be the link's fault, unless it comes every time.
+                # A timeout may be the link's fault, unless it happens every time.
                 silences += isinstance(error, DeviceError)
                 if is_fresh and (silences >= _SILENCES or not isinstance(error, DeviceError)):
                     return error.problem

@@ -36,7 +36,7 @@ class FloatArithmetic(Formula):
         return is_layer(node, "float32", *_ARITHMETIC)
 
     def is_possible(self, knobs: Knobs) -> bool:
-        """With vectors or software floats, the plain loops lose nothing to this."""
+        """With vectors or software floats, the plain loops are just as fast."""
         return "fpu" in self.target.features and not self.has_vectors
 
     @property

@@ -27,7 +27,7 @@ MOST_CLASSES = 4095  # So that the sum stays within int32.
 
 
 def exponentials_of(node: Node) -> np.ndarray:
-    """Of all 256 drops."""
+    """For each of the 256 distances below a row's maximum."""
     values = exponentials_of_drops(node)[0][:256]
     return np.pad(values, (0, 256 - len(values)))
 
