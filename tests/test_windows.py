@@ -99,7 +99,8 @@ def test_cross_compiling_for_a_pi_and_tuning_it_through_a_tracker(windows):
 
 def test_a_log_from_linux_gives_the_same_library(windows, model_file):
     folder, run = windows
-    microtune("run", model_file, "--board", NUCLEO, "--trials", 8, "--out", folder / "linux")
+    options = "--board", NUCLEO, "--name", "small", "--trials", 8
+    microtune("run", model_file, *options, "--out", folder / "linux")
     run(
         "export",
         "--board",
