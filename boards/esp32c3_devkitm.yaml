@@ -8,6 +8,9 @@ ram: 320 KiB # Of 400 KiB. The rest is the cache, the ROM's data and code that h
 templates: [zephyr, arduino]
 verified: emulated; built with west and stand-ins for parts of its SDK
 
+# As the niccle project measured them. It gives no figure for the multiplier.
+core: {load_cycles: 2, jump_cycles: 2, branch_cycles: 2}
+
 # A miss takes 152 clocks of the dual SPI flash, which runs at half the core's rate.
 memory:
   flash_wait_states: 304

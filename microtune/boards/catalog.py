@@ -98,6 +98,8 @@ def _resolve(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     inherited = {key: value for key, value in parent.items() if key not in _NOT_INHERITED}
     if "probe" in parent and _is_another_chip(settings, parent):
         inherited["probe"] = _without(parent["probe"], _FOR_ONE_CHIP)
+    if parent.get("cpu") == "rv32imc" != settings.get("cpu", "rv32imc"):
+        inherited.pop("core", None)  # No other table shares its costs.
     if "arduino" in parent and _setting(settings, "arduino", "fqbn"):  # It may choose partitions.
         inherited["arduino"] = _without(parent["arduino"], ("flash",))
     return _merge(inherited, {"name": name_from(path)} | settings)

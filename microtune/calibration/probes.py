@@ -118,12 +118,13 @@ _HELIUM = (
     Probe("gather of bytes", "vmov.i8 q3, #0; vldrb.u8 q2, [r0, q3]"),
 )
 _RISCV = (
-    Probe("taken branch", "j 3f; nop; 3:"),
+    Probe("jump", "j 3f; nop; 3:", "jump_cycles"),
+    Probe("taken branch", "beq a2, a2, 3f; nop; 3:", "branch_cycles"),
     Probe("addition", "add a4, a4, a2"),
-    Probe("chain of MUL", "mul a4, a4, a3"),
-    Probe("MULH", "mulh a4, a2, a3"),
-    Probe("division", "divu a4, a2, a3"),
-    Probe("load", "lw a4, 0(a0); add a5, a5, a2"),
+    Probe("chain of MUL", "mul a4, a4, a3", "multiply_cycles"),
+    Probe("MULH", "mulh a4, a2, a3", "high_multiply_cycles"),
+    Probe("division", "divu a4, a2, a3", "divide_cycles"),
+    Probe("load", "lw a4, 0(a0); add a5, a5, a2", "load_cycles"),
     Probe("load, then its use", "lw a4, 0(a0); add a5, a5, a4"),
     Probe("store", "sw a4, 0(a0); add a5, a5, a2"),
 )

@@ -31,6 +31,7 @@ _CORE_LIMITS = {
         " waits gives 25% to 64% too few cycles."
     ),
     "cortex-m85": "The core is timed as a Cortex-M55, which issues fewer instructions at once.",
+    "rv32imc": "The core has the costs that the board's profile gives, and no others.",
 }
 _CLOCK_TOLERANCE = 0.03  # An RC oscillator's error, and that of timing it over USB.
 _NO_FLASH = "Flash waits and cache misses are left out."

@@ -29,7 +29,7 @@ def emulated_timing(board: Board) -> TimingKind:
     """Waits make it an estimate, unless they were held to published times."""
     has_waits = bare.memory_model(board).has_waits
     is_unchecked = has_waits and board.name not in CHECKED_BOARDS
-    return "estimated cycles" if is_unchecked else CORE_MODELS[board.cpu.name].timing
+    return "estimated cycles" if is_unchecked else bare.core_timing(board)
 
 
 class EmulatedTemplate(Template[Options]):

@@ -9,6 +9,7 @@ from microtune.cores.cortex_m7 import CORTEX_M7
 from microtune.cores.cortex_m33 import CORTEX_M33
 from microtune.cores.cortex_m55 import CORTEX_M55
 from microtune.cores.counted import COUNTED, COUNTED_THUMB
+from microtune.cores.rv32 import RV32
 from microtune.targets.isa import (
     RV32IMC,
     Isa,
@@ -43,7 +44,7 @@ TARGETS = {
         _target("cortex-m55", CORTEX_M55, helium("-mcpu=cortex-m55")),
         # gcc has known this core by name only since version 13.
         _target("cortex-m85", CORTEX_M55, helium("-march=armv8.1-m.main+mve.fp+fp.dp")),
-        _target("rv32imc", COUNTED, RV32IMC),
+        _target("rv32imc", RV32, RV32IMC),
         _target("generic", COUNTED, replace(RV32IMC, features=frozenset(), guard=None)),
         _target("cortex-a72", COUNTED, cortex_a("cortex-a72")),
         _target("cortex-a76", COUNTED, cortex_a("cortex-a76", "dotprod")),

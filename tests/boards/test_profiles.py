@@ -112,6 +112,11 @@ def test_a_profile_may_extend_a_bare_core(tmp_path):
     assert (board.name, board.cpu.name, board.ram_bytes) == ("mine", "cortex-m0plus", 32768)
 
 
+def test_a_risc_v_chips_costs_are_not_given_to_another_cpu(tmp_path):
+    (profile := tmp_path / "mine.yaml").write_text("extends: esp32c3_devkitm\ncpu: cortex-m0")
+    assert load_board("esp32c3_devkitm").core and not load_board(profile).core
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "board", ["rpi_pico", "nrf52840dk", "ek_ra8d1", "esp32c3_devkitm", "esp32s3_devkitc"]

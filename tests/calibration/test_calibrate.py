@@ -65,7 +65,7 @@ def test_a_computer_has_nothing_to_calibrate(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [NUCLEO, "nucleo_u575zi_q", "nucleo_h7a3zi_q", "rpi_pico", "cortex-m55"]
+    "name", [NUCLEO, "nucleo_u575zi_q", "nucleo_h7a3zi_q", "rpi_pico", "cortex-m55", "rv32imc"]
 )
 def test_every_cost_has_a_probe(name):
     board = microtune.load_board(name)
@@ -80,6 +80,8 @@ def test_every_cost_has_a_probe(name):
         ("nucleo_g0b1re", {"multiply_cycles": 32, "flash_wait_states": 4}),
         ("nucleo_u575zi_q", {"load_latency": 3, "extend_latency": 2, "miss_cycles": 6}),
         ("nucleo_h7a3zi_q", {"multiply_latency": 3, "loads_pair": 0, "data_cache": 8192}),
+        ("rv32imc", {"load_cycles": 2, "jump_cycles": 2, "branch_cycles": 2, "divide_cycles": 9}),
+        ("esp32c3_devkitm", {"multiply_cycles": 2, "high_multiply_cycles": 5}),
     ],
 )
 def test_each_change_is_found(board, changes, tmp_path):

@@ -10,7 +10,7 @@ from enum import IntEnum
 from microtune.boards.profile import Board, Memory
 from microtune.device.transport import DeviceStoppedError
 from microtune.emulator.chips.external_flash import EXTERNAL_START, external_settings
-from microtune.emulator.cores.catalog import CORE_MODELS
+from microtune.emulator.cores.catalog import CORE_MODELS, TimingKind
 from microtune.emulator.processor import Fault, HostCall, MemoryModel, Processor
 from microtune.toolchain.binaries import FlashImage
 
@@ -39,9 +39,15 @@ def ram_bytes(board: Board) -> int:
     return min(board.ram_bytes or NOMINAL_BYTES, LARGEST_MEMORY)
 
 
+def core_timing(board: Board) -> TimingKind:
+    """A count of instructions becomes an estimate once the profile gives their costs."""
+    timing = CORE_MODELS[board.cpu.name].timing
+    return "estimated cycles" if timing == "instructions" and board.core else timing
+
+
 def _can_wait(board: Board) -> bool:
     """Waits are added only to cycles. A count stays a count."""
-    return CORE_MODELS[board.cpu.name].timing.endswith("cycles")
+    return core_timing(board).endswith("cycles")
 
 
 def modelled_flash(board: Board) -> Memory:

@@ -11,6 +11,7 @@ from microtune.cores.core import Costs
 from microtune.emulator.cores.cortex_m0 import cortex_m0_rules
 from microtune.emulator.cores.cortex_m55 import CORTEX_M55_RULES
 from microtune.emulator.cores.rules import Rules, is_wide_riscv, is_wide_thumb
+from microtune.emulator.cores.rv32 import RV32_RULES
 
 # project/conditions.py puts each into words.
 TimingKind = Literal[
@@ -84,6 +85,6 @@ CORE_MODELS = {
     "cortex-m33": CoreModel(_M33, Pipeline("cortex_m33.h", _FLOW), "modelled cycles"),
     "cortex-m55": _HELIUM,
     "cortex-m85": _HELIUM,
-    "rv32imc": CoreModel(_RV32, _RISCV_COUNT, "instructions"),
+    "rv32imc": CoreModel(_RV32, RV32_RULES, "instructions"),
     "generic": CoreModel(_RV32, _RISCV_COUNT, "meaningless"),
 }
