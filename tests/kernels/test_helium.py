@@ -1,13 +1,16 @@
 """Helium's families, at random points, against the reference."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
 
+from microtune.kernels.c.softmax import MOST_CLASSES
 from microtune.kernels.helium.convolution import HeliumDepthwise
 from microtune.kernels.helium.families import HELIUM_FAMILIES
 from microtune.kernels.helium.packed import PackedHeliumConvolution
+from microtune.kernels.helium.reductions import VectorPool
 from microtune.model.graph import Tensor
 from microtune.program.call import Call
 from microtune.program.library import Library
@@ -116,8 +119,19 @@ def thin(rng, dtype):
     return layers.conv(rng, (*shape, groups * depth), groups * channels, dtype=dtype, **window)
 
 
-matmul, transposed = portable.matmul, portable.transposed
-_ANY_TYPE = binary, unary, reduction, pool, transposed, thin
+def matmul(rng, dtype):
+    rows, depth, columns = pick(rng, 1, 3, 9), pick(rng, 3, 8, 11, 16, 37, 96), pick(rng, 1, 4, 7)
+    adj_x, adj_y = pick(rng, False, False, True), pick(rng, False, True)
+    shapes = (rows, depth)[:: -1 if adj_x else 1], (depth, columns)[:: -1 if adj_y else 1]
+    operands = [
+        layers.activations(rng, (batch, *shape), dtype, zero_point=pick(rng, None, 0, -128))
+        for batch, shape in zip((2, pick(rng, 1, 2)), shapes, strict=True)
+    ]
+    output = layers.activations(rng, (2, rows, columns), dtype, 8 * depth)
+    return layers.single("BATCH_MATMUL", operands, output, adj_x=adj_x, adj_y=adj_y)
+
+
+_ANY_TYPE = binary, unary, reduction, pool, portable.transposed, thin
 MAKERS = {
     "int8": (*_ANY_TYPE, softmax, matmul, lstm_step, depthwise, depthwise),
     "int16": _ANY_TYPE,
@@ -169,3 +183,50 @@ def test_random_layers(dtype, toolchain, each):
     rng = np.random.default_rng(each)
     graphs = [make(rng, dtype) for make in MAKERS[dtype] * each]
     assert len(check(graphs, rng, toolchain)) >= 0.8 * len(graphs)
+
+
+def test_an_average_is_a_product_only_where_that_rounds_as_a_division_does():
+    """The sums are the largest, and just under a half. From 257 a product would round them up."""
+    rng, counts = np.random.default_rng(0), (181, 182, 257, 511)
+    graphs = [
+        layers.pool(rng, "AVERAGE_POOL_2D", (1, 1, n, 4), (1, n), dtype="int16") for n in counts
+    ]
+    sample = [
+        np.int16(np.outer(32766 + (np.arange(n) < (n - 1) // 2), [1, -1, 1, -1])) for n in counts
+    ]
+    assert VectorPool in check(graphs, rng, samples=[sample])
+
+
+@pytest.mark.slow
+def test_formulas_are_exact_for_every_input():
+    """Products and sums have shifts on both sides of the longest that is merged with the clamp."""
+    rng, graphs, sample = np.random.default_rng(0), [], []
+
+    def tensor(shape, dtype, scale, zero_point=0):
+        return Tensor("tensor", shape, dtype, layers.quantization(scale, zero_point))
+
+    for kind, scale in itertools.product(("LOGISTIC", "TANH"), (2**-12, 0.0007)):
+        shape = 1, 2**16
+        graphs += [
+            layers.single(kind, [tensor(shape, "int16", scale)], tensor(shape, "int16", 2**-15))
+        ]
+        sample += [np.arange(-(2**15), 2**15).astype("int16")]
+    for kind, scale, zero_point in (
+        *(("MUL", 2**right / 0.99, 127) for right in (-1, 0, 1, 7, 23, 24)),
+        *(("SQUARED_DIFFERENCE", 2**right / 0.99, 127) for right in (11, 12)),
+        ("SQUARED_DIFFERENCE", 250, -128),
+        ("ADD", 2, 3),
+        ("SUB", 1.37, -128),
+        ("PRELU", 40, 5),
+    ):
+        x, y = (
+            tensor((256, 1), "int8", 1, -128),
+            tensor((1, 256), "int8", 1, 127 if kind != "PRELU" else 0),
+        )
+        graphs += [layers.single(kind, (x, y), tensor((256, 256), "int8", scale, zero_point))]
+        sample += [np.arange(-128, 128).astype("int8")] * 2
+    logits = tensor((2, MOST_CLASSES), "int8", 0.05)
+    shares = tensor(logits.shape, "int16", 2**-16, -32768)
+    graphs += [layers.single("SOFTMAX", [logits], shares, beta=1.0)]
+    sample += [np.int8([[7] * MOST_CLASSES, np.arange(MOST_CLASSES) % 128])]
+    assert len(check(graphs, rng, samples=[sample])) == len(graphs)

@@ -4,15 +4,15 @@ from microtune.kernels.helium import elementwise
 from microtune.kernels.helium.convolution import HeliumConvolution, HeliumDepthwise
 from microtune.kernels.helium.depthwise import WindowDepthwise
 from microtune.kernels.helium.lstm import VectorFloatCell, VectorIntegerCell
-from microtune.kernels.helium.matmul import VectorMatmul
+from microtune.kernels.helium.matmul import DotMatmul, VectorMatmul
 from microtune.kernels.helium.packed import PackedHeliumConvolution
 from microtune.kernels.helium.reductions import VectorPool, VectorReduction
 from microtune.kernels.helium.softmax import VectorFloatSoftmax, VectorSoftmax
 from microtune.kernels.helium.transposition import VectorTransposition
 
 HELIUM_FAMILIES = (
-    HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution, WindowDepthwise, VectorMatmul,
-    VectorPool, VectorReduction, VectorSoftmax, VectorFloatSoftmax,
+    HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution, WindowDepthwise,
+    VectorMatmul, DotMatmul, VectorPool, VectorReduction, VectorSoftmax, VectorFloatSoftmax,
     VectorIntegerCell, VectorFloatCell, VectorTransposition,
     elementwise.VectorAddition, elementwise.VectorArithmetic, elementwise.VectorExtreme,
     elementwise.VectorLookup, elementwise.VectorConversion, elementwise.VectorSigmoid,

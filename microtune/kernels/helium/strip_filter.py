@@ -157,17 +157,20 @@ class StripFilter:
             asm.emit("vadd.i32", self.patch, self.patch, self.step)
         with asm.borrow(*["sum"] * (2 * tile.pixels), bank="even") as sums:
             for lanes, channel in (("even", 0), ("odd", 1)):
-                self._multiply(tile, channel, sums[::2])
-                self._multiply(tile, channel + 2, sums[1::2])
-                if previous and not channel:
+                finishes = previous is not None and not channel  # That takes the last register.
+                self._multiply(tile, channel, sums[::2], OPERAND_REGISTERS - finishes)
+                self._multiply(tile, channel + 2, sums[1::2], OPERAND_REGISTERS - finishes)
+                if previous and finishes:
                     self._finish(previous)
                 for value, *pair in zip(self.values, sums[::2], sums[1::2], strict=False):
                     asm.emit(f"vmov.{lanes}", value, *pair)
 
-    def _multiply(self, tile: Windows, channel: int, sums: Sequence[Register]) -> None:
+    def _multiply(
+        self, tile: Windows, channel: int, sums: Sequence[Register], registers: int
+    ) -> None:
         asm, strip, started = self.asm, self.strip, set[int]()
         moved = 0  # The weights' pointer, where an offset would not reach.
-        for product, loads, places in product_turns(tile.products):
+        for product, loads, places in product_turns(tile.products, registers):
             for place, (field, amount) in loads.items():
                 if field == "slot":
                     offset = (amount - strip.middle_slot) * SLOT_BYTES

@@ -106,13 +106,13 @@ class Strip:
 
 
 def product_turns(
-    products: Sequence[Product],
+    products: Sequence[Product], registers: int = OPERAND_REGISTERS
 ) -> list[tuple[Product, dict[int, Operand], list[int]]]:
     """The order with the fewest loads: each product, what to load first, and its two registers."""
 
     def turns(ordered: list[Product]) -> Iterator[tuple[Product, dict[int, Operand], list[int]]]:
         wanted = [(("slot", each.slot), ("shift", each.shift)) for each in ordered]
-        held: list[Operand | None] = [None] * OPERAND_REGISTERS
+        held: list[Operand | None] = [None] * registers
         for number, pair in enumerate(wanted):
             later, loads = [each for pair in wanted[number:] for each in pair], {}
             for operand in (each for each in pair if each not in held):

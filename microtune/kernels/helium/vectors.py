@@ -127,10 +127,12 @@ class Stream:
 
 
 class VectorCode:
-    def __init__(self, name: str, **pointers: str) -> None:
-        """`pointers` are the parameters' names, with the types of their elements."""
+    def __init__(self, name: str, sums: int = 0, /, **pointers: str) -> None:
+        """`pointers` are the parameters' names, with the types of their elements. `sums` is how
+        many registers to keep for sums across a vector."""
         parameters = (f"{c_type(dtype)} *{each}" for each, dtype in pointers.items())
         self.asm = asm = HeliumAssembler(name, *parameters, "const int32_t *constants")
+        self.sums = asm.registers(*["sum"] * sums, bank="even")
         *registers, self._table = asm.arguments + [asm.loaded("pointer", s) for s in asm.stacked]
         self.streams = [
             Stream(self, *pair) for pair in zip(registers, pointers.values(), strict=True)
@@ -176,7 +178,7 @@ class VectorCode:
     def vector(self, numbers: float | Sequence[int], lanes: int = LANES) -> Value:
         """A constant, which must not be overwritten."""
         if lanes > LANES:
-            numbers = np.full(lanes, numbers, f"<i{16 // lanes}").view("<i4").tolist()
+            numbers = np.full(lanes, numbers, f"<i{VECTOR_BYTES // lanes}").view("<i4").tolist()
         each = numbers if isinstance(numbers, Sequence) else [numbers] * LANES
         if (words := tuple(map(_word, each))) not in self._constants:
             self._constants[words] = self.value()
