@@ -35,6 +35,7 @@ class Timing:
     shares: Unit | None = None  # A unit whose port it takes too.
     leads: bool = False  # It cannot be the second of a pair.
     forwards: bool = False  # It reads an accumulator a cycle after its other operands.
+    delays: Unit | None = None  # A unit that has to wait a cycle more after this one is free.
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ CORTEX_M55 = Core(_COSTS, _prices, revision=1)
 # Helium's kernels always take this order, so it is no knob.
 HELIUM_OVERLAP = Order(
     (
-        Timing("store", shares="load"),
+        Timing("store", shares="load", delays="load"),
         Timing("multiply", _COSTS["multiply_latency"]),
         Timing("vector shift", _COSTS["vector_latency"], shares="vector"),
         Timing("vector multiply", _COSTS["vector_latency"]),

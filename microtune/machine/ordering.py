@@ -90,8 +90,12 @@ def _list_schedule(code: list[Instruction], core: Order) -> list[int]:
     free = {position for position, earlier_ones in enumerate(needs) if not earlier_ones}
     taken = Counter[tuple[int, Unit | None]]()
 
+    delayed = set[tuple[int, Unit | None]]()
+
     def can_start(position: int) -> bool:
         timing = timings[position]
+        if (cycle, timing.unit) in delayed:
+            return False
         has_port = max(taken[cycle, timing.unit], taken[cycle, timing.shares]) < timing.ports
         return ready_at[position] <= cycle and has_port and not (issued and timing.leads)
 
@@ -108,6 +112,7 @@ def _list_schedule(code: list[Instruction], core: Order) -> list[int]:
         for held in range(cycle, cycle + code[position].opcode.holds):
             units = timings[position].unit, timings[position].shares
             taken.update((held, unit) for unit in units if unit)
+        delayed.add((cycle + code[position].opcode.holds, timings[position].delays))
         for later, delay in followers[position].items():
             ready_at[later] = max(ready_at[later], cycle + delay)
             needs[later].remove(position)

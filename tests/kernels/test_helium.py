@@ -83,6 +83,45 @@ def pool(rng, dtype):
     return layers.pool(rng, kind, shape, kernel, pick(rng, 1, 2), padding, dtype, fused(rng))
 
 
+def resize(rng, dtype):
+    shape, size = (pick(rng, 1, 2), 3, 5, pick(rng, 4, 7, 40)), pick(rng, (6, 10), (2, 3), (7, 4))
+    data, style = layers.activations(rng, shape, dtype), rng.integers(3)
+    output = layers.reshaped(data, (shape[0], *size, shape[3]))
+    options = {"align_corners": style == 1, "half_pixel_centers": style == 2}
+    return layers.single("RESIZE_BILINEAR", (data, layers.constant(size)), output, **options)
+
+
+def moved(rng, dtype):
+    data = layers.activations(rng, (pick(rng, 1, 2), 4, 6, pick(rng, 4, 12, 36)), dtype)
+    n, high, wide, depth = data.shape
+    kind, shape, operands, options = pick(
+        rng,
+        ("TILE", (n, 2 * high, wide, 3 * depth), [[1, 2, 1, 3]], {}),
+        ("DEPTH_TO_SPACE", (n, 2 * high, 2 * wide, depth // 4), [], {"block_size": 2}),
+        ("SPACE_TO_DEPTH", (n, high // 2, wide // 2, 4 * depth), [], {"block_size": 2}),
+        ("INTERLEAVE", (n, 2 * high, wide, depth // 2), [], {"strides": (2, 1), "offsets": (0, 0)}),
+        ("RESIZE_NEAREST_NEIGHBOR", (n, 2 * high, 3 * wide, depth), [[2 * high, 3 * wide]], {}),
+    )
+    operands = data, *map(layers.constant, operands)
+    return layers.single(kind, operands, layers.reshaped(data, shape), **options)
+
+
+def time_filter(rng, dtype):
+    batch, units, rank, memory = (
+        pick(rng, 1, 2),
+        pick(rng, 4, 11),
+        pick(rng, 1, 2),
+        pick(rng, 3, 10),
+    )
+    wide = pick(rng, "int8", "int16") if dtype == "int8" else dtype
+    state = layers.activations(rng, (batch, units * rank * memory), wide)
+    times = layers.activations(rng, (units * rank, memory), wide, zero_point=0)
+    bias = layers.constant(rng.integers(-99, 99, units), dtype.replace("int8", "int32"))
+    operands = state, layers.frozen(rng, times), *[bias] * pick(rng, 0, 1)
+    output = layers.activations(rng, (batch, units), dtype, 60)
+    return layers.single("SVDF_FILTER", operands, output, rank=rank)
+
+
 def lstm_step(rng, dtype):
     def tensor(size, dtype, scale, is_state=False):
         quantization = None if dtype == "float32" else layers.quantization(scale)
@@ -108,15 +147,27 @@ def depthwise(rng, dtype):
         window = {"kernel": pick(rng, 3, 3, 5, 7, (9, 1), (1, 4)), "stride": pick(rng, 1, 1, 2)}
     shape = pick(rng, 1, 2), *sizes, pick(rng, 4, 7, 8, 13, 16, 37, 140)
     options = spaces._options(rng, dtype)
-    return spaces._with_extremes(rng, layers.depthwise(rng, shape, **window, **options))
+    return spaces._with_extremes(
+        rng, layers.depthwise(rng, shape, pick(rng, 1, 1, 2, 4), **window, **options)
+    )
 
 
 def thin(rng, dtype):
     """Convolutions with under a vector of inputs or of outputs in each pixel."""
     depth, channels = pick(rng, (1, 5), (2, 1), (3, 8), (4, 2), (6, 3), (12, 4), (40, 1))
-    shape, groups = (1, pick(rng, 1, 5), pick(rng, 3, 8, 13)), pick(rng, 1, 1, 2)
+    shape, groups = (
+        (1, pick(rng, 1, 5), pick(rng, 3, 8, 13)),
+        pick(rng, 1, 2) if channels > 3 else 1,
+    )
     window = {"kernel": pick(rng, 1, 3), "stride": pick(rng, 1, 2), "groups": groups}
     return layers.conv(rng, (*shape, groups * depth), groups * channels, dtype=dtype, **window)
+
+
+def pointwise(rng, dtype):
+    """Short sums, whose input is often read where it lies."""
+    shape = pick(rng, 1, 2), pick(rng, 1, 3), pick(rng, 4, 9, 22), pick(rng, 8, 16, 16, 48)
+    options = {"dtype": dtype, "activation": fused(rng)}
+    return layers.conv(rng, shape, pick(rng, 4, 10, 64), kernel=1, **options)
 
 
 def matmul(rng, dtype):
@@ -131,11 +182,11 @@ def matmul(rng, dtype):
     return layers.single("BATCH_MATMUL", operands, output, adj_x=adj_x, adj_y=adj_y)
 
 
-_ANY_TYPE = binary, unary, reduction, pool, portable.transposed, thin
+_ANY_TYPE = binary, unary, reduction, pool, portable.transposed, moved, thin, pointwise
 MAKERS = {
-    "int8": (*_ANY_TYPE, softmax, matmul, lstm_step, depthwise, depthwise),
+    "int8": (*_ANY_TYPE, softmax, matmul, resize, time_filter, lstm_step, depthwise, depthwise),
     "int16": _ANY_TYPE,
-    "float32": (*_ANY_TYPE, softmax, matmul, lstm_step),
+    "float32": (*_ANY_TYPE, softmax, matmul, resize, time_filter, lstm_step),
 }
 
 

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from microtune.kernels.helium.dot import DotTile
 from microtune.kernels.helium.epilogue import LANES, Finish
-from microtune.kernels.helium.gather import Copying, VectorPatches
+from microtune.kernels.helium.gather import Copying
 from microtune.kernels.helium.lanes import FilterTile, FloatTile
+from microtune.kernels.helium.patches import VectorPatches
 from microtune.kernels.helium.tile import VectorTile
 from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.schedule import FLOAT32, INTEGERS, Facts, Knobs
@@ -62,6 +63,10 @@ class _HeliumLayer(MatrixLayer):
 class HeliumConvolution(_HeliumLayer):
     name = "helium_matrix"
     shapes = tuple(dict.fromkeys(_INTEGER_SHAPES + _FLOAT_SHAPES))
+
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.groups == 1 or conv.out_channels // conv.groups >= LANES
 
     def _has_tile(self, pixels: int, channels: int) -> bool:
         shapes = _FLOAT_SHAPES if self.tile_type is FloatTile else _INTEGER_SHAPES

@@ -35,7 +35,11 @@ class WindowDepthwise(ConvolutionSchedule):
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
-        return conv.is_depthwise and conv.groups >= LANES
+        return (
+            conv.group_depth == 1
+            and conv.groups >= LANES
+            and LANES % (conv.out_channels // conv.groups) == 0
+        )
 
     @cached_property
     def _finish(self) -> Finish:
@@ -67,7 +71,9 @@ class WindowDepthwise(ConvolutionSchedule):
     def _strip(self, knobs: Knobs) -> Strip:
         image = Image.of(self.conv, knobs["transposed"], self.bands)
         windows = Windows(image, knobs["height"], knobs["width"])
-        return Strip(windows, self.conv.out_channels, self._finish)
+        return Strip(
+            windows, self.conv.groups, self.conv.out_channels // self.conv.groups, self._finish
+        )
 
     def _overlap_gap(self, strip: Strip) -> int | None:
         """A strip's outputs stay below its inputs, or with one block, below the next strip's."""
@@ -79,7 +85,7 @@ class WindowDepthwise(ConvolutionSchedule):
         top = np.maximum(y * image.rows.stride - image.rows.before, 0)
         reads = n * image.input_size + top * image.input_steps[0]
         last = np.dot((height - 1, image.columns.output - 1), image.output_steps)
-        ends = n * image.output_size + y * image.output_steps[0] + last + strip.channels
+        ends = n * image.output_size + y * image.output_steps[0] + last + self.conv.out_channels
         leads = ends - reads if len(strip.blocks) > 1 else ends[:-1] - reads[1:]
         return int(leads.max(initial=0))
 
@@ -88,7 +94,7 @@ class WindowDepthwise(ConvolutionSchedule):
         windows, image = strip.windows, strip.windows.image
         strips = image.batch * -(-image.rows.output // windows.height)
         channel_bytes = windows.weight_bytes + 4 * len(self._finish.table)
-        constant_bytes = LANES * strip.groups * channel_bytes + 12 * len(strip.blocks) + 48
+        constant_bytes = LANES * strip.groups * channel_bytes + 16 * len(strip.blocks) + 48
         return Description(
             strips * strip.work + flash_reads(constant_bytes, strips),
             strip.buffer_bytes + 8,

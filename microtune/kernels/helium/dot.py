@@ -52,16 +52,25 @@ class DotTile(VectorTile):
         return self.vectors * (3 + self.finish.instructions) + self.groups * len(self.finish.table)
 
     @property
+    def _step(self) -> tuple[int, int]:
+        """Its products and its loads."""
+        pixels, channels, runs = self.pixels, self.weighted_channels, self.patches.runs
+        return runs * pixels * channels, runs * (pixels + channels)
+
+    @property
     def loop_bytes(self) -> int:
-        step = self.patches.runs * (self.pixels * self.channels + self.pixels + self.channels)
-        return 4 * (self.written_steps * step + self._finishing + 8) * (1 + (self.tiles > 1))
+        instructions = self.written_steps * sum(self._step) + self._finishing + 8
+        return 4 * instructions * (1 + (self.tiles > 1))
 
     def work(self, from_flash: bool) -> Work:
-        """Only the busiest pipe's instructions count, since the others overlap them."""
-        step = max(self.pixels * self.weighted_channels, self.pixels + self.weighted_channels)
-        finishing = self._finishing * (0.75 + 0.25 / self.tiles)  # Some overlaps products.
-        looping = 3 * self.rounds + 4 * bool(self.rounds)
-        return ops(vector=self.steps * self.patches.runs * step, alu=looping + finishing)
+        """The busiest pipe sets the pace of the loop, and issuing may set that of the rest."""
+        busiest, finishing = max(self._step), self._finishing
+        piped = self.lead * busiest + 2 * self.vectors
+        issued = self.lead * sum(self._step) + finishing
+        lead = ops(vector=piped) if 2 * piped > issued else ops(alu=issued)
+        looping = 3 * self.rounds + 4 * bool(self.rounds) + 4
+        alone = finishing / 3 / self.tiles  # The last tile's overlaps no products.
+        return lead + ops(vector=(self.steps - self.lead) * busiest, alu=looping + alone)
 
     def weights(self) -> np.ndarray:
         matrix = self.patches.matrix(self._depth)

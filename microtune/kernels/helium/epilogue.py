@@ -34,6 +34,9 @@ class Step(NamedTuple):
     lowers_negatives: bool = False  # By one, so that halves round away from zero.
 
 
+_ADD_SIGN = Step("vshr.s32", 31)  # The result is added to the vector.
+
+
 @dataclass(frozen=True, eq=False)
 class Finish:
     starts: np.ndarray  # What each channel's sum starts from.
@@ -74,7 +77,7 @@ class Finish:
     @cached_property
     def instructions(self) -> int:
         """For each vector, with its store."""
-        return 1 + sum(1 + 2 * step.lowers_negatives for step in self.steps)
+        return 1 + sum(1 + 2 * step.lowers_negatives + (step is _ADD_SIGN) for step in self.steps)
 
     def emit_with_starts(
         self,
@@ -109,7 +112,10 @@ class Finish:
             else:
                 operand = step.constants
             for value in values:
-                if not step.lowers_negatives:
+                if step is _ADD_SIGN:
+                    asm.emit(step.mnemonic, other, value, operand)
+                    asm.emit("vadd.i32", value, value, other)
+                elif not step.lowers_negatives:
                     asm.emit(step.mnemonic, value, value, operand)
                 elif step.mnemonic == "vrshl.s32":  # Only where it shifts, by a negative number.
                     asm.vand(other, value, operand)
@@ -136,8 +142,11 @@ def _integer_steps(epilogue: Epilogue) -> tuple[np.ndarray, tuple[Step, ...]]:
     else:
         (start, multipliers, offsets, rights), is_signed = epilogue.line, epilogue.form == "signed"
         starts = epilogue.bias + start
+        # A step's product is zero, so it needs the sum's own sign, and a register to keep that.
+        has_steps = is_signed and bool(epilogue.is_step.any())
         steps = [
-            Step("vqrdmulh.s32" if is_signed else "vmulh.s32", multipliers, is_signed),
+            Step("vqrdmulh.s32" if is_signed else "vmulh.s32", multipliers, has_steps),
+            *[_ADD_SIGN] * (is_signed and not has_steps),
             Step("vadd.i32", offsets),
             Step("vqshl.s32", spare_bits - rights),
         ]

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from microtune.c_text import c_type
-from microtune.kernels.nests.patches import Patches
 from microtune.machine.isa.helium import HeliumAssembler
 from microtune.machine.operands import Address, Register, at, lsl, post
 from microtune.targets.work import Work, ops
@@ -29,13 +28,6 @@ _PIECES = {
     2: ("ldrh", "strh"),
     1: ("ldrb", "strb"),
 }
-
-
-class VectorPatches(Patches):
-    @property
-    def buffer_size(self) -> int:
-        """A run's last vector may reach past it."""
-        return super().buffer_size + VECTOR_BYTES
 
 
 @dataclass(frozen=True)

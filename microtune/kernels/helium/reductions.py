@@ -33,20 +33,22 @@ def _reduced(code: VectorCode, source: Stream, start: int, mnemonic: str, *axes:
     (rows, row_step), (count, step) = [(1, 0), *axes][-2:]
     if row_step == count * step or count == 1:
         rows, count, step = 1, rows * count, step if count > 1 else row_step
-    source.advance(start)
-    total = source.load()
-    if rows * count <= _MOST_WRITTEN_TAPS:
-        for row, tap in list(itertools.product(range(rows), range(count)))[1:]:
-            code.update(mnemonic, total, source.load(row * row_step + tap * step))
-    else:
-        for repeats, first in ((1, 1), (rows - 1, 0))[:rows]:
-            source.advance(row_step * (not first))
-            with code.loop(repeats, {source: row_step}):
-                for piece in code.unrolled(count, 4, {source: step}, first):
-                    for tap in piece:
-                        code.update(mnemonic, total, source.load(tap * step))
-            source.advance(-row_step * (not first))
-    source.advance(-start)
+
+    def add_row(first: int) -> None:
+        for piece in code.unrolled(count, 4, {source: step}, first):
+            for tap in piece:
+                code.update(mnemonic, total, source.load(tap * step))
+
+    with code.starting_at({source: start}):
+        total = source.load()
+        if rows * count <= _MOST_WRITTEN_TAPS:
+            for row, tap in list(itertools.product(range(rows), range(count)))[1:]:
+                code.update(mnemonic, total, source.load(row * row_step + tap * step))
+            return total
+        add_row(first=1)
+        if rows > 1:
+            with code.starting_at({source: row_step}), code.loop(rows - 1, {source: row_step}):
+                add_row(first=0)
     return total
 
 
@@ -186,12 +188,9 @@ class VectorPool(Schedule):
         for region in _regions(columns):
             window = (height, columns.input * channels), (region.taps, channels)
             origins = {source: region.start * channels, output: region.first * channels}
-            for stream, origin in origins.items():
-                stream.advance(origin)
-            with code.loop(region.outputs, {source: columns.stride * channels, output: channels}):
+            steps = {source: columns.stride * channels, output: channels}
+            with code.starting_at(origins), code.loop(region.outputs, steps):
                 self._pixel(code, window)
-            for stream, origin in origins.items():
-                stream.advance(-origin)
         return code
 
     def _pixel(self, code: VectorCode, window: Sequence[Taps]) -> None:

@@ -55,13 +55,12 @@ class StripFilter:
         with asm.repeat(len(strip.blocks)):
             for first in range(0, self.windows.lines, SLOT_ROWS):
                 self._interleave(range(first, self.windows.lines)[:SLOT_ROWS])
-            with asm.borrow("first", "skipped") as (first_channel, skipped):
-                for word in (first_channel, skipped, self.groups):
-                    asm.ldr(word, post(self.table, 4))
+            with asm.borrow("channel", "skipped") as (channel, skipped):
+                for number, word in enumerate((channel, skipped, self.groups), start=1):
+                    asm.ldr(word, at(self.table, 4 * number))
+                asm.add_constant(self.table, self.table, 16)
                 asm.ldr(self.output, self.first_output)
-                asm.add(self.output, self.output, first_channel)
-                asm.add(self.output, self.output, skipped)
-                asm.lsl(skipped, skipped, strip.channel_bytes.bit_length() - 1)
+                asm.add(self.output, self.output, channel)
                 asm.emit("vadd.i32", self.patch, self.patch, skipped)
             asm.constant(self.step, self._tile_bytes)
             with asm.count_down(self.groups):
@@ -144,7 +143,7 @@ class StripFilter:
             self._tile(tile, whole)
         self._finish(strip.tiles[-1][0])
         moves = count - 1 + len(rest)
-        self._move_patch(LANES * strip.channel_bytes - moves * self._tile_bytes)
+        self._move_patch(strip.group_inputs * strip.channel_bytes - moves * self._tile_bytes)
         row_bytes = self.image.columns.output * self.image.output_steps[1]
         asm.add_constant(self.output, self.output, LANES - row_bytes)
         asm.add_constant(self.weights, self.weights, LANES * whole.weight_bytes)
@@ -174,7 +173,9 @@ class StripFilter:
             for place, (field, amount) in loads.items():
                 if field == "slot":
                     offset = (amount - strip.middle_slot) * SLOT_BYTES
-                    address = at(self.patch, offset + channel * strip.channel_bytes)
+                    address = at(
+                        self.patch, offset + channel // strip.multiplier * strip.channel_bytes
+                    )
                     asm.emit("vldrw.u32", self.operands[place], address)
                     continue
                 offset = channel * self.windows.weight_bytes + amount - moved

@@ -1,7 +1,8 @@
 """A strip of a depthwise layer's output rows: its blocks, tiles, constants and cost.
 
 The table starts with two vectors: the offsets of a patch's words, and the padding. Then for each
-block come three words, and a `Finish`'s rows for each four of its channels.
+block come its first input and output channels, the bytes of a slot to skip, a count of groups of
+four outputs, and a `Finish`'s rows for each of those.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,8 +26,14 @@ Operand = tuple[str, int]  # A patch or some weights, by the field of a `Product
 @dataclass(frozen=True, eq=False)
 class Strip:
     windows: Windows
-    channels: int
+    channels: int  # Of the input.
+    multiplier: int  # Outputs for each of them. It divides the lanes.
     finish: Finish
+
+    @property
+    def group_inputs(self) -> int:
+        """The channels that a vector of outputs reads."""
+        return LANES // self.multiplier
 
     @property
     def block_size(self) -> int:
@@ -42,11 +49,12 @@ class Strip:
         """Each one's first channel, and how many to skip. The last is moved back to fit."""
         size, starts = self.block_size, range(0, self.channels, self.block_size)
         firsts = (min(start, self.channels - size) for start in starts)
-        return [(a, (b - a) // LANES * LANES) for a, b in zip(firsts, starts, strict=True)]
+        pairs, each = zip(firsts, starts, strict=True), self.group_inputs
+        return [(first, (start - first) // each * each) for first, start in pairs]
 
     @property
     def groups(self) -> int:
-        return -(-self.channels // LANES)
+        return -(-self.channels // self.group_inputs)
 
     @cached_property
     def tiles(self) -> list[tuple[Windows, int]]:
@@ -98,9 +106,13 @@ class Strip:
         table = [offsets, np.full(VECTOR_BYTES, conv.input.zero_point, np.int8).view(np.int32)]
         order: list[int] = []
         for first, skipped in self.blocks:
-            channels = np.arange(first + skipped, first + self.block_size).reshape(-1, LANES)
+            start, end = np.multiply((first + skipped, first + self.block_size), self.multiplier)
+            channels = np.arange(start, end).reshape(-1, LANES)
             rows = self.finish.table[:, channels].transpose(1, 0, 2)
-            table += np.array([first, skipped, len(channels)]), rows.ravel()
+            table += (
+                np.array([first, start, skipped * self.channel_bytes, len(channels)]),
+                rows.ravel(),
+            )
             order += channels.ravel().tolist()
         return self.windows.spread(weights[order]), np.concatenate(table).astype(np.int32)
 

@@ -116,8 +116,7 @@ class Stream:
                 return
         asm.add_constant(self.pointer, self.pointer, step)
 
-    def advance(self, elements: int) -> None:
-        """Move the origin."""
+    def move_origin(self, elements: int) -> None:
         self._ahead -= elements
 
     def close_loop(self, step: int, turns: int) -> None:
@@ -209,6 +208,15 @@ class VectorCode:
         self.stretch_start = len(asm.block)
 
     @contextmanager
+    def starting_at(self, origins: Mapping[Stream, int]) -> Iterator[None]:
+        """The body's offsets count from these."""
+        for stream, origin in origins.items():
+            stream.move_origin(origin)
+        yield
+        for stream, origin in origins.items():
+            stream.move_origin(-origin)
+
+    @contextmanager
     def along(self, runs: Iterable[Run]) -> Iterator[None]:
         """A loop for each run, whose steps are those of the first streams."""
         with ExitStack() as loops:
@@ -225,12 +233,11 @@ class VectorCode:
         """
         turns = (count - first) // unroll if count - first >= 2 * unroll else 0
         if turns:
-            for stream, step in steps.items():
-                stream.advance(first * step)
-            with self.loop(turns, {stream: unroll * step for stream, step in steps.items()}):
+            with (
+                self.starting_at({stream: first * step for stream, step in steps.items()}),
+                self.loop(turns, {stream: unroll * step for stream, step in steps.items()}),
+            ):
                 yield range(unroll)
-            for stream, step in steps.items():
-                stream.advance(-first * step)
         if rest := range(first + turns * unroll, count):
             yield rest
 

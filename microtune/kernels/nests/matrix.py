@@ -84,7 +84,7 @@ class MatrixNest:
     def build(self) -> Kernel:
         code, patches, conv, tile = LoopBuilder(), self.patches, self.patches.conv, self.parts[0][1]
         data, output = code.tensor(conv.input), code.tensor(conv.output)
-        buffer = code.scratch(patches.buffer_size, self.gather.dtype, "patches")
+        buffer = patches.buffer(code, data, self.gather)
         packed, *apart = tile.pack(channel_blocks(conv.out_channels, tile.channels, conv.groups))
         fetch, tables = self.storage.place(code, packed), list(map(code.constant, apart))
         size, pixel_step = self.storage.staged or self.blocks, patches.image.output_steps[1]
@@ -99,7 +99,7 @@ class MatrixNest:
             group: Expr, first: Expr, weights: Expr, rows: list[Expr], count: Expr
         ) -> None:
             def emit(name: str, pixel: Expr, part: Multiplier) -> None:
-                inputs = buffer.at(patches.start_of(pixel))
+                inputs = buffer.at(patches.strip_start(first) + patches.start_of(pixel))
                 target = output.at(first + pixel * pixel_step)
                 part.emit(code, TileCall(name, inputs, weights, target, rows, count, group, first))
 

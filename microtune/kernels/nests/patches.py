@@ -152,6 +152,13 @@ class Patches:
         """From [output channel][window column][row][channel], what meets each buffer column."""
         return weights.reshape(*weights.shape[:2], -1)
 
+    def buffer(self, code: LoopBuilder, data: Array, gather: Gather) -> Array:
+        return code.scratch(self.buffer_size, gather.dtype, "patches")
+
+    def strip_start(self, first_output: Expr) -> Expr:
+        """Where in the buffer the strip is that makes this output."""
+        return 0
+
     def start_of(self, pixel: int) -> int:
         """Where a pixel's window is in the buffer."""
         return pixel * self.pixel_step
@@ -256,9 +263,15 @@ class Patches:
     @cached_property
     def overlap_gap(self) -> int | None:
         """How far below the input the output must start, so as not to overwrite unread input."""
-        image, conv = self.image, self.conv
-        if conv.groups > 1 or image.bands:
+        if self.conv.groups > 1 or self.image.bands:
             return None
+        reads, written = self._reaches()
+        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:]
+        return int((written[:-1] - read_later).max(initial=0))
+
+    def _reaches(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each filling in turn, its first byte of the input, and the end of its outputs."""
+        image, conv = self.image, self.conv
         n, block, strip = np.indices((image.batch, self.blocks, self.strips)).reshape(3, -1)
         x = np.minimum(block * self.width, image.columns.output - self.width)
         y = np.minimum(strip * self.height, image.rows.output - self.height)
@@ -270,6 +283,4 @@ class Patches:
             + (y + self.height - 1) * image.output_steps[0]
             + (x + self.width - 1) * image.output_steps[1]
         )
-        read_later = np.minimum.accumulate(reads[::-1])[::-1][1:] * conv.input.item_bytes
-        written = (last[:-1] + conv.out_channels) * conv.output.item_bytes
-        return int((written - read_later).max(initial=0))
+        return reads * conv.input.item_bytes, (last + conv.out_channels) * conv.output.item_bytes
