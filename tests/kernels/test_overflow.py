@@ -374,6 +374,7 @@ LADDERS = {
     "cortex-m55": {
         "helium_matrix": (*EPILOGUES, *INT16, largest_products),
         "helium_depthwise": (largest_windows,),
+        "helium_window_depthwise": (largest_windows,),
     },
     "host": VECTORS,
     "rpi4": VECTORS,

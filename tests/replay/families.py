@@ -126,6 +126,8 @@ LAYERS = {
     "pair softmax": lambda rng: _softmax(rng, 2, "int8"),
     "float softmax": lambda rng: _softmax(rng, 10, "float32"),
     "matmul": lambda rng: _plain(rng, "BATCH_MATMUL", _MATRICES, reach=40),
+    "deep matmul": lambda rng: _plain(rng, "BATCH_MATMUL", ((3, 20), (20, 6), (3, 6)), reach=40),
+    "time filter": lambda rng: _plain(rng, "SVDF_FILTER", ((1, 48), (6, 8), (1, 6)), rank=1),
     "float matmul": lambda rng: _plain(rng, "BATCH_MATMUL", _MATRICES, "float32"),
     "lstm": lambda rng: _lstm_step(rng, "int8"),
     "float lstm": lambda rng: _lstm_step(rng, "float32"),

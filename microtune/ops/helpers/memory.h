@@ -3,6 +3,11 @@
 static inline void mt_move_down(void *target, const void *source, int32_t bytes) {
     uint8_t *to = target;
     const uint8_t *from = source;
+#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__)
+    for (; bytes >= 16; bytes -= 16) {
+        __asm__ volatile("vldrb.u8 q0, [%1], #16\n\tvstrb.8 q0, [%0], #16" : "+r"(to), "+r"(from) : : "q0", "memory");
+    }
+#endif
 #if defined(__ARM_FEATURE_UNALIGNED) || defined(__x86_64__)
     typedef uint32_t __attribute__((may_alias, aligned(1))) mt_word;
     const uintptr_t places = 0;
