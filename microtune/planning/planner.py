@@ -165,8 +165,13 @@ class Planner:
         room = self._unbounded(replace(limits, max_ram=1, max_flash=None))
         first, *others = self._layouts(limits)
         least = first.least_arena_bytes + first.state_bytes
-        smaller = (each for each in others if each.least_arena_bytes + each.state_bytes < least)
-        found = [layout.smallest_build(room) for layout in (first, *smaller)]
+        found = [first.smallest_build(room)]
+        for layout in others:
+            # The imported graph has the first one's chains, so it needs a lower bound to win.
+            best = min(build.library.ram_bytes for _, build in found)
+            to_beat = least if layout.graph is self._imported else best
+            if layout.least_arena_bytes + layout.state_bytes < to_beat:
+                found.append(layout.smallest_build(room))
         problem, build = min(found, key=lambda pair: pair[1].library.ram_bytes)
         return Plan(self._imported, problem, build)
 
