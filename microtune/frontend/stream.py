@@ -44,7 +44,7 @@ def with_window(
 
 def _time_axis(graph: Graph, signal: Tensor, hop: int) -> int:
     """Where layers slide along two axes, the first is taken only if the other would gain little."""
-    axes = [axis for axis, size in enumerate(signal.shape) if size > 1 and size >= hop]
+    axes = [axis for axis, size in enumerate(signal.shape) if size > 1]
     if len(axes) > 1:
         savings = {axis: 1 - Timelines(checked(with_window(graph, 1, axis))).work for axis in axes}
         useful = [axis for axis in axes if savings[axis] > 0]
@@ -54,10 +54,10 @@ def _time_axis(graph: Graph, signal: Tensor, hop: int) -> int:
             if is_first and all(savings[a] < _LITTLE for a in useful[1:])
             else useful or axes
         )
+    # The hop is looked at last. Otherwise one that is too long would pick the features' axis.
+    axes = [axis for axis in axes if signal.shape[axis] >= hop] or axes[:1]
     if len(axes) != 1:
-        choices = (
-            f"It may be {' or '.join(map(str, axes))}." if axes else f"None has {hop} elements."
-        )
+        choices = f"It may be {' or '.join(map(str, axes))}." if axes else "None has two elements."
         raise InputError(
             f"{_described(signal)}, and it is not clear which axis is time. {choices}",
             "Give it with --stream-axis, counted from 0.",

@@ -176,6 +176,9 @@ def test_an_unclear_axis_or_a_long_hop_is_refused(tmp_path, flattened):
     assert "longer than its window" in refusal(
         "inspect", flattened, "--stream", 97, "--stream-axis", 1
     )
+    short = Chain((1, 6, 1, 32)).layer(layers.conv, 4, (3, 1), padding="VALID").graph()
+    path.write_bytes(to_tflite(short))
+    assert "longer than its window on axis 1" in refusal("inspect", path, "--stream", 8)
     assert "need --stream" in refusal("inspect", flattened, "--stream-axis", 1)
     assert "int8 [1, 8]" in cli("inspect", flattened, "--stream", 8, "--board", NUCLEO).stdout
 
