@@ -5,7 +5,6 @@ import inspect
 import re
 import typing
 
-import pytest
 from pydantic import BaseModel
 
 import microtune
@@ -86,8 +85,7 @@ def test_profiles_have_every_key_with_its_default():
     assert listed == expected
 
 
-@pytest.mark.parametrize("figure", ["within 2%", "17% too slow", "19 int8", "0.4%", "3.6%"])
-def test_reports_and_the_manual_agree_on_the_nucleos_error(figure):
+def test_reports_and_the_manual_agree_on_the_nucleos_error():
     conditions = Conditions(
         board="nucleo_l4r5zi",
         cpu="cortex-m4f",
@@ -96,5 +94,7 @@ def test_reports_and_the_manual_agree_on_the_nucleos_error(figure):
         compiler="gcc",
         flash_banks=2,
     )
-    assert figure in conditions.limits
-    assert figure in (CHECKOUT / "docs" / "emulator.md").read_text("utf-8").lower()
+    (row,) = (row for row in _rows("emulator.md", "What a time is worth") if "-m4f" in row[0])
+    figures = re.compile(r"within \d+%|\d+ int8|\d+ of|\d+% too slow")
+    reported = figures.findall(conditions.limits)
+    assert len(reported) == 4 and sorted(reported) == sorted(figures.findall(" ".join(row).lower()))

@@ -16,9 +16,7 @@ class Loop(NamedTuple):
 
 class Payments(NamedTuple):
     each_turn: dict[int, float]  # By site.
-    on_entry: (
-        float  # The caller pays for all else, and for a first turn, since loops pay afterwards.
-    )
+    on_entry: float  # For all else, and for a first turn, since a loop pays after each turn.
 
 
 def payments(routine: Loop, piece: float, overhead: float) -> Payments:
