@@ -237,7 +237,9 @@ class _Bench:
                 for piece, first in run.timings.items()
             ]
         code_bytes = _code_bytes(library, self._connection)
-        layers = describe_layers(self._build, self._references.graph, code_bytes)
+        durations = {indices: self._duration(parts) for indices, parts in times.items()}
+        cycles = {indices: each.cycles or each.instructions for indices, each in durations.items()}
+        layers = describe_layers(self._build, self._references.graph, code_bytes, cycles)
         return BuildReport(
             ram_bytes=library.static_ram_bytes + library.places.ram_bytes + stack_bytes,
             flash_bytes=library.constant_bytes + code_bytes,
@@ -247,8 +249,8 @@ class _Bench:
             arena_bytes=library.plan.arena_bytes,
             stack_bytes=stack_bytes,
             operators=[
-                OperatorTime(**dict(layers[indices]), **dict(self._duration(parts)))
-                for indices, parts in times.items()
+                OperatorTime(**dict(layers[indices]), **dict(duration))
+                for indices, duration in durations.items()
             ],
             arena_steps=[
                 ArenaStep(name=layers[layer.indices].name, bytes=size)

@@ -8,21 +8,45 @@ from microtune.kernels.weights.formats import DENSE, format_in, formats_of
 from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
 from microtune.model.graph import Node
 from microtune.planning.problem import Build
+from microtune.report.cliffs import CLIFF, elements, macs, slowness
 from microtune.targets.target import Target
 
 _MOVES = {"TRANSPOSE", "CONCATENATION", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "SPLIT", "PACK"}
+# It has no figure of its own, so that layers with the same cause are listed together.
+_CLIFF = f"It takes at least {CLIFF} times as long as ordinary int8 layers with as much work"
 _FEWEST_PRODUCTS = 16  # For each output. With fewer, finishing the outputs takes most of the time.
 
 
-def advice_for(nodes: Sequence[Node], build: Build) -> str | None:
-    """The first reason that holds for one of a row's nodes. The untuned build gets none."""
-    reasons = (
-        reason for node in nodes if node in build.configs for reason in _reasons(node, build)
+def advice_for(
+    nodes: Sequence[Node], build: Build, cycles: int | None, is_external: bool
+) -> str | None:
+    """The first reason that holds for one of a row's nodes. The untuned build gets none.
+
+    A row whose measured `cycles` show a cliff always gets one. `is_external` is whether any of its
+    weights are in external flash.
+    """
+    if not (chosen := [node for node in nodes if node in build.configs]):
+        return None
+    is_cliff = False
+    if cycles and not any(node.bodies for node in nodes):  # A branch's or a loop's work varies.
+        is_cliff = slowness(nodes, cycles, build.library.target) >= CLIFF
+    if is_cliff and is_external:
+        return f"{_CLIFF}, and its weights are in external flash. Fewer weights may fit inside."
+    reasons = (reason for node in chosen for reason in _reasons(node, build, is_cliff))
+    return next(reasons, _cliff_reason(chosen, build) if is_cliff else None)
+
+
+def _cliff_reason(nodes: Sequence[Node], build: Build) -> str:
+    node = max(nodes, key=lambda node: (macs(node), elements(node)))
+    if node.inputs[0].dtype == "int16" and node.inputs[0].quantization:
+        return f"{_CLIFF}, and its activations are int16. Try int8."
+    return (
+        f"{_CLIFF}. No kernel that fits the memory limits beat `{build.configs[node].schedule}`"
+        f" for this {node.kind}. Loosen any limits, or make the layer smaller."
     )
-    return next(reasons, None)
 
 
-def _reasons(node: Node, build: Build) -> Iterator[str]:
+def _reasons(node: Node, build: Build, is_cliff: bool) -> Iterator[str]:
     target, family = build.library.target, build.configs[node].schedule
     dtype = node.inputs[0].dtype
     if node.kind in ("QUANTIZE", "DEQUANTIZE") and "float32" in (dtype, node.output.dtype):
@@ -36,7 +60,8 @@ def _reasons(node: Node, build: Build) -> Iterator[str]:
     if dtype == "float32" and target.is_microcontroller:
         how = "floats" if "fpu" in target.features else "software floats, as this core has no FPU"
         yield f"It works in {how}. `microtune quantize` makes an int8 model, which is faster."
-    if target.is_microcontroller and format_in(build.configs[node].knobs) == DENSE:
+    # For a layer that is far too slow, saving flash is not the first thing to say.
+    if target.is_microcontroller and not is_cliff and format_in(build.configs[node].knobs) == DENSE:
         for name, size in sorted(formats_of(node).items(), key=lambda item: item[1])[:1]:
             yield (
                 f"In the {name} format, its weights would shrink from {node.inputs[1].nbytes:,}"

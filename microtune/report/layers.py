@@ -32,8 +32,13 @@ def operator_label(graph: Graph, indices: Sequence[int]) -> str:
     return f"{'+'.join(map(str, indices))} {kinds}".strip() or ours
 
 
-def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indices, Layer]:
-    """In running order. `code_bytes` is the size of all the code, as it was compiled."""
+def describe_layers(
+    build: Build, imported: Graph, code_bytes: int, cycles: Mapping[Indices, int | None]
+) -> dict[Indices, Layer]:
+    """In running order. `code_bytes` is the size of all the code, as it was compiled.
+
+    `cycles` has each row's time, where that was counted in cycles or instructions.
+    """
     library, rows = build.library, defaultdict[Indices, list[Node]](list)
     for node in model_layers(library):
         rows[node.indices].append(node)
@@ -61,7 +66,7 @@ def describe_layers(build: Build, imported: Graph, code_bytes: int) -> dict[Indi
             memory=library.places.of(*constants[indices]) if constants[indices] else None,
             reads=sources[indices],
             repeat_group=groups.get(indices),
-            advice=advice_for(nodes, build),
+            advice=advice_for(nodes, build, cycles[indices], bool(external[indices])),
         )
         for indices, nodes in rows.items()
     }

@@ -12,28 +12,13 @@ from microtune.verify.interpreter import LITERT, MICRO
 from microtune.verify.reference import reference_outputs
 from tests.support.compare import assert_same
 from tests.support.layers import activations, constant, dense, reshaped, side_by_side, single
-from tests.support.operator_cases import CASES, signal
+from tests.support.operator_cases import CASES, types_of
 from tests.support.oracle import is_held_to_litert, oracle_outputs, random_samples
-
-_TYPES = {
-    **dict.fromkeys(["LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"], ("bool",)),
-    **dict.fromkeys(["REDUCE_ALL", "REDUCE_ANY"], ("bool",)),
-    **dict.fromkeys(["SIGNAL_RFFT", "SIGNAL_IRFFT"], ("int16", "int32", "float32")),
-    **dict.fromkeys(signal.OF_UINT32, ("uint32",)),
-    "SIGNAL_FILTER_BANK_SQUARE_ROOT": ("uint64",),
-    "DEQUANTIZE": ("int8", "int16", "uint8"),
-    "QUANTIZE": ("int8", "int16", "uint8", "int32", "float32"),
-    "CAST": ("int8", "int16", "int32", "int64", "uint32", "float32"),
-}
 
 
 def _types(kind, runtime):
     return [
-        dtype
-        for dtype in _TYPES.get(kind, ("int8", "int16", "int32", "int64", "float32"))
-        if dtype in OPERATORS[kind].dtypes
-        and dtype not in CONTRACTS[kind].lacks.split()
-        and (runtime is LITERT) == is_held_to_litert(kind, dtype)
+        dtype for dtype in types_of(kind) if (runtime is LITERT) == is_held_to_litert(kind, dtype)
     ]
 
 

@@ -2,9 +2,14 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 import microtune
+from microtune.planning.planner import prepare
+from microtune.program.harness import model_layers
+from microtune.report.advice import advice_for
+from microtune.report.cliffs import CLIFF, slowness
 from microtune.report.rows import lined_up
 from tests.support import layers
 from tests.support.cli import microtune as cli
@@ -65,6 +70,36 @@ def test_advice_gives_the_reason(residual):
     assert residual[1].operators[1].advice is None
     (operator,) = profiled(Chain((1, 6, 6, 4), "float32").layer(layers.conv, 8)).operators
     assert "microtune quantize" in operator.advice
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cause"), [("int8", "No kernel that fits"), ("int16", "Try int8")]
+)
+def test_a_layer_that_is_measured_to_be_a_cliff_gets_advice(dtype, cause):
+    graph = microtune.load_model(
+        layers.pool(np.random.default_rng(0), "MAX_POOL_2D", (1, 8, 8, 8), dtype=dtype)
+    )
+    build = prepare(graph, microtune.load_board("cortex-m0plus")).first_guess
+    nodes = model_layers(build.library)
+    edge = CLIFF / slowness(nodes, 1, build.library.target)
+    below, above = (advice_for(nodes, build, int(edge) + by, False) for by in (-1, 1))
+    assert "times as long" not in (below or "") and "at least 4 times" in above and cause in above
+    assert "external flash" in advice_for(nodes, build, int(edge) + 1, True)
+
+
+@pytest.mark.slow
+def test_slow_memory_shows_as_a_cliff_in_a_profile(tmp_path):
+    """RAM misses are not in the estimates, so only the measured time can show this."""
+    chain = Chain((1, 16, 16, 8))
+    chain.add("ADD", (chain.last, chain.last), layers.activations(chain.rng, (1, 16, 16, 8)))
+    (tmp_path / "slow.yaml").write_text(
+        "extends: cortex-m7\nmemory: {flash_wait_states: 1, ram_miss_cycles: 100}"
+    )
+    slow, usual = (
+        microtune.profile(chain.tflite(), microtune.Device(board)).operators[0].advice
+        for board in (tmp_path / "slow.yaml", "cortex-m7")
+    )
+    assert usual is None and "at least 4 times" in slow
 
 
 def test_inspect_tries_every_board(tmp_path):

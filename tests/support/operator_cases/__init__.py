@@ -2,6 +2,7 @@
 
 from tests.support.operator_cases import arithmetic, logic, movement, ranking, signal, stateful
 from tests.support.operator_cases.drawing import CASES, fixed, fused, pick, random_window
+from tests.support.operator_cases.types import types_of
 
 __all__ = [
     "CASES",
@@ -15,4 +16,5 @@ __all__ = [
     "ranking",
     "signal",
     "stateful",
+    "types_of",
 ]

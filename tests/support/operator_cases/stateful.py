@@ -83,6 +83,10 @@ def lstm(rng, dtype, batch, steps, depth, units):
 @case("SVDF")
 def _svdf(rng, kind, dtype):
     batch, rank, (depth, units, memory) = pick(rng, 1, 2), pick(rng, 1, 2), random_shape(rng, 3, 9)
+    return svdf(rng, dtype, batch, rank, depth, units, memory)
+
+
+def svdf(rng, dtype, batch, rank, depth, units, memory):
     data, kept = (
         activations(rng, (batch, depth), dtype),
         dtype if dtype == "float32" else pick(rng, "int8", "int16"),
@@ -97,4 +101,4 @@ def _svdf(rng, kind, dtype):
         state,
     )
     output = activations(rng, (batch, units), dtype, 5)
-    return single(kind, operands, output, rank=rank, fused_activation_function="RELU")
+    return single("SVDF", operands, output, rank=rank, fused_activation_function="RELU")
