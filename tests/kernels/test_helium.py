@@ -11,6 +11,7 @@ from microtune.kernels.helium.convolution import HeliumDepthwise
 from microtune.kernels.helium.families import HELIUM_FAMILIES
 from microtune.kernels.helium.packed import PackedHeliumConvolution
 from microtune.kernels.helium.reductions import VectorPool
+from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Tensor
 from microtune.program.call import Call
 from microtune.program.library import Library
@@ -20,7 +21,7 @@ from tests.kernels import test_spaces as spaces
 from tests.support import layers, needs
 from tests.support.compare import assert_same
 from tests.support.devices import device_outputs, loader_for
-from tests.support.operator_cases import fused, pick, random_window
+from tests.support.operator_cases import CASES, fused, pick, random_window, types_of
 from tests.support.oracle import random_samples
 
 M55 = "cortex-m55"
@@ -49,7 +50,8 @@ def unary(rng, dtype):
         "float32": ("LOGISTIC", "TANH", "GELU", "RELU6", "LEAKY_RELU", "HARD_SWISH", "QUANTIZE"),
     }
     kind, shape = pick(rng, *kinds[dtype]), (1, pick(rng, 16, 23, 150, 601))
-    x = layers.activations(rng, shape, dtype, pick(rng, None, 8, 16, 20))
+    source = pick(rng, dtype, "uint8") if dtype == "int8" and "QUANTIZE" in kind else dtype
+    x = layers.activations(rng, shape, source, pick(rng, None, 8, 16, 20))
     narrow = "int8" if dtype == "float32" else pick(rng, "int8", "uint8", "int16")
     result = {"QUANTIZE": narrow, "DEQUANTIZE": "float32"}.get(kind, dtype)
     output = layers.activations(rng, shape, result, 1 if kind in ("LOGISTIC", "TANH") else None)
@@ -234,6 +236,18 @@ def test_random_layers(dtype, toolchain, each):
     rng = np.random.default_rng(each)
     graphs = [make(rng, dtype) for make in MAKERS[dtype] * each]
     assert len(check(graphs, rng, toolchain)) >= 0.8 * len(graphs)
+
+
+@pytest.mark.slow
+def test_the_cases_of_every_operator():
+    """They have the types and the options that the makers above lack."""
+    rng, graphs = np.random.default_rng(0), []
+    for kind, make in CASES.items():
+        for dtype in types_of(kind) if kind not in CONVOLUTION_KINDS else ():
+            drawn = (make(rng, kind, dtype) for _ in range(12))
+            usable = (g for g in drawn if any(family.applies(g.nodes[0]) for family in FAMILIES))
+            graphs += itertools.islice(usable, 2)
+    assert len(check(graphs, rng)) > 80
 
 
 def test_an_average_is_a_product_only_where_that_rounds_as_a_division_does():

@@ -78,6 +78,7 @@ FORMS = {
     HeliumAssembler: {
         "vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32": [(q0, e) for e in ADDRESSES],
         "vstrb.8 vstrb.16 vstrb.32 vstrh.16 vstrh.32 vstrw.32": [(q0, each) for each in ADDRESSES],
+        "vldrb.u32": [(q0, each) for each in ADDRESSES],
         "vst40.8 vst41.8 vst42.8 vst43.8": [(tuple(Q), at(pointer)), (tuple(Q), post(pointer, 64))],
         "veor vmin.s8 vmin.s16 vmin.u32 vmax.s16 vmax.s32": [(q0, q1, q2)],
         "vsub.i32 vadd.f32 vsub.f32 vmul.f32": [(q0, q1, q2), (q0, q1, a)],

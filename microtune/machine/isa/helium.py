@@ -16,7 +16,8 @@ _STORE = {"unit": "store", "outputs": 0, "holds": 2}
 _INTEGER = {"unit": "vector", "holds": 2}
 _PRODUCT = {"unit": "vector multiply", "holds": 2}
 _OPCODES = {
-    **alike("vldrb.u8 vldrb.s16 vldrb.s32 vldrh.s16 vldrh.s32 vldrw.u32", **_LOAD),
+    **alike("vldrb.u8 vldrb.s16 vldrb.s32 vldrb.u32", **_LOAD),
+    **alike("vldrh.s16 vldrh.s32 vldrw.u32", **_LOAD),
     **alike("vstrb.8 vstrb.16 vstrb.32 vstrh.16 vstrh.32 vstrw.32", **_STORE),
     # Between them, these store four vectors with their bytes interleaved.
     **alike("vst40.8 vst41.8 vst42.8 vst43.8", **_STORE),
