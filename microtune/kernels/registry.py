@@ -56,6 +56,7 @@ from microtune.kernels.thumb2.convolution import (
     DilatedConvolution,
     LongConvolution,
     MatrixConvolution,
+    ThirdsConvolution,
 )
 from microtune.kernels.thumb2.direct_depthwise import DirectDepthwise
 from microtune.kernels.thumb2.dot import DotProduct
@@ -90,7 +91,7 @@ class _Tier(NamedTuple):
 _TIERS = (
     _Tier({"mve"}, HELIUM_FAMILIES),
     _Tier({"dsp"}, (
-        MatrixConvolution, DilatedConvolution, LongConvolution, DotProduct,
+        MatrixConvolution, DilatedConvolution, LongConvolution, ThirdsConvolution, DotProduct,
         TwoByTwoWinograd, FourByFourWinograd,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         RequantizedProduct, PackedPool, GlobalAverage, StagedLookup, FpuMatmul, FpuSoftmax,

@@ -103,15 +103,20 @@ def unrolled(
 
 @contextmanager
 def stepped_loop(
-    asm: "Assembler", strides: Mapping[Cursor, int], first: int, unroll: int, rounds: int
+    asm: "Assembler",
+    strides: Mapping[Cursor, int],
+    first: int,
+    unroll: int,
+    rounds: int,
+    condition: str = "ne",
 ) -> Iterator[None]:
-    """A loop whose cursors are moved by its loads, and whose body ends by setting the flags.
+    """A loop whose cursors are moved by its loads, and whose body sets the flags for `condition`.
 
     The body is written for the items from `first`, and has to load each cursor's first word.
     """
     for cursor, stride in strides.items():
         cursor.move((first - unroll) * stride)
-    with asm.loop():
+    with asm.loop(condition, rounds):
         for cursor, stride in strides.items():
             cursor.move_with_next_load(unroll * stride)
         yield

@@ -198,6 +198,17 @@ def long_fields():
     return [layer(filters(total, 66)) for total in (2**13 - 1, 2**13)]
 
 
+def narrow_fields():
+    """With a ReLU, sums that span less than 2**20 are taken apart by masks."""
+    rectified = partial(layer, factors=0.9 * 2**-11, activation="RELU", zero_point=-128)
+    return [rectified(filters(total, 40)) for total in (4112, 4113, 5000)]
+
+
+def narrow_windows():
+    rectified = partial(layer, factors=0.9 * 2**-11, activation="RELU", window=(3, 3))
+    return [rectified(filters(total, 45)) for total in (4112, 5000)]
+
+
 def sparse_fields():
     """Where a word holds two pixels, each sum has to fit in 23 bits."""
     rows = (np.pad(filters(total, 264), ((0, 0), (0, 800))) for total in (2**15 - 1, 2**15))
@@ -339,7 +350,14 @@ VECTORS = {
 LADDERS = {
     "cortex-m4f": {
         "dsp_matrix": (*EPILOGUES, *INT16, packed_sums, packed_weights, compact_biases),
-        "dsp_long_matrix": (long_fields, long_segments, gained_sums, gained_zero_points),
+        "dsp_long_matrix": (
+            long_fields,
+            narrow_fields,
+            long_segments,
+            gained_sums,
+            gained_zero_points,
+        ),
+        "dsp_long_thirds": (narrow_windows,),
         "dsp_sparse": (sparse_fields,),
         "dsp_winograd": (winograd_sums,),
         "dsp_winograd_4x4": (large_winograd_sums,),

@@ -121,6 +121,24 @@ def deep(rng, dtype):
     return _with_extremes(rng, layers.conv(rng, shape, channels, **window, **_options(rng, dtype)))
 
 
+def rectified(rng, dtype):
+    """Short windows with a ReLU, whose requantising is fitted."""
+    kernel = pick(rng, 1, 1, 3)
+    depth = pick(rng, 5, 16, 33, 48, 64) if kernel == 1 else pick(rng, 1, 3, 5)
+    shape, activation = (1, pick(rng, 2, 5), pick(rng, 6, 7, 11), depth), pick(rng, "RELU", "RELU6")
+    options = _options(rng, dtype) | {"activation": activation, "kernel": kernel}
+    return layers.conv(rng, shape, pick(rng, 4, 7, 12), **options)
+
+
+def wide_window(rng, dtype):
+    kernel, groups = pick(rng, 3, 3, 5, (1, 4), (2, 1), (2, 7)), pick(rng, 1, 1, 2)
+    shape = pick(rng, 1, 2), pick(rng, 5, 8), pick(rng, 13, 14, 18, 50)
+    shape, channels = (*shape, groups * pick(rng, 1, 3, 8, 21)), groups * pick(rng, 4, 5, 8)
+    window = {"stride": pick(rng, 1, 2, 3), "padding": pick(rng, "SAME", "VALID")}
+    window |= {"kernel": kernel, "groups": groups}
+    return layers.conv(rng, shape, channels, **window, **_options(rng, dtype))
+
+
 def dilated(rng, dtype):
     kernel, groups = pick(rng, (1, 2), (1, 3), (3, 1), (2, 3)), pick(rng, 1, 1, 2)
     dilation = pick(rng, 4, 5, 9) if min(kernel) > 1 else pick(rng, 4, 7, 64)
@@ -297,6 +315,8 @@ def test_dsp_kernels(make, seed):
         (large_square, "dsp_winograd_4x4"),
         (dilated, "dsp_dilated_matrix"),
         (deep, "dsp_long_matrix"),
+        (rectified, "dsp_long_matrix"),
+        (wide_window, "dsp_long_thirds"),
         (small_window, "dsp_sliding"),
         (unpadded, "dsp_direct_depthwise"),
         (unpadded, "dsp_depthwise"),

@@ -152,6 +152,7 @@ class MatrixLayer(ConvolutionSchedule):
     weight_format: ClassVar[WeightFormat | None]
     has_single_pixels: ClassVar[bool] = True  # A tile can also make just one.
     patches_type: ClassVar[type[Patches]] = Patches
+    longest_window: ClassVar[int] = 0  # In steps, that is also tried with no inner loop.
 
     def __init__(self, node: Node, target: Target, bands: Bands | None = None) -> None:
         super().__init__(node, target, bands)
@@ -177,6 +178,10 @@ class MatrixLayer(ConvolutionSchedule):
     def belongs_in_space(self, knobs: Knobs) -> bool:
         """Lets a family leave out points of a tile that is worth trying."""
         return True
+
+    def split(self, width: int, pixels: int) -> tuple[int, int]:
+        """A strip's whole tiles, and the pixels that those leave out."""
+        return divmod(width, pixels)
 
     def storage(self, tile: MatrixTile, knobs: Knobs) -> Storage:
         return Storage(tile.block_bytes, self.weight_format, knobs["staged"])
@@ -209,7 +214,7 @@ class MatrixLayer(ConvolutionSchedule):
             "width": range(1, self.conv.output.size + 1),
             "shares_inputs": EITHER,
             "exact_tail": EITHER,
-            "unroll": range(1, _LONGEST_UNROLL + 1),
+            "unroll": range(1, max(_LONGEST_UNROLL, self.longest_window) + 1),
             "staged": range(self.group_channels + 1),
             "shares_weights": EITHER,
         }
@@ -235,7 +240,7 @@ class MatrixLayer(ConvolutionSchedule):
 
     def space(self) -> Iterator[Knobs]:
         for knobs, tiles in self._outlines():
-            ladder = {*_UNROLLS, len(tiles)}.intersection(tiles)
+            ladder = {*_UNROLLS, max(tiles)}.intersection(tiles)
             yield from self._completed(knobs, ladder | self._best_unrolls(tiles))
 
     def shortlist(self) -> Iterator[Knobs]:
@@ -268,8 +273,11 @@ class MatrixLayer(ConvolutionSchedule):
         for unroll in range(1, _LONGEST_UNROLL + 1):
             tile = self._main_tile(point := {**knobs, "unroll": unroll, "shares_weights": False})
             if unroll > tile.steps or not tile.is_possible or not self._can_end_bands(point):
-                break
+                return tiles
             tiles[unroll] = tile
+        if unroll < tile.steps <= self.longest_window:
+            whole = self._main_tile({**point, "unroll": tile.steps})
+            tiles |= {tile.steps: whole} if whole.is_possible else {}
         return tiles
 
     def _best_unrolls(self, tiles: dict[int, MatrixTile]) -> set[int]:
@@ -303,13 +311,13 @@ class MatrixLayer(ConvolutionSchedule):
         return self.tile((patches, pixels, knobs["channels"], tiles, knobs["unroll"]), knobs)
 
     def _main_tile(self, knobs: Knobs) -> MatrixTile:
-        return self._tile(knobs, knobs["pixels"], knobs["width"] // knobs["pixels"])
+        return self._tile(knobs, knobs["pixels"], self.split(knobs["width"], knobs["pixels"])[0])
 
     def _nest(self, knobs: Knobs) -> tuple[MatrixNest, list[MatrixTile]]:
         """With its tiles: the whole ones, and one for any pixels that are left over."""
         tile = self._main_tile(knobs)
         parts = {0: tile}
-        if left_over := knobs["width"] % knobs["pixels"]:
+        if left_over := self.split(knobs["width"], knobs["pixels"])[1]:
             size = left_over if knobs["exact_tail"] else knobs["pixels"]
             parts[knobs["width"] - size] = self._tile(knobs, size, 1)
         storage = self.storage(tile, knobs)

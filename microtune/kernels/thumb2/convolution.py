@@ -9,10 +9,13 @@ from microtune.kernels.nests.matrix_layer import MatrixLayer, Shape
 from microtune.kernels.nests.spread import SpreadPatches
 from microtune.kernels.schedule import INT8, INTEGERS, Facts, Knobs
 from microtune.kernels.thumb2.epilogue import Requantizer
+from microtune.kernels.thumb2.fitted import FittedRequantizer, fitted
 from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
+from microtune.kernels.thumb2.long_narrow import NarrowProduct
 from microtune.kernels.thumb2.long_operands import PIXELS, PairedPatches, PairedWeights
+from microtune.kernels.thumb2.long_thirds import Thirds
 from microtune.kernels.thumb2.matrix import Product, can_pack
 from microtune.kernels.weights.storage import Dense
 from microtune.machine.isa.thumb2 import Thumb2Assembler
@@ -65,7 +68,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
     types = INT8 | {("int8", "int16")}
     shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
     weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
-    has_single_pixels = False
+    has_single_pixels, longest_window = False, 128
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
@@ -73,7 +76,10 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        """The gain comes with the bias, in one MLA. The signed form has no register to spare."""
+        """Unless it is fitted, the gain comes with the bias, in one MLA. The signed form has no
+        register to spare for one."""
+        if narrow := fitted(self.epilogue, self.conv.weights):
+            return narrow
         plain = Requantizer(self.epilogue)
         return plain.aligned(most_bits=16) if plain.form == "rectified" else plain
 
@@ -82,25 +88,28 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
         return Widening(self.conv.group_depth)
 
     def _channel_order(self, patches: PairedPatches) -> list[int] | None:
-        return None if patches.is_direct else self.gather.order
+        return self.gather.order if patches.is_widened else None
 
     @cached_property
     def _segments(self) -> int:
         """Enough for the window's elements in the order of either orientation. 0 if none are."""
         rows = []
         for side in orientations(self.conv, self.bands):
-            patches = PairedPatches(self.conv, self._images[side], PIXELS, splits_taps=False)
+            patches = self._patches(self._images[side], PIXELS, False)
+            assert isinstance(patches, PairedPatches)
             rows.append(patches.matrix(1, self._channel_order(patches))[:, 0])
         return segments_for(np.concatenate(rows))
 
     def facts(self) -> Facts:
-        return {"segments": self._segments, **super().facts()}
+        is_fitted = isinstance(self.requantizer, FittedRequantizer)
+        return {"segments": self._segments, "fitted": is_fitted, **super().facts()}
 
     def tile(self, shape: Shape, knobs: Knobs) -> LongProduct:
         patches = shape[0]
         assert isinstance(patches, PairedPatches)
         order = self._channel_order(patches)
-        return LongProduct(patches, *shape[1:], order, self.requantizer, self._segments)
+        kind = NarrowProduct if isinstance(self.requantizer, FittedRequantizer) else LongProduct
+        return kind(patches, *shape[1:], order, self.requantizer, self._segments)
 
     def is_worth_trying(self, pixels: int, channels: int, columns: int) -> bool:
         return self._segments > 0
@@ -110,3 +119,17 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     def is_possible(self, knobs: Knobs) -> bool:
         return self._segments > 0 and self.belongs_in_space(knobs) and super().is_possible(knobs)
+
+
+class ThirdsConvolution(LongConvolution):
+    """The same tile on a pixel from each third of a strip, for windows of several pixels."""
+
+    name = "dsp_long_thirds"
+    widths, patches_type = (18, 48), Thirds
+
+    @classmethod
+    def suits(cls, conv: Convolution) -> bool:
+        return conv.rows.taps * conv.columns.taps > 1 and super().suits(conv)
+
+    def split(self, width: int, pixels: int) -> tuple[int, int]:
+        return -(-width // pixels), 0

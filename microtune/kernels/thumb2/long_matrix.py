@@ -21,6 +21,7 @@ A block's table is its byte offset in the output, then each channel's [bias][gai
 
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -38,7 +39,10 @@ from microtune.tir.kernel import Routine
 
 CHANNELS = 4
 _REGISTERS = 14
-_STEP_BYTES = 2 * CHANNELS  # Of staged weights.
+STEP_BYTES = 2 * CHANNELS  # Of staged weights.
+_NEAR_STEPS = 16  # That a 16-bit load reaches.
+# What the flags say before the last round, where a word's top two bits count the rounds from zero.
+_UNTIL_ROUND = {2: "pl", 3: "ge", 4: "cc"}
 _MIDDLE = 1 << FIELD_BITS - 1  # Every sum starts from here, so that no field is negative.
 _SPILL_BITS = 2 * FIELD_BITS - 32  # Of the middle field, in the high word.
 
@@ -61,6 +65,7 @@ class LongProduct(MatrixTile):
     channel_order: list[int] | None
     requantizer: Requantizer
     segments: int
+    has_spare_bits: ClassVar[bool] = False
 
     @property
     def steps(self) -> int:
@@ -68,9 +73,19 @@ class LongProduct(MatrixTile):
         return -(-self.patches.run_size // self.segments)
 
     @property
+    def output_offsets(self) -> list[int]:
+        """In bytes, of a tile's pixels and then of the next tile."""
+        return [pixel * self.output_step for pixel in self.patches.tile_pixels]
+
+    @property
     def is_possible(self) -> bool:
-        reach = max(self.patches.second_word + 512, (PIXELS - 1) * self.output_step + 16)
-        return self.patches.runs == 1 and reach <= LONGEST_OFFSET
+        reach = max(self.patches.second_word + 512, max(self.output_offsets[:PIXELS]) + 16)
+        return self.patches.is_possible and reach <= LONGEST_OFFSET
+
+    @property
+    def counts_in_sums(self) -> bool:
+        """No register is left to count rounds in, but the sums may have bits to spare."""
+        return self.has_spare_bits and self.rounds in _UNTIL_ROUND
 
     @property
     def block_bytes(self) -> int:
@@ -101,10 +116,13 @@ class LongProduct(MatrixTile):
     @property
     def loop_bytes(self) -> int:
         """Loads at short offsets take 16 bits."""
-        short = 24 if self.patches.is_direct else 28
-        stretches = self.lead, self.unroll * bool(self.rounds)
-        steps = sum(short * min(count, 16) + 32 * max(count - 16, 0) for count in stretches)
-        return steps + int(3.8 * sum(self._other_instructions)) + 40
+        short, looped = 28 if self.patches.is_widened else 24, self.unroll * bool(self.rounds)
+        steps = short * (self.lead + looped) + (32 - short) * max(looped - _NEAR_STEPS, 0)
+        return steps + self._other_bytes
+
+    @property
+    def _other_bytes(self) -> int:
+        return int(3.8 * sum(self._other_instructions)) + 40
 
     def work(self, from_flash: bool) -> Work:
         (each, once), outputs = self._other_instructions, PIXELS * CHANNELS
@@ -116,17 +134,21 @@ class LongProduct(MatrixTile):
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         matrix = self.patches.matrix(self.segments, self.channel_order)[:, 0]
-        weights, requantizer = matrix[channels].transpose(0, 2, 1), self.requantizer
+        offsets = channels[:, 0] * self.requantizer.output_bytes
+        table = records(offsets, *self._constants(channels))
+        return [records(matrix[channels].transpose(0, 2, 1)), table]
+
+    def _constants(self, channels: np.ndarray) -> list[np.ndarray]:
+        requantizer = self.requantizer
         bias = requantizer.table[:, 0] - requantizer.gains * self.segments * _MIDDLE
         starts = [bias, requantizer.gains][: self.start_words]
-        constants = np.column_stack([*starts, requantizer.table[:, 1:]])[channels]
-        return [records(weights), records(channels[:, 0] * requantizer.output_bytes, constants)]
+        return [np.column_stack([*starts, requantizer.table[:, 1:]])[channels]]
 
     def routine(self, name: str) -> Routine:
-        return _Emitter(self, name).finish()
+        return LongEmitter(self, name).finish()
 
 
-class _Emitter:
+class LongEmitter:
     def __init__(self, product: LongProduct, name: str) -> None:
         self.product, self.requantizer = product, product.requantizer
         self.asm = asm = product.assembler(Thumb2Assembler, name, "int16")
@@ -144,9 +166,7 @@ class _Emitter:
             asm.load_argument(table, 4)
             asm.str(table, self.table)
         with asm.loop():
-            self._start_block()
-            with asm.loop():
-                self._tile()
+            self._block()
             with asm.borrow("weights", "table", "count") as (weights, table, count):
                 kept = (weights, self.weights), (table, self.table), (count, self.count)
                 for register, slot in kept:
@@ -158,7 +178,7 @@ class _Emitter:
                     asm.str(register, slot)
         return asm.finish()
 
-    def _start_block(self) -> None:
+    def _block(self) -> None:
         asm, product = self.asm, self.product
         with asm.borrow("offset", "inputs", "output") as (offset, inputs, output):
             asm.ldr(offset, self.table)
@@ -168,8 +188,10 @@ class _Emitter:
             asm.str(inputs, self.inputs)
             asm.add(output, output, offset)
             asm.str(output, self.output)
-            asm.add_constant(output, output, product.tiles * PIXELS * product.output_step)
+            asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
             asm.str(output, self.last_output)
+        with asm.loop():
+            self._tile()
 
     def _tile(self) -> None:
         asm, product, patches = self.asm, self.product, self.product.patches
@@ -177,9 +199,7 @@ class _Emitter:
         inputs, weights = asm.registers("inputs", "weights")
         with asm.borrow("spare") as (spare,):
             asm.ldr(weights, self.weights)
-            asm.load_and_advance(
-                inputs, self.inputs, 2 * (patches.start_of(PIXELS) - patches.start_of(0)), spare
-            )
+            asm.load_and_advance(inputs, self.inputs, patches.tile_bytes, spare)
             if product.segments > 1:
                 asm.constant(spare, 0)
                 for slot in (slot for slots in self.totals for slot in slots):
@@ -206,8 +226,25 @@ class _Emitter:
         asm, product = self.asm, self.product
         operands = asm.registers(*["operand"] * 4)
         sums = asm.registers(*["low", "high"] * 4)
+        # The middle field starts from twice as much, since another sum will be taken from it.
+        start = _MIDDLE + (2 * _MIDDLE << FIELD_BITS) + (_MIDDLE << 2 * FIELD_BITS)
+        asm.constant(sums[0], start)
+        asm.constant(sums[1], start >> 32)
+        for number in range(2, len(sums)):
+            asm.mov(sums[number], sums[number % 2])
+        self._accumulate(inputs, weights, operands, sums)
+        if product.segments > 1:
+            inputs.move(product.steps * product.patches.element_bytes)
+            weights.move(product.steps * STEP_BYTES)
+        asm.release(*operands)
+        return sums
+
+    def _accumulate(
+        self, inputs: Cursor, weights: Cursor, operands: list[Register], sums: list[Register]
+    ) -> None:
+        asm, product = self.asm, self.product
         pointers = {"inputs": inputs, "weights": weights, "stack": Cursor(asm, SP)}
-        strides = {inputs: product.patches.element_bytes, weights: _STEP_BYTES}
+        strides = {inputs: product.patches.element_bytes, weights: STEP_BYTES}
 
         def multiply(x01: Register, x12: Register, *words: Register) -> None:
             for number, pair in enumerate((x, word) for word in words for x in (x01, x12)):
@@ -216,34 +253,30 @@ class _Emitter:
         def run(steps: range, *last: Operation) -> None:
             operations = []
             for step in steps:
-                first, start = step * strides[inputs], step * _STEP_BYTES
+                first, start = step * strides[inputs], step * STEP_BYTES
                 reads = Word("inputs", first), Word("inputs", first + product.patches.second_word)
                 words = Word("weights", start), Word("weights", start + 4)
                 operations.append(Operation((*reads, *words), multiply))
             emit_operations(asm, [*operations, *last], operands, pointers)
 
-        if product.rounds:
-            asm.add_constant(
-                sums[0], weights.register, (product.steps - product.unroll) * _STEP_BYTES
-            )
-            asm.str(sums[0], self.last_weights)
-        # The middle field starts from twice as much, since another sum will be taken from it.
-        start = _MIDDLE + (2 * _MIDDLE << FIELD_BITS) + (_MIDDLE << 2 * FIELD_BITS)
-        asm.constant(sums[0], start)
-        asm.constant(sums[1], start >> 32)
-        for number in range(2, len(sums)):
-            asm.mov(sums[number], sums[number % 2])
-        run(range(product.lead))
-        if product.rounds:
-            limit = Word("stack", self.last_weights.offset)
-            with stepped_loop(asm, strides, product.lead, product.unroll, product.rounds):
-                body = range(product.lead, product.lead + product.unroll)
-                run(body, Operation((limit,), partial(asm.cmp, weights.register)))
-        if product.segments > 1:
+        if product.rounds and not product.counts_in_sums:
+            last_round = (product.steps - product.unroll) * STEP_BYTES
+            asm.add_constant(operands[0], weights.register, last_round - weights.position)
+            asm.str(operands[0], self.last_weights)
+        for first in range(0, product.lead, _NEAR_STEPS):
             for pointer, stride in strides.items():
-                pointer.move(product.steps * stride)
-        asm.release(*operands)
-        return sums
+                pointer.move_with_next_load(first * stride - pointer.position)
+            run(range(first, min(first + _NEAR_STEPS, product.lead)))
+        body = range(product.lead, product.lead + product.unroll)
+        loop = partial(stepped_loop, asm, strides, product.lead, product.unroll, product.rounds)
+        if product.counts_in_sums:
+            with loop(_UNTIL_ROUND[product.rounds]):
+                asm.adds(sums[1], sums[1], 1 << 30)
+                run(body)
+        elif product.rounds:
+            limit = Word("stack", self.last_weights.offset)
+            with loop():
+                run(body, Operation((limit,), partial(asm.cmp, weights.register)))
 
     def _separate(self, *sums: Register) -> list[list[Register]]:
         """From two sums, two channels' totals for each pixel."""
@@ -303,11 +336,11 @@ class _Emitter:
                 requantizer.emit(asm, value, scaling)
 
         def store(output: Register, last: Register | None = None) -> None:
-            for pixel, value in enumerate(values):
-                offset = pixel * product.output_step + channel * requantizer.output_bytes
+            for value, pixel in zip(values, product.output_offsets, strict=False):
+                offset = pixel + channel * requantizer.output_bytes
                 requantizer.store(asm, value, at(output, offset))
             if last:
-                asm.add_constant(output, output, PIXELS * product.output_step)
+                asm.add_constant(output, output, product.output_offsets[-1])
                 asm.str(output, self.output)
                 asm.cmp(output, last)
 

@@ -7,7 +7,8 @@ A 1x1 layer's inputs are paired straight from the tensor, as [tile][k][x0+x1  x1
 widened as usual, and then the whole strip is paired, so that a word has its element's position.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -22,28 +23,43 @@ from microtune.tir.loops import Array, LoopBuilder
 FIELD_BITS = 21
 PIXELS = 3
 MOST_SEGMENTS = 16  # Rounding the segments up to one length reads fewer elements than this too far.
-_PAIRS_AT_ONCE, _LOOPED_PAIRS, _LOOPED_ELEMENTS = 4, 16, 8
-_PAIR = ops(load=2, load_run=0.25, alu=1.5, store=1)
+_PAIRS_AT_ONCE, _LOOPED_PAIRS, _LOOPED_ELEMENTS = 4, 16, (8, 9, 10, 12, 15, 16)
+_PAIR = ops(load=2, alu=1.25, store=1)
+TRIPLE = ops(load=3, load_run=0.6, alu=2, store=2)  # An element of each of a tile's pixels.
+TRIPLE_REGISTERS = 3 * PIXELS + 1
 
 
-def _emit_chains(
+def emit_chains(
     asm: Thumb2Assembler,
     load: str,
-    chains: list[list[Address]],
-    target: Register,
-    values: list[Register],
+    chains: Sequence[Sequence[Address | int]],
+    targets: Iterator[Address],
+    registers: Sequence[Register],
 ) -> None:
-    """For each chain of values, store each one paired with the next, in successive words."""
-    length, stored = len(chains[0]), 0
-    at_once = len(values) // length
+    """For each chain of values or constants, store each one paired with the next.
+
+    A run's last store waits for the end of the next run's loads, where it takes no time.
+    """
+    length, waiting = len(chains[0]), list[Register]()
+    at_once = (len(registers) - 1) // length
     for start in range(0, len(chains), at_once):
-        sources = [address for chain in chains[start : start + at_once] for address in chain]
-        for value, address in zip(values, sources, strict=False):
-            asm.emit(load, value, address)
-        for number in (n for n in range(len(sources)) if (n + 1) % length):
+        sources = [source for chain in chains[start : start + at_once] for source in chain]
+        values = [register for register in registers if register not in waiting][: len(sources)]
+        for value, source in zip(values, sources, strict=True):
+            if isinstance(source, int):
+                asm.constant(value, source)
+            else:
+                asm.emit(load, value, source)
+        for number in (n for n in range(len(values)) if (n + 1) % length):
+            if waiting:
+                asm.str(waiting.pop(), next(targets))
             asm.add(values[number], values[number], lsl(values[number + 1], FIELD_BITS))
-            asm.str(values[number], at(target, 4 * stored))
-            stored += 1
+            waiting.append(values[number])
+    asm.str(waiting.pop(), next(targets))
+
+
+def _words(target: Register) -> Iterator[Address]:
+    return (at(target, offset) for offset in itertools.count(0, 4))
 
 
 def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routine:
@@ -56,8 +72,8 @@ def _flat_routine(name: str, item_bytes: int, step: int, distance: int) -> Routi
         for number in range(_LOOPED_PAIRS)
     ]
     with asm.count_down(rounds):
-        values = asm.registers(*["value"] * 2 * _PAIRS_AT_ONCE)
-        _emit_chains(asm, "ldrsb" if item_bytes == 1 else "ldrsh", chains, target, values)
+        values = asm.registers(*["value"] * (2 * _PAIRS_AT_ONCE + 1))
+        emit_chains(asm, "ldrsb" if item_bytes == 1 else "ldrsh", chains, _words(target), values)
         asm.add_constant(source, source, item_bytes * step * _LOOPED_PAIRS)
         asm.add_constant(target, target, 4 * _LOOPED_PAIRS)
     return asm.finish()
@@ -92,14 +108,33 @@ class PairedPatches(Patches):
         return is_near and all(axis.taps == 1 and not axis.is_padded for axis in axes)
 
     @property
+    def is_widened(self) -> bool:
+        """Whether the `Gather` copies them first."""
+        return not self.is_direct
+
+    @property
+    def is_possible(self) -> bool:
+        return self.runs == 1
+
+    @property
     def element_bytes(self) -> int:
         """From an element's first word to the next one's."""
-        return 8 if self.is_direct else 4
+        return 4 if self.is_widened else 8
 
     @property
     def second_word(self) -> int:
         """Bytes from an element's first word to its second."""
-        return 4 if self.is_direct else 4 * self.pixel_step
+        return 4 * self.pixel_step if self.is_widened else 4
+
+    @property
+    def tile_bytes(self) -> int:
+        """From a tile's first word to the next one's."""
+        return 2 * (self.start_of(PIXELS) - self.start_of(0))
+
+    @property
+    def tile_pixels(self) -> tuple[int, ...]:
+        """Those of the first tile, and then the second tile's first."""
+        return tuple(range(PIXELS + 1))
 
     def start_of(self, pixel: int) -> int:
         if self.is_direct:  # A last tile that is moved back has its own place.
@@ -118,7 +153,7 @@ class PairedPatches(Patches):
 
     def filling_work(self, gather: Gather) -> Work:
         if self.is_direct:
-            tile = self.column_size * ops(load=3, load_run=1.2, alu=2, store=2) + 2 * TURN
+            tile = self.column_size * TRIPLE + 2 * TURN
             return CALL + -(-self.width // PIXELS) * tile
         return super().filling_work(gather) + CALL + _LOOPED_PAIRS * self._rounds * _PAIR
 
@@ -139,15 +174,15 @@ class PairedPatches(Patches):
         asm = Thumb2Assembler("pair", *parameters)
         depth, distance = self.column_size, self._pixel_distance
         source, target, columns, count = asm.arguments
-        values = asm.registers(*["value"] * 3 * PIXELS)
-        looped = 9 if depth % 9 == 0 else _LOOPED_ELEMENTS
+        values = asm.registers(*["value"] * TRIPLE_REGISTERS)
+        looped = min(_LOOPED_ELEMENTS, key=lambda size: depth // size + 3 * (depth % size))
         rounds, rest = divmod(depth, looped)
 
         def pair(elements: int) -> None:
             chains = [
                 [at(source, n + x * distance) for x in range(PIXELS)] for n in range(elements)
             ]
-            _emit_chains(asm, "ldrsb", chains, target, values)
+            emit_chains(asm, "ldrsb", chains, _words(target), values)
             asm.add_constant(source, source, elements)
             asm.add_constant(target, target, 8 * elements)
 
