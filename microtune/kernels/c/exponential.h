@@ -96,8 +96,8 @@ static inline float mt_quick_gelu(float x) {
     sum = mt_product(xx, sum) - 1.14639831e-5f;
     sum = mt_product(xx, sum) + 1.59498437e-4f;
     sum = mt_product(xx, sum) + 9.50872984e-5f;
-    sum = mt_product(xx, sum) - 0.104837507f;
-    sum = mt_product(xx, sum) - 2.302208f;
+    /* The last two terms need not wait for the others. Both parts fall as x grows, so no NaN. */
+    sum = mt_product(xx * xx, sum) - (2.302208f + mt_product(xx, 0.104837507f));
 #if defined(__x86_64__) || defined(__aarch64__) || defined(__ARM_FEATURE_MVE)
     return x * mt_falling_share(mt_within(x * sum, 127.0f));
 #else

@@ -37,6 +37,11 @@ class _SmallConvolution(RequantizedLayer, MatrixLayer):
         is_short = columns <= 3 or all(most == 1 for most, _ in self.shapes)
         return channels <= self.group_channels + 1 and (pixels > 1 or is_short)
 
+    def describe(self, knobs: Knobs) -> Description:
+        """From a serial flash, fetching a long loop once can cost more than it saves."""
+        found = super().describe(knobs)
+        return found._replace(work=found.work + flash_reads(self._main_tile(knobs).loop_bytes))
+
 
 class PairedConvolution(_SmallConvolution):
     """Weights that are `staged` are unpacked once, and the others each time that they are used."""

@@ -137,8 +137,8 @@ class SmallPlane:
         taps = self.plane.image.columns.taps
         loads, products = sum(len(uses) for _, uses in self._groups), taps * self.plane.width
         moves = self.core.overwrites_operand * (products - loads + 1)
-        moves += loads * self.core.step_instructions(self._spacing) * (self._spacing > 2) / 2
-        others = taps * bool(self._flip) + products + moves
+        stepping = loads * self.core.step_instructions(self._spacing) * (self._spacing > 2) / 2
+        others = taps * bool(self._flip) + products + moves + stepping
         return ops(load=loads + taps, multiply=products, alu=others)
 
     @cached_property

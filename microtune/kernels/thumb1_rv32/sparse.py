@@ -148,8 +148,8 @@ class _Sparse(SparseLayer, RequantizedLayer):
                     asm.move(both, lower)
             asm.release(*boths[strip.partner :])
             table, output = asm.loaded("table", tables), asm.loaded("output", outputs)
-            totals = enumerate(boths[: strip.partner] + uppers)
-            placed = [(total, pixel * strip.output_step) for pixel, total in totals]
+            pixels = enumerate(boths[: strip.partner] + uppers)
+            placed = [(total, pixel * strip.output_step) for pixel, total in pixels]
             scaler.emit(asm, (Cursor(asm, table), 8), Cursor(asm, output), placed)
             asm.release(table, output)
             asm.advance(tables, 8 + 4 * scaler.words)

@@ -1,14 +1,12 @@
 """From a frame of sound to a compressed filter bank. All of it is in integers."""
 
 import numpy as np
-from tvm import te, tirx
 
 from microtune.model.graph import Node, Tensor
-from microtune.ops.expressions import cast
 from microtune.ops.operator import Operator, known, require
 from microtune.ops.routines import routine_kernel
 from microtune.tir.compute import ComputeBuilder
-from microtune.tir.kernel import Expr, Kernel
+from microtune.tir.kernel import Kernel
 
 _GAIN_TABLE_SIZE = 125
 
@@ -29,28 +27,23 @@ def _window(node: Node, code: ComputeBuilder) -> Kernel:
     require(source.size % window.size == 0, "its window does not fit its input")
     limits = _limits(window)
     can_saturate = limits[0] < 0 or limits[1] > 1 << node.options["shift"]
-    sizes = {"rows": source.size // window.size, "size": window.size}
-    return routine_kernel(node, "apply_window", can_saturate=can_saturate, **sizes)
+    rows = source.size // window.size
+    return routine_kernel(
+        node, "apply_window", can_saturate=can_saturate, rows=rows, size=window.size
+    )
 
 
 def _auto_scale(node: Node, code: ComputeBuilder) -> Kernel:
     return routine_kernel(node, "auto_scale", size=node.output.size)
 
 
-def _energy(node: Node, code: ComputeBuilder) -> te.Tensor:
+def _energy(node: Node, code: ComputeBuilder) -> Kernel:
     """TFLite Micro leaves the bins outside the range unwritten. Here they are 0."""
     start, end, size = node.options["start_index"], node.options["end_index"], node.output.size
     require(
         0 <= start <= end <= min(size, node.inputs[0].size // 2), "its range is outside its input"
     )
-    data = code.read(node.inputs[0])
-
-    def energy(i: Expr) -> Expr:
-        real, imaginary = (cast(data[2 * i + part], "int32") for part in (0, 1))
-        total = cast(real * real, "uint32") + cast(imaginary * imaginary, "uint32")
-        return tirx.if_then_else(tirx.all(i >= start, i < end), total, cast(0, "uint32"))
-
-    return code.compute((size,), energy)
+    return routine_kernel(node, "energy", size=size)
 
 
 def _filter_bank(node: Node, code: ComputeBuilder) -> Kernel:
