@@ -7,8 +7,10 @@ import pytest
 import tflite
 
 import microtune as api
-from microtune.errors import VerificationError
+from microtune.errors import DoesNotFitError, VerificationError
 from microtune.frontend.load import load_model
+from microtune.planning.limits import Limits
+from microtune.planning.planner import prepare
 from microtune.samples.values import dequantized, quantized
 from microtune.verify.reference import reference_outputs
 from tests.support import needs
@@ -85,6 +87,21 @@ def test_a_layer_that_four_bits_ruin_is_named_and_not_widened():
     with pytest.raises(VerificationError, match=r"(?s)layer 0 MatMul.*--keep 0=int8"):
         _quantize(text, samples, {"w": weights.astype("f")}, weights="int4")
     assert not Path("q.tflite").exists()
+
+
+@slow
+def test_a_limit_takes_four_bits_only_where_they_lose_least():
+    text = """(float[1,128] x) => (float[1,128] y) {
+        a = MatMul(x, w)  r = Relu(a)  b = MatMul(x, faint)  s = Relu(b)  y = Add(r, s)
+    }"""
+    weights = {"w": _normal(128, 128, seed=1), "faint": _normal(128, 128, seed=2) / 30}
+    samples, board = _normal(100, 128), api.load_board("cortex-m4")
+    assert not _quantize(text, samples, weights, max_flash=2**20).int4_layers
+    limit = prepare(load_model("q.tflite"), board).first_guess.library.flash_bytes - 5000
+    assert _quantize(text, samples, weights, max_flash=limit).int4_layers == ["2 MatMul + 3 Relu"]
+    prepare(load_model("q.tflite"), board, Limits(max_flash=limit))
+    with pytest.raises(DoesNotFitError, match=r"needs [\d,]+ bytes.*Nothing was written"):
+        _quantize(text, samples, weights, max_flash=10_000)
 
 
 def test_four_bits_with_int16_are_refused():
