@@ -112,13 +112,26 @@ def _softmax_int8(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
     return code.compute(rows.shape, result)
 
 
-def _softmax_int16(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
+def int16_softmax_tables() -> list[np.ndarray]:
+    """For `mt_interpolate`: exponentials from -10 to 0, and reciprocals from 1 to 2."""
+
     def exp(values: np.ndarray) -> np.ndarray:
         return np.exp(values.astype(np.float64)).astype(np.float32)
 
-    exps = code.constant(tables.interpolation_table(exp, 10, 32767))
-    inverses = code.constant(tables.interpolation_table(lambda x: 1 / (1 + x), 1, -32768))
-    factor, drop = node.inputs[0].scale * node.options["beta"] / (10 / 65535), rows.drops("int32")
+    return [
+        tables.interpolation_table(exp, 10, 32767),
+        tables.interpolation_table(lambda x: 1 / (1 + x), 1, -32768),
+    ]
+
+
+def int16_softmax_factor(node: Node) -> float:
+    """From the input's steps to those of the exponentials' table."""
+    return float(node.inputs[0].scale * node.options["beta"] / (10 / 65535))
+
+
+def _softmax_int16(node: Node, code: ComputeBuilder, rows: _Rows) -> te.Tensor:
+    exps, inverses = map(code.constant, int16_softmax_tables())
+    factor, drop = int16_softmax_factor(node), rows.drops("int32")
 
     def exponential(row: Expr, k: Expr) -> Expr:
         return int_call("mt_interpolate", scaled(-drop(row, k), factor) + 32767, address(exps))

@@ -13,8 +13,10 @@ from microtune.kernels.helium.packed import PackedHeliumConvolution
 from microtune.kernels.helium.reductions import VectorPool
 from microtune.model.convolution import CONVOLUTION_KINDS
 from microtune.model.graph import Tensor
+from microtune.ops.registry import OPERATORS
 from microtune.program.call import Call
 from microtune.program.library import Library
+from microtune.targets.catalog import TARGETS
 from microtune.verify.reference import reference_outputs
 from tests.kernels import test_portable as portable
 from tests.kernels import test_spaces as spaces
@@ -64,6 +66,8 @@ def softmax(rng, dtype):
     shape = pick(rng, (1, 9), (3, 700), (4, 2), (8, 13), (17, 3), (6, 33))
     data = layers.activations(rng, shape, dtype, pick(rng, 0.5, 4, 40))
     output = layers.activations(rng, shape, dtype, 0.5, zero_point=-128)
+    if dtype == "int16":
+        output = layers.activations(rng, shape, dtype, 1)
     if dtype == "int8" and rng.random() < 0.3:
         output = layers.activations(rng, shape, "int16", 0.5, zero_point=-32768)
     return layers.single("SOFTMAX", (data,), output, beta=pick(rng, 1.0, 1.0, 70.0))
@@ -131,11 +135,12 @@ def lstm_step(rng, dtype):
         return Tensor("tensor", (1, size), dtype, quantization, data, is_state=is_state)
 
     units, wide = pick(rng, 4, 7, 21), "int16" if dtype == "int8" else dtype
-    hidden = tensor(units, dtype, 2**-7, True)
+    step = 2**-15 if dtype == "int16" else 2**-7
+    hidden = tensor(units, dtype, step, True)
     cell = tensor(units, wide, 2.0 ** pick(rng, -15, -12, -11, -4), True)
     gates = [tensor(4 * units, wide, 2**-12) for _ in range(2)]
     options = {"cell_clip": pick(rng, 0.0, 0.7), "time_major": False}
-    operands, outputs = (*gates, cell, layers.constant([0])), (tensor(units, dtype, 2**-7), hidden)
+    operands, outputs = (*gates, cell, layers.constant([0])), (tensor(units, dtype, step), hidden)
     graph = layers.single(
         "LSTM_STEP", operands, (*outputs, cell), fused_activation_function="TANH", **options
     )
@@ -187,7 +192,7 @@ def matmul(rng, dtype):
 _ANY_TYPE = binary, unary, reduction, pool, portable.transposed, moved, thin, pointwise
 MAKERS = {
     "int8": (*_ANY_TYPE, softmax, matmul, resize, time_filter, lstm_step, depthwise, depthwise),
-    "int16": _ANY_TYPE,
+    "int16": (*_ANY_TYPE, softmax, lstm_step),
     "float32": (*_ANY_TYPE, softmax, matmul, resize, time_filter, lstm_step),
 }
 
@@ -247,7 +252,23 @@ def test_the_cases_of_every_operator():
             drawn = (make(rng, kind, dtype) for _ in range(12))
             usable = (g for g in drawn if any(family.applies(g.nodes[0]) for family in FAMILIES))
             graphs += itertools.islice(usable, 2)
-    assert len(check(graphs, rng)) > 80
+    assert sum(len(check(graphs[start::3], rng)) for start in range(3)) > 80
+
+
+@pytest.mark.parametrize("shapes", [((1, 1027), (1, 1027)), ((1027, 3), (3,)), ((3, 23), (3, 1))])
+def test_every_formula_fits_the_registers(shapes):
+    """With a last vector that is moved back, and with operands that are held or gathered."""
+    rng, built = np.random.default_rng(0), set()
+    for kind, make in CASES.items():
+        for dtype in types_of(kind) if OPERATORS[kind].is_elementwise else ():
+            (node,) = make(rng, kind, dtype).nodes
+            sized = zip((node.output, *node.inputs), (shapes[0], *shapes), strict=False)
+            changes = {old: dataclasses.replace(old, shape=new, data=None) for old, new in sized}
+            node = node.substitute(changes)
+            for family in (each for each in FAMILIES if each.applies(node)):
+                assert family(node, TARGETS[M55]).build({}).routines
+                built.add(family.name)
+    assert len(built) >= 8
 
 
 def test_an_average_is_a_product_only_where_that_rounds_as_a_division_does():

@@ -123,6 +123,7 @@ LAYERS = {
     "image mean": lambda rng: _plain(rng, "MEAN", (_IMAGE, (1, 8)), "int8", [1, 2]),
     "row mean": lambda rng: _plain(rng, "MEAN", (_ROWS, (4,)), "int8", [1]),
     "softmax": lambda rng: _softmax(rng, 10, "int8"),
+    "int16 softmax": lambda rng: _plain(rng, "SOFTMAX", [_ROWS] * 2, "int16", reach=1, beta=1.0),
     "pair softmax": lambda rng: _softmax(rng, 2, "int8"),
     "float softmax": lambda rng: _softmax(rng, 10, "float32"),
     "matmul": lambda rng: _plain(rng, "BATCH_MATMUL", _MATRICES, reach=40),

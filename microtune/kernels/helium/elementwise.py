@@ -35,6 +35,12 @@ from microtune.tir.kernel import SAME_ADDRESS, Kernel
 from microtune.tir.loops import LoopBuilder
 
 _LONG_RUN = 1024  # It repays twice the code.
+_FUNCTIONS = {
+    "LOGISTIC": floats.logistic,
+    "TANH": floats.tanh,
+    "EXP": floats.exp,
+    "ELU": floats.elu,
+}
 _MOST_AXES = 4  # Each but the last takes a register to count in.
 
 
@@ -43,7 +49,7 @@ def _is_integer_layer(node: Node, *kinds: str) -> bool:
 
 
 class _VectorFormula(Schedule):
-    lanes, unroll = LANES, 4
+    lanes, unroll, long_unroll = LANES, 4, 8
 
     @property
     def operands(self) -> Sequence[Tensor]:
@@ -108,7 +114,7 @@ class _VectorFormula(Schedule):
                 ]
                 return {output: self.formula(code, terms, tables)}
 
-            unroll = self.unroll * (1 + (self.run.length >= _LONG_RUN))
+            unroll = self.unroll if self.run.length < _LONG_RUN else self.long_unroll
             code.sweep(self.run.length, steps, make, unroll, self.lanes)
         return code
 
@@ -188,7 +194,7 @@ class VectorLookup(_VectorFormula):
     """One gather looks up sixteen bytes. Its indices have no sign, so the table is turned."""
 
     name = "helium_lookup"
-    lanes, unroll = VECTOR_BYTES, 2
+    lanes, unroll, long_unroll = VECTOR_BYTES, 2, 4
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -200,7 +206,7 @@ class VectorLookup(_VectorFormula):
 
     @property
     def tables(self) -> Sequence[np.ndarray]:
-        return [np.roll(np.ravel(self.node.inputs[1].data), 128)]
+        return [np.roll(np.asarray(self.node.inputs[1].data).ravel(), 128)]
 
     def formula(self, code: VectorCode, terms: list[Value], tables: list[Stream]) -> Value:
         return code.op("vldrb.u8", Address(tables[0].pointer, index=lsl(terms[0], 0)))
@@ -240,7 +246,7 @@ class VectorConversion(_VectorFormula):
 
 class VectorSigmoid(_VectorFormula):
     name = "helium_sigmoid"
-    unroll = 2
+    unroll = long_unroll = 2
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -262,14 +268,15 @@ class VectorRectifier(_VectorFormula):
     """Those that no table serves: PRELU, whose slopes differ, and int16's."""
 
     name = "helium_rectifier"
-    unroll = 2
+    unroll = long_unroll = 2
 
     @classmethod
     def applies(cls, node: Node) -> bool:
         is_quantized = all(tensor.quantization for tensor in (*node.inputs, node.output))
         is_leaky = is_layer(node, "int16", "RELU", "LEAKY_RELU")
         is_leaky = is_leaky and node.options.get("alpha", 0) >= 0
-        return is_quantized and (is_leaky or _is_integer_layer(node, "PRELU"))
+        is_prelu = node.kind == "PRELU" and node.output.size >= FEWEST_ELEMENTS
+        return is_quantized and (is_leaky or (is_prelu and node.output.dtype != "float32"))
 
     def term(self, code: VectorCode, number: int, value: Value) -> Value:
         return code.plus(value, -self.operands[number].zero_point)
@@ -297,7 +304,7 @@ class VectorFloatArithmetic(_VectorFormula):
     @classmethod
     def applies(cls, node: Node) -> bool:
         kinds = "ADD", "SUB", "MUL", "SQUARE", "SQUARED_DIFFERENCE", "PRELU", "LEAKY_RELU"
-        return is_layer(node, "float32", *kinds, "HARD_SWISH", *ACTIVATION_BOUNDS)
+        return is_layer(node, "float32", *kinds, "HARD_SWISH", "ABS", "NEG", *ACTIVATION_BOUNDS)
 
     def formula(self, code: VectorCode, terms: list[Value], tables: list[Stream]) -> Value:
         kind, x = self.node.kind, terms[0]
@@ -313,6 +320,10 @@ class VectorFloatArithmetic(_VectorFormula):
                 )
                 above, below = floats.within(code, x, 0, np.inf), floats.within(code, x, -np.inf, 0)
                 x = code.op("vfma.f32", above, below, slope)
+            case "ABS":
+                x = code.op("vand", x, code.vector(2**31 - 1))
+            case "NEG":
+                x = code.op("veor", x, code.vector(2**31))
             case "HARD_SWISH":
                 gate = floats.within(code, code.op("vadd.f32", x, code.scalar(3.0)), 0, 6)
                 x = code.op("vmul.f32", x, floats.times(code, gate, 1 / 6))
@@ -323,13 +334,13 @@ class VectorFloatArithmetic(_VectorFormula):
 
 class VectorFloatFunction(_VectorFormula):
     name = "helium_float_function"
-    unroll = 1
+    unroll, long_unroll = 1, 2
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        return is_layer(node, "float32", "LOGISTIC", "TANH", "GELU")
+        return is_layer(node, "float32", "GELU", *_FUNCTIONS)
 
     def formula(self, code: VectorCode, terms: list[Value], tables: list[Stream]) -> Value:
         if self.node.kind == "GELU":
             return floats.gelu(code, terms[0], bool(self.node.options.get("approximate")))
-        return (floats.tanh if self.node.kind == "TANH" else floats.logistic)(code, terms[0])
+        return _FUNCTIONS[self.node.kind](code, terms[0])

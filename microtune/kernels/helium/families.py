@@ -9,14 +9,14 @@ from microtune.kernels.helium.movement import VectorMovement
 from microtune.kernels.helium.packed import PackedHeliumConvolution
 from microtune.kernels.helium.reductions import VectorPool, VectorReduction
 from microtune.kernels.helium.resize import VectorBilinear
-from microtune.kernels.helium.softmax import VectorFloatSoftmax, VectorSoftmax
+from microtune.kernels.helium.softmax import VectorFloatSoftmax, VectorSoftmax, VectorWideSoftmax
 from microtune.kernels.helium.svdf import VectorTimeFilter
 
 HELIUM_FAMILIES = (
     HeliumConvolution, HeliumDepthwise, PackedHeliumConvolution, WindowDepthwise,
-    VectorMatmul, DotMatmul, VectorPool, VectorReduction, VectorSoftmax, VectorFloatSoftmax,
+    VectorMatmul, DotMatmul, VectorPool, VectorReduction, VectorBilinear, VectorMovement,
+    VectorSoftmax, VectorWideSoftmax, VectorFloatSoftmax,
     VectorIntegerCell, VectorFloatCell, VectorTimeFilter,
-    VectorMovement, VectorBilinear,
     elementwise.VectorAddition, elementwise.VectorArithmetic, elementwise.VectorExtreme,
     elementwise.VectorLookup, elementwise.VectorConversion, elementwise.VectorSigmoid,
     elementwise.VectorRectifier, elementwise.VectorFloatArithmetic, elementwise.VectorFloatFunction,

@@ -49,7 +49,7 @@ def _split(code: VectorCode, t: Value) -> tuple[Value, Value]:
 
 
 def power_of_two(code: VectorCode, t: Value) -> Value:
-    """For t within 127 of zero. That of -127 is 0."""
+    """For t from -127, which gives 0, to 128, which gives infinity."""
     exponent, rest = _split(code, t)
     return code.op("vadd.i32", _polynomial(code, rest, _POWER), exponent)
 
@@ -74,13 +74,25 @@ def logistic(code: VectorCode, x: Value) -> Value:
     return _falling_share(code, times(code, x, -LOG2_E))
 
 
-def tanh(code: VectorCode, x: Value) -> Value:
-    """u / (u + 2) for u = e^2x - 1, which is arranged so that nothing cancels near zero."""
-    limit = _GREATEST_POWER - 1
-    exponent, rest = _split(code, within(code, times(code, x, 2 * LOG2_E), -limit, limit))
+def exp(code: VectorCode, x: Value) -> Value:
+    return power_of_two(code, within(code, times(code, x, LOG2_E), -127, 128))
+
+
+def _power_less_one(code: VectorCode, t: Value) -> Value:
+    """2^t - 1, arranged so that nothing cancels near zero."""
+    exponent, rest = _split(code, within(code, t, 1 - _GREATEST_POWER, _GREATEST_POWER - 1))
     growth = code.op("vmul.f32", _polynomial(code, rest, _GROWTH), rest)
     power = code.op("vadd.i32", exponent, code.scalar(1.0))
-    u = code.op("vfma.f32", code.op("vsub.f32", power, code.scalar(1.0)), power, growth)
+    return code.op("vfma.f32", code.op("vsub.f32", power, code.scalar(1.0)), power, growth)
+
+
+def elu(code: VectorCode, x: Value) -> Value:
+    below = _power_less_one(code, times(code, within(code, x, -math.inf, 0), LOG2_E))
+    return code.op("vadd.f32", below, within(code, x, 0, math.inf))
+
+
+def tanh(code: VectorCode, x: Value) -> Value:
+    u = _power_less_one(code, times(code, x, 2 * LOG2_E))
     return code.op("vmul.f32", u, reciprocal(code, code.op("vadd.f32", u, code.scalar(2.0))))
 
 

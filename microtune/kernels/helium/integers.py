@@ -12,7 +12,18 @@ Scaling = tuple[int, int]  # A multiplier and a shift, as `mt_rescale` takes the
 
 
 def look_up(code: VectorCode, table: Stream, indices: Value) -> Value:
-    return code.op("vldrw.u32", Address(table.pointer, index=Shifted(indices, "uxtw", 2)))
+    mnemonic, bits = ("vldrh.s32", 1) if table.dtype == "int16" else ("vldrw.u32", 2)
+    return code.op(mnemonic, Address(table.pointer, index=Shifted(indices, "uxtw", bits)))
+
+
+def interpolated(code: VectorCode, x: Value, table: Stream) -> Value:
+    """`mt_interpolate`."""
+    x = code.plus(saturated(code, x, 2, None), 2**15)
+    index = code.op("vshr.s32", x, 7)
+    between = code.op("vmla.s32", x, index, code.scalar(-128))
+    first = look_up(code, table, index)
+    rise = code.op("vsub.i32", look_up(code, table, code.plus(index, 1)), first)
+    return code.op("vadd.i32", first, code.op("vrshr.s32", code.op("vmul.i32", rise, between), 7))
 
 
 def _high_product(code: VectorCode, x: Value, scaling: Scaling, is_signed: bool) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from microtune.kernels.c.lstm import Cell, FloatCell, IntegerCell
+from microtune.kernels.c.lstm import Cell, FloatCell
 from microtune.kernels.helium import floats, integers
 from microtune.kernels.helium.epilogue import LANES
 from microtune.kernels.helium.vectors import Stream, Value, VectorCode, VectorRoutine, table_types
@@ -17,6 +17,7 @@ from microtune.ops.recurrent import UNIT, cell_limit
 from microtune.tir.kernel import Routine
 
 _ADMIT, _FORGET, _UPDATE, _EMIT = range(4)
+_CELL_EXPONENTS = range(-15, -3)  # Of its scale. Neither product then leaves int16.
 Gates = Callable[[int], tuple[Value, Value]]  # The two parts of a gate's sum.
 
 
@@ -66,7 +67,9 @@ class VectorIntegerCell(_VectorCell):
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        return IntegerCell.applies(node)
+        if node.kind != "LSTM_STEP" or node.inputs[0].dtype != "int16":
+            return False
+        return math.log2(node.outputs[2].scale) in _CELL_EXPONENTS
 
     def step(
         self, code: VectorCode, gates: Gates, cell: Callable[[], Value]
@@ -84,7 +87,6 @@ class VectorIntegerCell(_VectorCell):
             return function(code, times(narrow(code.op("vadd.i32", *gates(number))), 3), table)
 
         def product(x: Value, y: Value, factor: float) -> Value:
-            """Of two fractions, and a scale that the family bounds, so it is within int16."""
             return integers.rescaled(code, code.op("vmul.i32", x, y), quantize_multiplier(factor))
 
         admitted = product(gate(_ADMIT), gate(_UPDATE), UNIT**2 / cells.scale)

@@ -86,9 +86,7 @@ class VectorMatmul(_ByColumns):
                 for k in piece:
                     code.op("vmla.s32", start, self._row(code, k), code.scalar(-zero_point))
         for piece in code.unrolled(rows, _ROWS, {left: left_steps[0], right: 0, output: columns}):
-            for first in piece[::_ROWS]:
-                tile = range(first, piece.stop)[:_ROWS]
-                self._tile(code, {row: code.op("vand", start, start) for row in tile})
+            self._tile(code, {row: code.op("vand", start, start) for row in piece})
         return code
 
     def _row(self, code: VectorCode, k: int) -> Value:

@@ -17,7 +17,9 @@ from microtune.kernels.helium.vectors import Stream, Value, VectorCode, table_ty
 from microtune.kernels.nests.elementwise import has_only
 from microtune.kernels.schedule import Knobs, Schedule
 from microtune.model.graph import Node
+from microtune.model.quantization import quantize_multiplier
 from microtune.ops.expressions import rows_of
+from microtune.ops.normalization import int16_softmax_factor, int16_softmax_tables
 from microtune.ops.operator import in_place
 from microtune.tir.kernel import SAME_ADDRESS, Kernel
 from microtune.tir.loops import LoopBuilder
@@ -98,6 +100,44 @@ class VectorSoftmax(_Softmax):
             return code.plus(code.op("vmin.s32", rounded, code.vector(2**bits - 1)), -1 << bits - 1)
 
         self.write(code, source, share, unroll=2)
+
+
+class VectorWideSoftmax(_Softmax):
+    """In int16. The output holds the exponentials until their sum is known."""
+
+    name = "helium_int16_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if node.kind != "SOFTMAX" or not has_only(node, "int16"):
+            return False
+        return node.output.size >= _FEWEST_ELEMENTS and node.output.shape[-1] <= MOST_CLASSES
+
+    def tables(self) -> list[np.ndarray]:
+        return int16_softmax_tables()
+
+    def passes(self, code: VectorCode) -> None:
+        source, output, exponentials, inverses = code.streams
+        top, total = self.largest(code, "vmax.s32"), code.zeros()
+        scaling = quantize_multiplier(int16_softmax_factor(self.node))
+
+        def power(x: Value) -> Value:
+            place = integers.rescaled(code, code.op("vsub.i32", x, top), scaling)
+            result = integers.interpolated(code, code.plus(place, 32767), exponentials)
+            code.update("vadd.i32", total, result)
+            return result
+
+        self.write(code, source, power, unroll=2)
+        zeros = code.op("vclz.i32", total)
+        place = code.op("vrshr.s32", code.op("vshl.s32", total, code.plus(zeros, -1)), 14)
+        inverse = integers.interpolated(code, code.plus(place, -3 << 15), inverses)
+        shift = code.plus(zeros, -31)
+
+        def share(x: Value) -> Value:
+            rounded = code.op("vrshl.s32", code.op("vmul.i32", x, inverse), shift)
+            return code.op("vmin.s32", rounded, code.vector(32767))
+
+        self.write(code, output, share, unroll=2)
 
 
 class VectorFloatSoftmax(_Softmax):

@@ -103,7 +103,8 @@ class Strip:
         weights = conv.weights[..., 0]
         weights = weights.transpose(0, 2, 1) if self.windows.image.is_transposed else weights
         offsets = SLOT_BYTES * (self.middle_slot + np.arange(PATCH_SLOTS))
-        table = [offsets, np.full(VECTOR_BYTES, conv.input.zero_point, np.int8).view(np.int32)]
+        padding = np.full(VECTOR_BYTES, conv.input.zero_point, np.int8).view(np.int32)
+        table: list[np.ndarray] = [offsets, padding]
         order: list[int] = []
         for first, skipped in self.blocks:
             start, end = np.multiply((first + skipped, first + self.block_size), self.multiplier)

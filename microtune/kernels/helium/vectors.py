@@ -34,7 +34,7 @@ from microtune.tir.loops import LoopBuilder
 
 Value = Register  # A vector.
 _LONGEST_COUNTED_LOOP = 500  # Instructions, each of which may gain the load of a constant.
-_STORE_LAG = 2  # Vectors.
+_MOST_WAITING = 2  # Results that are not yet stored.
 _LETTERS = {1: "b", 2: "h", 4: "w"}
 
 
@@ -229,7 +229,8 @@ class VectorCode:
     ) -> Iterator[range]:
         """Yields the indices of each piece of code to write: a loop's body, and what is left.
 
-        They run from `first` to `count`. An index moves each stream by its step.
+        They run from `first` to `count`, at most `unroll` in a piece. An index moves each
+        stream by its step.
         """
         turns = (count - first) // unroll if count - first >= 2 * unroll else 0
         if turns:
@@ -238,8 +239,8 @@ class VectorCode:
                 self.loop(turns, {stream: unroll * step for stream, step in steps.items()}),
             ):
                 yield range(unroll)
-        if rest := range(first + turns * unroll, count):
-            yield rest
+        for start in range(first + turns * unroll, count, unroll):
+            yield range(start, min(start + unroll, count))
 
     def sweep(
         self,
@@ -252,7 +253,8 @@ class VectorCode:
         """Store what `make` gives for the vector that starts at each index. It may be in place.
 
         A last vector that would run past the end is moved back. It is made first, while its inputs
-        are whole. Stores lag behind, since no load may be moved ahead of one.
+        are whole. Stores lag behind, since no load may be moved ahead of one. A formula that needs
+        more than four registers has to `unroll` less.
         """
 
         def store(index: int, results: Mapping[Stream, Value]) -> None:
@@ -265,7 +267,7 @@ class VectorCode:
             waiting = deque[tuple[int, Mapping[Stream, Value]]]()
             for vector in vectors:
                 waiting.append((lanes * vector, make(lanes * vector)))
-                if len(waiting) > _STORE_LAG:
+                if len(waiting) > min(unroll // 2, _MOST_WAITING):
                     store(*waiting.popleft())
             for made in waiting:
                 store(*made)
