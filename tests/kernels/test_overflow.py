@@ -302,6 +302,17 @@ def additions():
     return [_binary("ADD", scale, (1, 0.7)) for scale in (3.47, 3.3, 2**-12)]
 
 
+def int16_additions():
+    """Equal scales take the sum to -2**30, and the difference nearly to 2**30."""
+
+    def of(kind, other_scale, activation):
+        x, y, output = (tensor((1, 64), scale, 0, "int16") for scale in (1, other_scale, 1.9))
+        options = {"fused_activation_function": activation, "pot_scale_int16": False}
+        return layers.single(kind, (x, y), output, **options)
+
+    return [of("ADD", 1, "NONE"), of("SUB", 1, "NONE"), of("SUB", 0.999, "RELU")]
+
+
 def products():
     """The largest product with the largest multiplier, and then too short a shift."""
     factors = (1 - 2**-20) * 2**-9, 0.99
@@ -364,7 +375,7 @@ LADDERS = {
         "dsp_sliding": (gains, largest_windows, wide_sums),
         "dsp_depthwise": (largest_windows,),
         "dsp_direct_depthwise": (largest_windows, compact_windows),
-        "rescaled_addition": (additions,),
+        "rescaled_addition": (additions, int16_additions),
         "dsp_product": (products,),
         "dsp_pool": (pools,),
         "dsp_global_average": (global_averages,),
@@ -383,6 +394,7 @@ LADDERS = {
         "thumb1_matmul": (paired_matmuls,),
         "thumb1_addition": (additions,),
         "thumb1_product": (products,),
+        "rescaled_addition": (int16_additions,),
         "squared_difference": (squares,),
     },
     "rv32imc": {

@@ -37,10 +37,11 @@ def c_routine(
 
 def clamped(value: str, node: Node) -> str:
     low, high = output_range(node)
-    if high < 127:
+    limits = np.iinfo(node.output.dtype)
+    if high < limits.max:
         return f"mt_clamp({value}, {low}, {high})"
-    value = value if low == -128 else f"mt_clamp({value}, {low}, INT32_MAX)"
-    return f"mt_saturate8({value})"  # One instruction on most Cortex-M cores.
+    value = value if low == limits.min else f"mt_clamp({value}, {low}, INT32_MAX)"
+    return f"mt_saturate{limits.bits}({value})"  # One instruction on most Cortex-M cores.
 
 
 class Formula(Elementwise):

@@ -1,10 +1,11 @@
-"""int8 arithmetic that rescales as the reference does, in fewer instructions."""
+"""Integer arithmetic that rescales as the reference does, in fewer instructions."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from microtune.kernels.c.formula import Formula, clamped
-from microtune.kernels.nests.elementwise import Run, is_int8_layer
+from microtune.kernels.nests.elementwise import Run, is_int8_layer, is_layer
+from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node
 from microtune.model.quantization import quantize_multiplier
 from microtune.ops.binary import addition_factors, difference_factors, product_factor
@@ -53,8 +54,12 @@ class _Rescaled(Formula):
     factors: Callable[[Node], tuple[int, float, float, float]]
 
     @classmethod
+    def takes(cls, node: Node) -> bool:
+        return is_int8_layer(node, *cls.kinds)
+
+    @classmethod
     def applies(cls, node: Node) -> bool:
-        if not is_int8_layer(node, *cls.kinds):
+        if not cls.takes(node):
             return False
         _, *factors, last = cls.factors(node)
         return all(right_scaling(each, 0) for each in (last, *(f for f in factors if f != 0.5)))
@@ -92,7 +97,17 @@ class SquaredDifference(_Rescaled):
 
 
 class RescaledAddition(_Rescaled):
-    """For the rare scales that have no `LinearAddition`."""
+    """For int16, and for the rare int8 scales that have no `LinearAddition`."""
 
     name, kinds = "rescaled_addition", ("ADD", "SUB")
     factors = staticmethod(addition_factors)
+
+    @classmethod
+    def takes(cls, node: Node) -> bool:
+        """With no zero points, int16 operands and their sum stay within 2**30 once shifted."""
+        if is_layer(node, "int16", *cls.kinds):
+            return not any(tensor.zero_point for tensor in (*node.inputs, node.output))
+        return super().takes(node)
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return self.node.output.dtype == "int8" or not self.has_vectors
