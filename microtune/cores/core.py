@@ -49,6 +49,8 @@ class Order:
     issue_width: int = 1
     # Among ready instructions, prefer the one on the critical path. Otherwise, prefer the oldest.
     favours_longest: bool = True
+    renames: bool = False  # Integer code is ordered by `pairing.py`, which also moves its values.
+    early_stall: int = 0  # For that: how much sooner an address or a shifted operand is needed.
 
     def timing(self, unit: Unit) -> Timing:
         return next((timing for timing in self.timings if timing.unit == unit), Timing(unit))

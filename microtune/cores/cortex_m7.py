@@ -69,7 +69,8 @@ def _orders(costs: Costs) -> dict[str, Order]:
         Timing("float", costs["float_latency"]),
     )
     oldest = Order(timings, width, favours_longest=False)
-    return {"paired": Order(timings, width), "paired_oldest": oldest}
+    paired = Order(timings, width, renames=width > 1, early_stall=costs["shift_stall"])
+    return {"paired": paired, "paired_oldest": oldest}
 
 
 CORTEX_M7 = Core(_COSTS, _prices, _orders, revision=1)

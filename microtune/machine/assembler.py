@@ -39,6 +39,7 @@ from microtune.machine.instructions import (
 from microtune.machine.listing import Code, Form, listing, opposite
 from microtune.machine.operands import Address, Datum, Operand, Register, at
 from microtune.machine.ordering import reorder
+from microtune.machine.pairing import paired
 from microtune.tir.kernel import Routine
 
 Operation = Literal["add", "sub", "mul", "and", "xor"]
@@ -75,6 +76,8 @@ class Assembler(ABC):
 
     def __init__(self, name: str, *parameters: str) -> None:
         self.block: Block = []
+        # Between two branches, no load reads what was just stored, other than on the stack.
+        self.stores_are_final = False
         self._name, self._parameters = name, parameters
         self._registers = self._labels = self._slots = 0
         self.arguments = self.registers(*(p.split()[-1].lstrip("*") for p in parameters[:4]))
@@ -319,6 +322,8 @@ class Assembler(ABC):
 
     def finish(self, order: Order | None = None) -> Routine:
         block = self.allocated()
+        if order and order.renames:
+            return self.routine_of(paired(block, order, self.stores_are_final))
         return self.routine_of(reorder(block, order) if order else block)
 
     def routine_of(self, block: Block) -> Routine:

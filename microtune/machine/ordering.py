@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from microtune.cores.core import Order, Unit
 from microtune.machine.instructions import Block, Instruction, Remark
@@ -12,27 +12,35 @@ from microtune.machine.operands import Register
 def reorder(block: Block, core: Order) -> Block:
     """In an order that suits a core's latencies and issue width. The block must be allocated."""
     reordered = list(block)
-    for stretch in _stretches(block):
+    for stretch in stretches(block):
         code = list(stretch.values())
         for slot, position in zip(stretch, _list_schedule(code, core), strict=True):
             reordered[slot] = code[position]
     return reordered
 
 
-def dependences(code: list[Instruction]) -> list[set[int]]:
-    """For each instruction, the positions of those that must stay before it."""
+def dependences(
+    code: list[Instruction],
+    memory: Callable[[Instruction], tuple[str, bool]] = lambda each: ("memory", True),
+) -> list[set[int]]:
+    """For each instruction, the positions of those that must stay before it.
+
+    `memory` says which part an access is in, and whether a load there may read what was stored.
+    """
     needs: list[set[int]] = [set() for _ in code]
     writer: dict[Register | str, int] = {}
     readers: dict[Register | str, list[int]] = {}
     for position, (each, flags) in enumerate(zip(code, _flag_uses(code), strict=True)):
         reads: set[Register | str] = {*each.reads}
         writes: set[Register | str] = {*each.writes}
-        for shared, use in (("memory", each.opcode.unit), ("flags", flags)):
+        part, sees_stores = memory(each)
+        for shared, use in ((part, each.opcode.unit), ("flags", flags)):
             if use in ("load", "clobber"):  # These may pass each other, but not the other uses.
                 reads.add(shared)
             elif use in ("store", "live"):
                 writes.add(shared)
-        needs[position] = {writer[resource] for resource in reads | writes if resource in writer}
+        awaited = writes | (reads if sees_stores else reads - {part})
+        needs[position] = {writer[resource] for resource in awaited if resource in writer}
         for resource in writes:
             needs[position].update(readers.pop(resource, ()))
             writer[resource] = position
@@ -55,7 +63,7 @@ def _flag_uses(code: list[Instruction]) -> list[str]:
     return uses[::-1]
 
 
-def _stretches(block: Block) -> Iterator[dict[int, Instruction]]:
+def stretches(block: Block) -> Iterator[dict[int, Instruction]]:
     """Each one's instructions, by their place in the block."""
     for is_straight, group in itertools.groupby(
         enumerate(block), lambda pair: isinstance(pair[1], Instruction | Remark)

@@ -36,6 +36,7 @@ class Widening:
         parameters = f"const int{8 * self.item_bytes}_t *source", "int16_t *target"
         asm = Thumb2Assembler("widen", *parameters, "int32_t columns", "int32_t step")
         source, target, columns, step = asm.arguments
+        asm.stores_are_final = True
         registers = asm.registers("spare", *["value"] * (_WORDS_AT_ONCE + 3))
         chunk = 4 * _WORDS_AT_ONCE // self.item_bytes
         # Few chunks are written out, and many are looped over.

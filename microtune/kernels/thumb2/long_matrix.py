@@ -152,6 +152,7 @@ class LongEmitter:
     def __init__(self, product: LongProduct, name: str) -> None:
         self.product, self.requantizer = product, product.requantizer
         self.asm = asm = product.assembler(Thumb2Assembler, name, "int16")
+        asm.stores_are_final = True
         self.first_input, self.weights, self.first_output, self.count = map(
             asm.spill, asm.arguments
         )

@@ -40,6 +40,7 @@ def emit_chains(
 
     A run's last store waits for the end of the next run's loads, where it takes no time.
     """
+    asm.stores_are_final = True
     length, waiting = len(chains[0]), list[Register]()
     at_once = (len(registers) - 1) // length
     for start in range(0, len(chains), at_once):

@@ -211,6 +211,7 @@ class _Emitter:
     def __init__(self, product: Product, name: str) -> None:
         self.product, self.tile = product, product.tile
         self.asm = asm = product.assembler(Thumb2Assembler, name, "int16")
+        asm.stores_are_final = True
         inputs, weights, output, count = asm.arguments
         self.inputs, self.weights = Cursor(asm, inputs), Cursor(asm, weights)
         self.first_output, self.count = asm.spill(output), asm.spill(count)

@@ -163,6 +163,7 @@ class _Emitter:
             "const int32_t *records",
             *("const int16_t *planes", "int32_t rows", "int32_t last_tier"),
         )
+        asm.stores_are_final = True
         self.record_words = filter.channels * filter.plan.record_words
         self.staged = [asm.slot() for _ in range(self.record_words * filter.is_staged)]
         self.source, self.target, self.output, self.records = map(asm.spill, asm.arguments)
