@@ -83,7 +83,8 @@ def quantize(
         request = Request(graph, imported, activations, types, batches, progress, takes_all)
         attempt, budget = mended(request, simulator), FlashBudget(max_flash) if max_flash else None
         if takes_all or (budget and weights != "int8"):
-            attempt = narrowed(request, attempt, simulator, budget and budget.holds_fast_kernels)
+            fits = budget.holds_fast_kernels if budget else None
+            attempt = narrowed(request, attempt, simulator, fits)
         flash_bytes = budget and budget.library_bytes(attempt.result, _way_to_fit(attempt))
         if not allow_loss and any(verdict.is_lost for verdict in attempt.check.verdicts):
             raise _loss(graph, attempt)

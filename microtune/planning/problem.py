@@ -1,11 +1,13 @@
 """What is left to decide once the graph and the room are settled: a kernel for each slot."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 from microtune.kernels.schedule import Config, Estimate
-from microtune.model.graph import Graph, Node
+from microtune.model.convolution import CONVOLUTION_KINDS
+from microtune.model.graph import Graph, Node, Tensor
 from microtune.planning.limits import Room
 from microtune.planning.sweeps import Pace
 from microtune.planning.task import LayerTask
@@ -110,14 +112,44 @@ class Problem:
 
     def costs_by_rule(self) -> Costs:
         @cache
-        def options(task: LayerTask, calls: int, favourite: Config | None) -> list[Option]:
+        def options(
+            task: LayerTask, calls: int, favourite: Config | None, cached_share: float
+        ) -> list[Option]:
             configs = task.shortlist + (task.fallbacks if self.is_tight else [])
+
+            def cycles(config: Config) -> float:
+                """No kernel may win by waits that the cache takes away from them all."""
+                own, memory = task.estimate(config).cycles, self.room.target.memory
+                if cached_share:
+                    own += cached_share * (
+                        task.waits(configs[0], memory) - task.waits(config, memory)
+                    )
+                return own
+
             return [
-                Option(config, calls * estimate.cycles * _doubt(config, favourite), estimate)
-                for config, estimate in zip(configs, map(task.estimate, configs), strict=True)
+                Option(
+                    config,
+                    calls * cycles(config) * _doubt(config, favourite),
+                    task.estimate(config),
+                )
+                for config in configs
             ]
 
-        return {s: options(s.task, s.calls, self.favourites.get(s.layer)) for s in self.slots}
+        cached = self._cached_shares if self.is_tight else {}
+        return {
+            s: options(s.task, s.calls, self.favourites.get(s.layer), cached.get(s, 0))
+            for s in self.slots
+        }
+
+    @cached_property
+    def _cached_shares(self) -> dict[Slot, float]:
+        """The share of a recurrent layer's steps that find their weights in the cache."""
+        layers = (slot for slot in self.layers if slot.node.kind in CONVOLUTION_KINDS)
+        weights, calls = {slot: slot.node.inputs[1] for slot in layers}, Counter[Tensor]()
+        for slot, tensor in weights.items():
+            calls[tensor] += slot.calls
+        cache_bytes = self.room.target.memory.data_cache_bytes
+        return {s: 1 - 1 / max(calls[t], 1) for s, t in weights.items() if t.nbytes <= cache_bytes}
 
     def admits(self, slots: Sequence[Slot]) -> Callable[[Estimate], bool]:
         """Whether a kernel would fit in any of these slots."""

@@ -6,10 +6,11 @@ Options are priced for weights in flash. These functions correct that for weight
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from microtune.kernels.schedule import Config
 from microtune.planning.problem import Build, Costs, Option, Problem, Slot
 from microtune.program.weight_places import Key, Place, WeightPlaces, key_of
-from microtune.tir.kernel import constant_value
 
 _READ_A_FEW_ROWS = ("EMBEDDING_LOOKUP", "GATHER", "GATHER_ND")
 
@@ -38,7 +39,7 @@ def added_by_constant(problem: Problem, build: Build, place: Place) -> dict[Key,
             found[key] = waits if stays_cached else found.get(key, 0) + slot.calls * waits
     parts = (part for call in build.library.plan.calls for part in call.parts)
     for copy in (copy for part in parts for copy in part.setup):
-        found.pop(key_of(constant_value(copy.node.inputs[0])), None)
+        found.pop(key_of(np.asarray(copy.node.inputs[0].data)), None)
     # What is copied to the arena, and what belongs to no kernel, is read once.
     once = memories[place].wait_per_byte - memories["flash"].wait_per_byte
     return {key: found.get(key, once * len(key[1])) for key in build.library.constant_keys}

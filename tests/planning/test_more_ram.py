@@ -13,6 +13,7 @@ from tests.support import layers
 from tests.support.devices import NUCLEO
 from tests.support.models import Chain
 from tests.support.operator_cases import pick
+from tests.support.operator_cases.stateful import lstm
 
 BOARDS = NUCLEO, "nucleo_g0b1re", "nucleo_h7a3zi_q", "rv32imc", "cortex-m55", "nucleo_u575zi_q"
 SLOW = pytest.mark.slow
@@ -65,3 +66,14 @@ def test_on_the_emulator():
         microtune.profile(graph, device, limits=each).cycles for each in (unlimited, *limits)
     )
     check(limits, times, planner.plan(unlimited).first_guess.library.ram_bytes, default)
+
+
+@SLOW
+def test_cached_recurrent_weights_do_not_mislead_the_choice():
+    """Each step's estimate has its waits for flash, which only the first step really has."""
+    model = lstm(np.random.default_rng(0), "int8", batch=1, steps=28, depth=28, units=20)
+    planner = Planner(microtune.load_model(model), microtune.load_board("rpi_pico2"), "model")
+    default = planner.plan(Limits()).first_guess
+    roomy = planner.plan(Limits(default.library.ram_bytes + 1000)).first_guess
+    families = ({config.schedule for config in each.configs.values()} for each in (default, roomy))
+    assert next(families) == next(families)
