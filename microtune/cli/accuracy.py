@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from microtune.boards.units import parse_size
 from microtune.cli import groups
 from microtune.cli import options as shared
 from microtune.cli.options import device_from, flag, input_options_from, value
@@ -51,7 +52,7 @@ def quantize(
             out,
             activations=activations,
             weights=weights,
-            max_flash=shared.limits_from(None, max_flash).max_flash,
+            max_flash=None if max_flash is None else parse_size(max_flash),
             keep=_layer_types(keep or []),
             allow_loss=allow_loss,
             input_options=options,

@@ -6,7 +6,7 @@ from typing import Self
 
 from microtune.report.schema import Budget, BuildReport, ComparedRun, OperatorTime
 
-_PLACES = {"flash": "flash", "ram": "RAM", "external_flash": "ext. flash"}
+_PLACES = {"flash": "flash", "ram": "RAM", "external_flash": "ext."}
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Row:
 
     @property
     def weights(self) -> str:
-        """Their formats and their memories, as in "sparse in RAM"."""
-        formats = ", ".join(dict.fromkeys(filter(None, (o.weight_format for o in self.operators))))
-        places = ", ".join(dict.fromkeys(_PLACES[o.memory] for o in self.operators if o.memory))
-        return f"{formats} in {places}".strip() if places else formats
+        """Their formats and their memories, as in "sparse, RAM"."""
+        formats = (each.weight_format for each in self.operators if each.weight_format)
+        places = (_PLACES[each.memory] for each in self.operators if each.memory)
+        return ", ".join(dict.fromkeys([*formats, *places]))
 
     def total(self, key: str) -> int:
         return sum(getattr(operator, key) or 0 for operator in self.operators)
