@@ -89,4 +89,5 @@ def test_every_family_stays_exact_and_within_its_bounds_when_all_its_loops_pay(c
     result = _bench(build, cpu, graph)
     assert result.build is build, "A bound was too low, so the library had to be paced again."
     assert result.report.flash_bytes <= build.library.flash_bytes
-    assert result.report.stack_bytes <= build.library.stack_bytes
+    arguments = 4 * len(library.parameters)  # The caller's, which the firmware's measure includes.
+    assert result.report.stack_bytes <= build.library.stack_bytes + arguments
