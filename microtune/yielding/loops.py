@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-SPEND = "mt_spend"  # The library's internal header defines it, for C and for assembly.
+SPEND = "mt_spend"  # In C it is a macro of the internal header. In assembly it becomes NAME_spend.
 _SHORTEST_LOOP = 16  # Cycles. Paying at each turn of a shorter one would gain nothing.
 
 

@@ -1,6 +1,7 @@
 """The Model Library Format and the Zephyr module, and that every format repeats."""
 
 import json
+import re
 import sys
 import tarfile
 
@@ -22,9 +23,12 @@ from tests.support.models import small_network
 from tests.support.zephyr import zephyr_tree
 
 
-def test_firmware_written_for_microtvm(tmp_path):
+@pytest.mark.parametrize(
+    "more", [(), pytest.param(("--yield-every", 4000), marks=pytest.mark.slow)]
+)
+def test_firmware_written_for_microtvm(tmp_path, more):
     library = Exported(
-        tmp_path, "default", small_network(name="serving_default:0"), "--format", "mlf"
+        tmp_path, "default", small_network(name="serving_default:0"), "--format", "mlf", *more
     )
     with tarfile.open(library.folder / "default.tar") as archive:
         for member in archive:
@@ -45,6 +49,9 @@ def test_firmware_written_for_microtvm(tmp_path):
         application(tmp_path / "main.c", library.statements(run), "tvmgen_default", "default"),
         tmp_path / "codegen" / "host",
     )
+    if more:
+        assert any(re.search(r"bl +\w+_spend", c.read_text()) for c in host.glob("src/*.c"))
+        main.write_text(main.read_text() + "void default_yield(void) {}\n")
     check_printed(
         firmware(tmp_path, *STRICT[:1], main, *host.glob("src/*.c"), f"-I{host / 'include'}"),
         library,
