@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from microtune.frontend.load import load_model
+from microtune.kernels.weights.formats import shrinks_in_four_bits
 from microtune.model.graph import Graph
 from microtune.quantizer.mending import Attempt, attempted, file_of
 from microtune.quantizer.nibbles import Nibbles, can_have_nibbles, in_four_bits
@@ -24,6 +25,8 @@ def narrowed(
         for node in filter(can_have_nibbles, recipe.graph.nodes)
         if recipe.types[node] == "int8" and request.operator_types.keys().isdisjoint(node.indices)
     ]
+    if fits:  # The others would lose accuracy, and save nothing.
+        nodes = list(filter(shrinks_in_four_bits, nodes))
     if not nodes or (fits and fits(attempt.result)):
         return attempt
     request.progress.stage("Rounding weights to 4 bits")

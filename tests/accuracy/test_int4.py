@@ -1,6 +1,7 @@
 """`quantize --weights int4`. Results are measured in TFLite Micro, on new samples."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tflite
 import microtune as api
 from microtune.errors import DoesNotFitError, VerificationError
 from microtune.frontend.load import load_model
+from microtune.jobs.flash_budget import FlashBudget
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
 from microtune.samples.values import dequantized, quantized
@@ -102,6 +104,17 @@ def test_a_limit_takes_four_bits_only_where_they_lose_least():
     prepare(load_model("q.tflite"), board, Limits(max_flash=limit))
     with pytest.raises(DoesNotFitError, match=r"needs [\d,]+ bytes.*Nothing was written"):
         _quantize(text, samples, weights, max_flash=10_000)
+
+
+@slow
+def test_a_limit_leaves_eight_bits_where_four_would_save_nothing():
+    text = """(float[1,4,5,5] x) => (float[1,64,1,1] y) {
+        a = Conv(x, small)  b = Conv<group=128>(a, depthwise)  y = Conv(b, large)
+    }"""
+    shapes = {"small": (128, 4, 1, 1), "depthwise": (128, 1, 5, 5), "large": (64, 128, 1, 1)}
+    with mock.patch.object(FlashBudget, "holds_fast_kernels", return_value=False):
+        _quantize(text, _normal(60, 4, 5, 5), shapes, max_flash=2**20)
+    assert _packed_sizes() == [64 * 128]
 
 
 def test_four_bits_with_int16_are_refused():

@@ -31,6 +31,11 @@ def formats_of(node: Node) -> Mapping[str, int]:
     return _of_node[node]
 
 
+def shrinks_in_four_bits(node: Node) -> bool:
+    """Whether a convolution or a dense layer would be stored smaller, if its weights had 4 bits."""
+    return node.kind != "DEPTHWISE_CONV_2D" and node.inputs[1].size >= 2 * _LEAST_SAVING
+
+
 def format_in(knobs: Mapping[str, object]) -> str:
     return str(knobs.get(KNOB, DENSE))
 
