@@ -9,12 +9,13 @@ from microtune.kernels.c.channel_tables import ChannelTables
 from microtune.kernels.c.floats import FloatArithmetic, FloatFunction
 from microtune.kernels.c.lookup import Lookup
 from microtune.kernels.c.lstm import FloatCell, IntegerCell
-from microtune.kernels.c.matmul import FloatMatmul, WidenedMatmul
+from microtune.kernels.c.matmul import FloatMatmul, Int16Matmul, WidenedMatmul
 from microtune.kernels.c.means import RowMean
+from microtune.kernels.c.normalization import RowNormalization
 from microtune.kernels.c.packed import PackedPlainConvolution
 from microtune.kernels.c.padding import BlockPadding
 from microtune.kernels.c.pooling import RowMaxPool
-from microtune.kernels.c.products import Product, RescaledAddition, SquaredDifference
+from microtune.kernels.c.products import Int16Product, Product, RescaledAddition, SquaredDifference
 from microtune.kernels.c.quantize import (
     Dequantize,
     FusedQuantize,
@@ -23,7 +24,13 @@ from microtune.kernels.c.quantize import (
 )
 from microtune.kernels.c.reduction import TiledReduction
 from microtune.kernels.c.resize import BilinearPixels, NearestPixels
-from microtune.kernels.c.softmax import FloatSoftmax, PairSoftmax, RowSoftmax
+from microtune.kernels.c.softmax import (
+    FloatSoftmax,
+    Int16Softmax,
+    PairSoftmax,
+    RowLogSoftmax,
+    RowSoftmax,
+)
 from microtune.kernels.c.transposition import Transposition
 from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matmul import FpuMatmul
@@ -50,6 +57,7 @@ from microtune.kernels.thumb1_rv32.direct_depthwise import SmallDirectDepthwise
 from microtune.kernels.thumb1_rv32.matmul import PairedMatmul
 from microtune.kernels.thumb1_rv32.packed import PackedRiscVConvolution, PackedThumb1Convolution
 from microtune.kernels.thumb1_rv32.quantize import Thumb1Quantize
+from microtune.kernels.thumb1_rv32.requantized_runs import Thumb1Arithmetic
 from microtune.kernels.thumb1_rv32.runs import Thumb1Addition, Thumb1Lookup, Thumb1Product
 from microtune.kernels.thumb1_rv32.sparse import SparseRiscVConvolution, SparseThumb1Convolution
 from microtune.kernels.thumb2.convolution import (
@@ -100,7 +108,7 @@ _TIERS = (
     )),
     _Tier({"thumb"}, (
         Thumb1Convolution, ShallowConvolution, Thumb1StoredPairs, Thumb1HalfwordConvolution,
-        PlaneDepthwise, SmallDirectDepthwise, PairedMatmul,
+        PlaneDepthwise, SmallDirectDepthwise, PairedMatmul, Thumb1Arithmetic,
         Thumb1Addition, Thumb1Product, Thumb1Lookup, Thumb1Quantize, ChannelTables, RowMaxPool,
         PackedThumb1Convolution, SparseThumb1Convolution,
     ), unless="dsp"),
@@ -118,6 +126,7 @@ _EVERYWHERE: Families = (
     LinearAddition, RescaledAddition, Product, SquaredDifference, Lookup,
     FusedQuantize, SteppedQuantize, Dequantize, TabledDequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
+    Int16Product, Int16Softmax, Int16Matmul, RowLogSoftmax, RowNormalization,
     NearestPixels, BilinearPixels, BlockPadding, Transposition,
     FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell, BandedDense,
 )  # fmt: skip

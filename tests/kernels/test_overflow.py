@@ -313,6 +313,26 @@ def int16_additions():
     return [of("ADD", 1, "NONE"), of("SUB", 1, "NONE"), of("SUB", 0.999, "RELU")]
 
 
+def int16_products():
+    """2**30 with the largest multiplier, and then with a factor that has no right shift."""
+    x, y = (tensor((1, 64), 1, 0, "int16") for _ in range(2))
+    outputs = (tensor((1, 64), 1 / f, 0, "int16") for f in ((1 - 2**-20) * 2**-15, 0.99))
+    return [
+        layers.single("MUL", (x, y), each, fused_activation_function="NONE") for each in outputs
+    ]
+
+
+def int16_matmuls():
+    """Four operands of -32768 make 2**31."""
+
+    def squared(depth):
+        x, y = (tensor((1, 4, depth), 1, 0, "int16") for _ in range(2))
+        output = tensor((1, 4, 4), 1.1 * depth * 2**15, 0, "int16")
+        return layers.single("BATCH_MATMUL", (x, y), output, adj_x=False, adj_y=True)
+
+    return [squared(2), squared(255)]
+
+
 def products():
     """The largest product with the largest multiplier, and then too short a shift."""
     factors = (1 - 2**-20) * 2**-9, 0.99
@@ -341,6 +361,27 @@ def softmaxes():
     """Each exponential takes 20 bits of the sum."""
     output = tensor((1, 4095), 2**-8, -128)
     return [layers.single("SOFTMAX", (tensor(output.shape, 0.1),), output, beta=1.0)]
+
+
+def int16_softmaxes():
+    """The longest shifts to the left and the right, with the largest multiplier, and past them."""
+    output, shifts = tensor((2, 24), 2**-15, 0, "int16"), (14, 15, -16, -17)
+    scales = ((1 - 2**-20) * 2**shift * 10 / 65535 for shift in shifts)
+    sources = (tensor(output.shape, scale, 0, "int16") for scale in scales)
+    return [layers.single("SOFTMAX", (data,), output, beta=1.0) for data in sources]
+
+
+def log_softmaxes():
+    output = tensor((2, 24), 2**-4, 127)
+    sources = (tensor(output.shape, scale) for scale in (7.99, 0.0626, 31))
+    return [layers.single("LOG_SOFTMAX", (data,), output) for data in sources]
+
+
+def norms():
+    """The largest sum of squares, and the smallest, whose multipliers are the largest."""
+    shapes = (1, 33025), (16, 1), (16, 2), (16, 5)
+    pairs = ((tensor(shape, 1, 127), tensor(shape, 2**-7)) for shape in shapes)
+    return [layers.single("L2_NORMALIZATION", (data,), output) for data, output in pairs]
 
 
 def blends():
@@ -384,6 +425,11 @@ LADDERS = {
         "squared_difference": (squares,),
         "widened_matmul": (deep_matmuls, matmul_zero_points),
         "row_softmax": (softmaxes,),
+        "int16_product": (int16_products,),
+        "int16_matmul": (int16_matmuls,),
+        "int16_softmax": (int16_softmaxes,),
+        "row_log_softmax": (log_softmaxes,),
+        "row_normalization": (norms,),
         "bilinear_pixels": (blends,),
     },
     "cortex-m0plus": {
@@ -394,6 +440,8 @@ LADDERS = {
         "thumb1_matmul": (paired_matmuls,),
         "thumb1_addition": (additions,),
         "thumb1_product": (products,),
+        "thumb1_arithmetic": (int16_additions, int16_products, squares),
+        "int16_matmul": (int16_matmuls,),
         "rescaled_addition": (int16_additions,),
         "squared_difference": (squares,),
     },

@@ -9,10 +9,10 @@ from microtune.frontend.load import load_model
 from microtune.model.graph import Tensor
 from microtune.planning.task import tasks_of
 from microtune.program.library import Library
-from tests.kernels.test_spaces import check_space
+from tests.kernels.test_spaces import broadcast, check_space
 from tests.support import layers, needs
 from tests.support.devices import NUCLEO, device_outputs, loader_for
-from tests.support.operator_cases import CASES, fused, pick
+from tests.support.operator_cases import CASES, fixed, fused, pick
 
 M55 = pytest.param("cortex-m55", marks=pytest.mark.slow)
 
@@ -21,7 +21,25 @@ def softmax(rng, dtype):
     shape = pick(rng, 16, 17), pick(rng, 2, 2, 3, 10, 33, 300)
     data = layers.activations(rng, shape, dtype, pick(rng, 0.5, 4, 40))
     output = layers.activations(rng, shape, dtype, 0.5, zero_point=-128)
+    output = fixed(shape, dtype, 2**-15, 0) if dtype == "int16" else output
     return layers.single("SOFTMAX", (data,), output, beta=pick(rng, 1.0, 1.0, 70.0))
+
+
+def normalized(kind, *quantization):
+    def make(rng, dtype):
+        shape = 16, pick(rng, 1, 3, 10, 70)
+        data = layers.activations(rng, shape, dtype, pick(rng, 0.5, 4, 40))
+        return layers.single(kind, (data,), fixed(shape, dtype, *quantization))
+
+    return make
+
+
+def broadcasting(*kinds):
+    def make(rng, dtype):
+        graphs = iter(lambda: broadcast(rng, dtype), None)
+        return next(graph for graph in graphs if graph.nodes[0].kind in kinds)
+
+    return make
 
 
 def row_mean(rng, dtype):
@@ -96,6 +114,25 @@ def test_every_family(dtype, board, toolchain, each):
     makers = list(FAMILIES[dtype] * each)
     with loader_for(board, toolchain=toolchain) as loader:
         check_space(loader, lambda *case: makers.pop()(*case), dtype, each, len(makers))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "make", "dtype", "board", "count"),
+    [
+        ("thumb1_arithmetic", broadcasting("ADD", "SUB", "MUL"), "int16", "cortex-m0plus", 14),
+        ("thumb1_arithmetic", broadcasting("SQUARED_DIFFERENCE"), "int8", "cortex-m0plus", 6),
+        ("int16_product", broadcasting("MUL"), "int16", "rv32imc", 3),
+        ("int16_matmul", matmul, "int16", "rv32imc", 4),
+        ("int16_matmul", matmul, "int16", NUCLEO, 4),
+        ("int16_softmax", softmax, "int16", NUCLEO, 6),
+        ("row_log_softmax", normalized("LOG_SOFTMAX", 2**-4, 127), "int8", NUCLEO, 5),
+        ("row_normalization", normalized("L2_NORMALIZATION", 2**-7, 0), "int8", NUCLEO, 4),
+    ],
+)
+@pytest.mark.slow
+def test_int16_and_rarer_families(schedule, make, dtype, board, count):
+    with loader_for(board) as loader:
+        check_space(loader, make, dtype, 0, count, schedule)
 
 
 def first_guess_outputs(board, graphs, values):

@@ -78,6 +78,31 @@ static inline int32_t mt_dot_pair(const int16_t *x, const int16_t *y, int32_t to
 #endif
 }
 
+/* The same with a 64-bit total. */
+static inline int64_t mt_dot_long_pair(const int16_t *x, const int16_t *y, int64_t total) {
+#if defined(__ARM_FEATURE_SIMD32) && (defined(__clang__) || __GNUC__ >= 10)
+    typedef int32_t __attribute__((may_alias)) mt_pair;
+    return __builtin_arm_smlald(*(const mt_pair *)x, *(const mt_pair *)y, total);
+#else
+    return total + x[0] * y[0] + x[1] * y[1];
+#endif
+}
+
+/* A sum of up to 2^16 words, with no carries. Their upper halves say how often it has wrapped. */
+typedef struct {
+    uint32_t wrapped;
+    int32_t uppers;
+} mt_split_sum;
+
+static inline mt_split_sum mt_add_split(mt_split_sum sum, int32_t value) {
+    sum.wrapped += (uint32_t)value, sum.uppers += value >> 16;
+    return sum;
+}
+
+static inline int64_t mt_joined_sum(mt_split_sum sum) {
+    return (int64_t)sum.uppers * 65536 + (uint32_t)(sum.wrapped - ((uint32_t)sum.uppers << 16));
+}
+
 static inline int32_t mt_sum_bytes(const int8_t *x, int32_t count) {
     int32_t total = 0;
     for (const int8_t *end = x + count / 8 * 8; x != end; x += 8) {

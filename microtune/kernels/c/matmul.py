@@ -20,11 +20,11 @@ import numpy as np
 from tvm import tirx
 
 from microtune.kernels.c.formula import c_routine
-from microtune.kernels.c.products import right_scaling
+from microtune.kernels.c.products import is_centred_int16_layer, right_scaling
 from microtune.kernels.nests.elementwise import each_start, has_only, runs_of
 from microtune.kernels.schedule import Domains, Facts, Knobs, Schedule
 from microtune.model.graph import Node
-from microtune.model.quantization import output_factors
+from microtune.model.quantization import output_factors, quantize_multiplier
 from microtune.ops.convolution import matrix_sizes
 from microtune.targets.work import TURN, ops
 from microtune.tir.kernel import Expr, Kernel, Routine
@@ -33,9 +33,12 @@ from microtune.tir.loops import LoopBuilder
 _DEEPEST = 2**30 // 255**2  # As `mt_rescale_right` needs.
 
 
+def _factor(node: Node) -> float:
+    return float(output_factors(node.inputs[0], node.inputs[1], node.output)[0])
+
+
 def _scaling(node: Node) -> dict[str, int] | None:
-    factor = output_factors(node.inputs[0], node.inputs[1], node.output)[0]
-    return right_scaling(factor, node.output.zero_point)
+    return right_scaling(_factor(node), node.output.zero_point)
 
 
 class Matmul(Schedule):
@@ -124,14 +127,27 @@ class WidenedMatmul(Matmul):
         panels = sorted({min(size, columns) for size in (2, 8, 16, 32, 64)})
         return {"panel": panels, "unroll": (1, 4, 8)}
 
+    @property
+    def _line_type(self) -> str:
+        return "int16"
+
+    def _multiplier(self, code: LoopBuilder, knobs: Knobs) -> tuple[Routine, list[Expr]]:
+        """`multiply(rows, panel, output, *more)` for two rows, and those further arguments."""
+        products = 4 if "dsp" in self.target.features else 8
+        step = ops(load=products, load_run=2, multiply=products) + 2 / knobs["unroll"] * TURN
+        tile = self._line // 2 * step + 4 * ops(high_multiply=1, saturate=1, alu=12, store=1)
+        sizes = {"line": self._line, "columns": matrix_sizes(self.node)[2], **knobs}
+        routine = c_routine("multiply_lines", work=math.ceil(knobs["panel"] / 2) * tile, **sizes)
+        scaling = np.array(list((_scaling(self.node) or {}).values()), np.int32)
+        return routine, [code.constant(scaling).at()]
+
     def build(self, knobs: Knobs) -> Kernel:
         node, code, line, panel = self.node, LoopBuilder(), self._line, knobs["panel"]
         rows, depth, columns = matrix_sizes(node)
         left, right, output = map(code.tensor, (*node.inputs, node.output))
-        zero_points = [tensor.zero_point for tensor in node.inputs]
-        table = code.constant(np.array([*zero_points, *(_scaling(node) or {}).values()], np.int32))
-        two_rows = code.scratch(2 * line, "int16", "rows")
-        some_columns = code.scratch(panel * line, "int16", "columns")
+        zeros = code.constant(np.array([tensor.zero_point for tensor in node.inputs], np.int32))
+        two_rows = code.scratch(2 * line, self._line_type, "rows")
+        some_columns = code.scratch(panel * line, self._line_type, "columns")
         left_steps, right_steps = self.steps
         widening = depth * ops(load=1, store=1, alu=3.5) + ops(alu=10)
         widen_rows, widen_columns = (
@@ -143,27 +159,69 @@ class WidenedMatmul(Matmul):
                 steps=steps,
                 depth=depth,
                 line=line,
+                source_type=node.output.dtype,
+                line_type=self._line_type,
+                negates=negates,
             )
-            for name, lines, steps in (
-                ("widen_rows", 2, left_steps),
-                ("widen_columns", panel, right_steps),
+            for name, lines, steps, negates in (
+                ("widen_rows", 2, left_steps, self._line_type == "int32"),
+                ("widen_columns", panel, right_steps, False),
             )
         )
-        products = 4 if "dsp" in self.target.features else 8
-        step = ops(load=products, load_run=2, multiply=products) + 2 / knobs["unroll"] * TURN
-        tile = line // 2 * step + 4 * ops(high_multiply=1, saturate=1, alu=12, store=1)
-        multiply = c_routine(
-            "multiply_lines", work=math.ceil(panel / 2) * tile, line=line, columns=columns, **knobs
-        )
+        multiply, more = self._multiplier(code, knobs)
         with self.each_matrix(code) as (first, second, made):
             with code.loop(math.ceil(columns / panel), "panel") as number:
                 column = tirx.min(number * panel, columns - panel)
                 source = right.at(second * depth * columns + column * right_steps[0])
-                code.call(widen_columns, source, some_columns.at(), table[1])
+                code.call(widen_columns, source, some_columns.at(), zeros[1])
                 with code.loop(math.ceil(rows / 2), "pair") as pair:
                     row = tirx.min(2 * pair, rows - 2)
                     source = left.at(first * rows * depth + row * left_steps[0])
-                    code.call(widen_rows, source, two_rows.at(), table[0])
+                    code.call(widen_rows, source, two_rows.at(), zeros[0])
                     target = output.at((made * rows + row) * columns + column)
-                    code.call(multiply, two_rows.at(), some_columns.at(), target, table.at(2))
+                    code.call(multiply, two_rows.at(), some_columns.at(), target, *more)
         return code.finish()
+
+
+class Int16Matmul(WidenedMatmul):
+    """Sums have 64 bits. Without the DSP's long pairs, lines are int32 and two products are added
+    in a word. The rows are then negated, since four operands of -32768 would make 2**31."""
+
+    name = "int16_matmul"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if not is_centred_int16_layer(node, "BATCH_MATMUL"):
+            return False
+        rows, depth, columns = matrix_sizes(node)
+        return min(rows, columns) > 1 and depth <= _DEEPEST and _factor(node) < 1
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        """Larger CPUs have 64-bit registers, and their compilers make vectors of plain loops."""
+        return self.target.is_microcontroller
+
+    @property
+    def _line_type(self) -> str:
+        return "int16" if "dsp" in self.target.features else "int32"
+
+    def _multiplier(self, code: LoopBuilder, knobs: Knobs) -> tuple[Routine, list[Expr]]:
+        high = 1 if self.target.is_thumb1 else 2  # Rows at once.
+        if self._line_type == "int16":
+            step = ops(load=3, load_run=1, multiply=2)
+        else:
+            step = ops(load=4 + 4 / high, multiply=4, alu=8)
+        step += 2 / high / knobs["unroll"] * (TURN + ops(alu=2))
+        column = self._line // 2 * step + 2 * ops(high_multiply=2, saturate=1, alu=12, store=1)
+        multiplier, shift = quantize_multiplier(_factor(self.node))
+        routine = c_routine(
+            "multiply_int16_lines",
+            work=knobs["panel"] * column,
+            line=self._line,
+            line_type=self._line_type,
+            high=high,
+            columns=matrix_sizes(self.node)[2],
+            multiplier=multiplier,
+            shift=shift,
+            **knobs,
+        )
+        return routine, []

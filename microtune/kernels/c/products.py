@@ -21,6 +21,14 @@ def right_scaling(factor: float, zero_point: int) -> dict[str, int] | None:
     return {"multiplier": multiplier, "rounding": rounding, "right": -shift}
 
 
+def is_centred_int16_layer(node: Node, *kinds: str) -> bool:
+    """With no zero points, a product stays within 2**30, and so does a sum once it is shifted."""
+    tensors = *node.inputs, node.output
+    return is_layer(node, "int16", *kinds) and all(
+        tensor.quantization and not tensor.zero_point for tensor in tensors
+    )
+
+
 class Product(Formula):
     name = "narrow_product"
 
@@ -44,6 +52,31 @@ class Product(Formula):
 
     def arithmetic(self, run: Run) -> Work:
         return ops(multiply=3, saturate=1, alu=4 + 1.5 * run.moving)
+
+
+class Int16Product(Formula):
+    """The product and its multiplier are negated, since twice 2**30 would overflow."""
+
+    name = "int16_product"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return is_centred_int16_layer(node, "MUL") and bool(right_scaling(product_factor(node), 0))
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return not self.has_vectors
+
+    @property
+    def constants(self) -> Mapping[str, int]:
+        scaling = right_scaling(product_factor(self.node), 0) or {}
+        return scaling | {"multiplier": -scaling["multiplier"]}
+
+    @property
+    def formula(self) -> str:
+        return clamped("mt_rescale_right({x} * -{y}, multiplier, rounding, right)", self.node)
+
+    def arithmetic(self, run: Run) -> Work:
+        return ops(multiply=1, high_multiply=1, saturate=1, alu=6)
 
 
 class _Rescaled(Formula):
@@ -104,10 +137,7 @@ class RescaledAddition(_Rescaled):
 
     @classmethod
     def takes(cls, node: Node) -> bool:
-        """With no zero points, int16 operands and their sum stay within 2**30 once shifted."""
-        if is_layer(node, "int16", *cls.kinds):
-            return not any(tensor.zero_point for tensor in (*node.inputs, node.output))
-        return super().takes(node)
+        return is_centred_int16_layer(node, *cls.kinds) or super().takes(node)
 
     def is_possible(self, knobs: Knobs) -> bool:
         return self.node.output.dtype == "int8" or not self.has_vectors

@@ -1,4 +1,4 @@
-"""SOFTMAX.
+"""SOFTMAX and LOG_SOFTMAX.
 
 A row takes three passes: for its largest element, for the sum of the exponentials, and for their
 shares of that sum. In int8 the exponentials come from a table. With two int8 classes, each
@@ -11,12 +11,16 @@ import numpy as np
 
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
-from microtune.kernels.nests.elementwise import has_only
+from microtune.kernels.nests.elementwise import has_only, is_int8_layer, is_layer
 from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
-from microtune.model.quantization import multiply_high, shift_rounding
+from microtune.model.quantization import multiply_high, quantize_multiplier, rescale, shift_rounding
 from microtune.ops.expressions import rows_of
-from microtune.ops.normalization import exponentials_of_drops
+from microtune.ops.normalization import (
+    exponentials_of_drops,
+    int16_softmax_factor,
+    int16_softmax_tables,
+)
 from microtune.ops.operator import in_place
 from microtune.ops.tables import reciprocal_of_one_plus
 from microtune.targets.work import TURN, ops
@@ -47,16 +51,86 @@ class RowSoftmax(Schedule):
     def domains(self) -> Domains:
         return {"unroll": (1, 4)}
 
+    def tables(self) -> list[np.ndarray]:
+        return [exponentials_of(self.node)]
+
+    def routine(self, columns: int, unroll: int) -> Routine:
+        each = ops(load=5, load_run=2, high_multiply=1, saturate=1, alu=11, store=1)
+        work = columns * (each + 4 / unroll * TURN) + ops(high_multiply=7, alu=80)
+        return c_routine(
+            "softmax_row", work=work, columns=columns, unroll=unroll, is_logarithm=False
+        )
+
     def build(self, knobs: Knobs) -> Kernel:
         code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
         data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        table = code.constant(exponentials_of(self.node))
-        each = ops(load=5, load_run=2, high_multiply=1, saturate=1, alu=11, store=1)
-        work = columns * (each + 4 / knobs["unroll"] * TURN) + ops(high_multiply=7, alu=80)
-        routine = c_routine("softmax_row", work=work, columns=columns, **knobs)
+        tables = [code.constant(values).at() for values in self.tables()]
+        routine = self.routine(columns, knobs["unroll"])
         with code.loop(rows, "row") as row:
-            code.call(routine, data.at(row * columns), output.at(row * columns), table.at())
+            code.call(routine, data.at(row * columns), output.at(row * columns), *tables)
         return code.finish(in_place(self.node))
+
+
+class RowLogSoftmax(RowSoftmax):
+    """A second table has the drops in Q5. Any from 16 gives the lowest output, so it stops there.
+
+    The reference also gives the lowest where a drop and the logarithm reach 32, to within a step
+    of the input. While that step is under 8, such outputs are the lowest anyway.
+    """
+
+    name = "row_log_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        if not is_int8_layer(node, "LOG_SOFTMAX"):
+            return False
+        return node.inputs[0].scale < 8 and node.output.shape[-1] <= MOST_CLASSES
+
+    def tables(self) -> list[np.ndarray]:
+        counted, multiplier, shift = exponentials_of_drops(self.node)
+        drops = np.full(256, 16 << 26)
+        within = -rescale(-np.arange(len(counted) - 1), multiplier, shift)
+        drops[: len(within)] = np.minimum(within, 16 << 26)
+        return [np.append(exponentials_of(self.node), drops).astype(np.int32)]
+
+    def routine(self, columns: int, unroll: int) -> Routine:
+        each = ops(load=5, load_run=2, saturate=1, alu=9, store=1)
+        work = columns * (each + 4 / unroll * TURN) + ops(high_multiply=18, alu=160)
+        return c_routine(
+            "softmax_row", work=work, columns=columns, unroll=unroll, is_logarithm=True
+        )
+
+
+def _drop_scaling(node: Node) -> dict[str, int] | None:
+    """A drop has 16 bits, so it takes two products, by the multiplier's signed halves. No drop is
+    positive, so the reference's two roundings are one constant."""
+    multiplier, shift = quantize_multiplier(int16_softmax_factor(node))
+    if not -16 <= shift <= 14:
+        return None
+    upper, right = (multiplier + 2**15) >> 16, 15 - shift
+    rounding = 2 ** (right - 1) - (shift < 0) * 2**14
+    halves = {"upper": upper, "lower": multiplier - (upper << 16)}
+    return {**halves, "rounding": rounding, "right": right}
+
+
+class Int16Softmax(RowSoftmax):
+    """The exponentials wait in the output for their sum."""
+
+    name = "int16_softmax"
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        is_int16 = is_layer(node, "int16", "SOFTMAX")
+        return is_int16 and node.output.shape[-1] <= 2**16 and _drop_scaling(node) is not None
+
+    def tables(self) -> list[np.ndarray]:
+        return int16_softmax_tables()
+
+    def routine(self, columns: int, unroll: int) -> Routine:
+        each = ops(load=5, load_run=2, multiply=4, saturate=1, alu=19, store=2)
+        work = columns * (each + (1 + 3 / unroll) * TURN) + ops(alu=50)
+        scaling = _drop_scaling(self.node) or {}
+        return c_routine("int16_softmax_row", work=work, columns=columns, unroll=unroll, **scaling)
 
 
 class FloatSoftmax(Schedule):

@@ -47,9 +47,14 @@ static inline int32_t mt_divide(int32_t dividend, int32_t divisor, int32_t multi
     return mt_shift_far(mt_multiply_high(quotient, multiplier), right < 0 ? 0 : right);
 }
 
-/* value * 2^shift / sqrt(square) */
-static inline int32_t mt_divide_by_root(int32_t value, int32_t square, int32_t shift) {
-    if (square <= 1) return mt_rescale(value, INT32_MAX, shift);
+typedef struct {
+    int32_t multiplier, shift; /* As for mt_rescale. */
+} mt_scaling;
+
+/* 1 / sqrt(square). The shift is never positive. */
+static inline mt_scaling mt_inverse_root(int32_t square) {
+    mt_scaling root = {INT32_MAX, 0};
+    if (square <= 1) return root;
     int32_t right = 11;
     for (; square >= 1 << 29; square /= 4) right++;
     for (; square < 1 << 27; square *= 4) right--;
@@ -60,8 +65,15 @@ static inline int32_t mt_divide_by_root(int32_t value, int32_t square, int32_t s
         guess = mt_shift_saturating(mt_multiply_high(3 << 27, guess) - excess, 3);
     }
     guess = mt_multiply_high(guess, 1518500250); /* sqrt(1/2) */
-    if (right < 0) return mt_rescale(value, mt_shift_left(guess, -right), shift);
-    return mt_rescale(value, guess, shift - right);
+    root.multiplier = right < 0 ? mt_shift_left(guess, -right) : guess;
+    root.shift = right < 0 ? 0 : -right;
+    return root;
+}
+
+/* value * 2^shift / sqrt(square) */
+static inline int32_t mt_divide_by_root(int32_t value, int32_t square, int32_t shift) {
+    const mt_scaling root = mt_inverse_root(square);
+    return mt_rescale(value, root.multiplier, shift + root.shift);
 }
 
 /* The natural logarithm, in Q5, of a Q12 value of at least 1. The value is split into a power of
