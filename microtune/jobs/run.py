@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Unpack
@@ -153,6 +153,11 @@ class _Run:
         self._progress.stage("Verifying and timing the three builds")
         history = History(stored.records, self._board.name, conditions)
         tuned = tuned_build(plan, history)
+        if not self._can_load(tuned):
+            self._notes.append(
+                "The log's winners need the external flash, so the library is the first guess."
+            )
+            tuned = plan.first_guess
         untuned, first, best = self._bench_all(tuned, references)
         is_slower = trust(conditions) > 0 and best.report.time_us > first.report.time_us
         if ((name := build_id(plan, tuned, history)) in stored.rejected) != is_slower:
@@ -174,6 +179,9 @@ class _Run:
             **common_fields(self._name, self._board, best, references, self._notes),
         )
         return report, best.build
+
+    def _can_load(self, build: Build) -> bool:
+        return self._loader.template.maps_external_flash or not build.library.places.external_bytes
 
     def _tune(self, history: History, log_path: Path, records: list[Record]) -> Trials:
         """New records are added to the log and to `records`."""
@@ -234,12 +242,12 @@ class _Run:
         plan, timeout = self._plan, self._search.timeout
 
         def plain() -> Result | None:
-            try:
+            with suppress(DoesNotFitError):
                 build = untuned_build(plan.imported, self._board, Limits(), self._name)
-                return bench(build, self._loader, references, timeout, cases=1)  # It is slow.
-            except DoesNotFitError:
-                self._notes.append("The untuned build does not fit the board.")
-                return None
+                if self._can_load(build):
+                    return bench(build, self._loader, references, timeout, cases=1)  # It is slow.
+            self._notes.append("The untuned build does not fit the board.")
+            return None
 
         pool = ThreadPoolExecutor(self._loader.capacity)
         try:

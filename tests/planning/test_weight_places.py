@@ -152,3 +152,17 @@ def test_an_export_names_the_section_and_a_real_board_is_refused(graph, tmp_path
         )
         with pytest.raises(InputError, match=f"external flash, which the {template} template"):
             generate_project(folder, module, tmp_path / template, options)
+
+
+@slow
+def test_a_run_leaves_out_an_untuned_build_that_its_template_cannot_write(tmp_path):
+    """Only as sparse weights does the model fit inside."""
+
+    def pruned(weights, _):
+        weights *= np.random.default_rng(0).random(weights.shape) < 0.03
+
+    model = Chain((1, 512)).layer(layers.dense, 160, edit=pruned).tflite()
+    board = changed(NUCLEO, flash="64K", external_flash=EXTERNAL)
+    device, search = microtune.Device(board, "probe", hardware=False), microtune.Search(trials=1)
+    report = microtune.run(model, device, out=tmp_path, search=search)
+    assert report.untuned is None and not report.tuned.external_flash_bytes
