@@ -66,7 +66,7 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     name = "dsp_long_matrix"
     types = INT8 | {("int8", "int16")}
-    shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64)
+    shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64, 150)
     weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
     has_single_pixels, longest_window = False, 128
 

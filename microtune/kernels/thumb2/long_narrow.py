@@ -8,9 +8,10 @@ leave each with the gain that a `FittedRequantizer` wants:
     x0 w1 = (low >> 10 & mask) + (high << 22) - x1 w0
 
 A block's table is its byte offset in the output, what two sums start from, and each channel's
-[multiplier][offset].
+[multiplier][offset]. The routine copies it to the stack, which spares each tile a pointer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -20,14 +21,17 @@ from microtune.kernels.thumb2.fitted import GAIN_BITS, SUM_BITS
 from microtune.kernels.thumb2.long_matrix import CHANNELS, STEP_BYTES, LongEmitter, LongProduct
 from microtune.kernels.thumb2.long_operands import FIELD_BITS, PIXELS
 from microtune.machine.cursor import Cursor
-from microtune.machine.operands import Register, at, lsl, lsr
-from microtune.targets.work import TURN, Work, ops
+from microtune.machine.operands import Address, Register, at, lsl, lsr
+from microtune.targets.work import TURN, Work, ops, refetch
 from microtune.tir.kernel import Routine
 
 _MASK = 2**SUM_BITS - 1 << GAIN_BITS
-_STARTS, _SCALINGS = 4, 4 + 4 * CHANNELS  # Their offsets in the table.
+_STARTS, _SCALINGS = CHANNELS, 2 * CHANNELS  # Words of the table, after its offset.
+_HOLD_STARTS = 2, 3, 6, 5  # The words of the sums that are free for them as a tile ends.
 _OUTPUTS = PIXELS * CHANNELS
-_ENDS = ops(load=22, load_run=7, flash_run=2, alu=22, store=2 + _OUTPUTS, branch=1)
+_ENDS = ops(load=16, load_run=5, alu=26, store=1 + _OUTPUTS, branch=1)
+_BLOCK_BYTES = 170  # Of the code between two blocks.
+_COPY = ops(load=_STARTS + _SCALINGS, store=_STARTS + _SCALINGS, load_run=4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +40,17 @@ class NarrowProduct(LongProduct):
 
     @property
     def table_bytes(self) -> int:
-        return _SCALINGS + 8 * CHANNELS
+        return 4 * (1 + _STARTS + _SCALINGS)
 
     @property
     def _other_bytes(self) -> int:
-        return 236 + 4 * _OUTPUTS * self.requantizer.instructions + 12 * bool(self.rounds)
+        return 216 + 4 * _OUTPUTS * self.requantizer.instructions + 12 * bool(self.rounds)
 
     def work(self, from_flash: bool) -> Work:
         steps = self.steps * ops(load=4, load_run=1, multiply=4)
         turn = TURN if self.counts_in_sums else TURN + ops(load=1, load_run=2)
-        moves = ops(alu=3 * bool(self.lead and self.rounds))
+        block = _COPY + refetch(self.loop_bytes + _BLOCK_BYTES, inner_bytes=self.loop_bytes)
+        moves = ops(alu=3 * bool(self.lead and self.rounds)) + 1 / self.tiles * block
         return steps + self.rounds * turn + moves + _ENDS + _OUTPUTS * self.requantizer.work
 
     def _constants(self, channels: np.ndarray) -> list[np.ndarray]:
@@ -63,96 +68,107 @@ class _Emitter(LongEmitter):
 
     def _block(self) -> None:
         asm, product = self.asm, self.product
-        # A loop that comes first finds its pointers where it wants them.
-        behind = product.unroll * (not product.lead)
-        self.firsts = -behind * product.patches.element_bytes, -behind * STEP_BYTES
         self.mask, self.first_weight = asm.slot(), asm.slot()
-        inputs, weights, table = asm.registers("inputs", "weights", "table")
-        with asm.borrow("output", "spare") as (output, spare):
-            asm.ldr(table, self.table)
-            asm.ldr(inputs, self.first_input)
-            asm.ldr(weights, self.weights)
-            asm.ldr(output, self.first_output)
-            asm.ldr(spare, at(table))
-            asm.add_constant(inputs, inputs, self.firsts[0])
-            asm.add_constant(weights, weights, self.firsts[1])
-            asm.str(weights, self.first_weight)
-            asm.add(output, output, spare)
-            asm.str(output, self.output)
-            asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
-            asm.str(output, self.last_output)
-            asm.constant(spare, _MASK)
-            asm.str(spare, self.mask)
+        self.constant_slots = [asm.slot() for _ in range(_STARTS + _SCALINGS)]
+        inputs, weights, *operands = asm.registers("inputs", "weights", *["operand"] * 4)
+        sums = asm.registers(*["low", "high"] * 4)
+        # A loop that comes first finds its pointers where it wants them.
+        cursors, behind = (
+            (Cursor(asm, inputs), Cursor(asm, weights)),
+            product.unroll * (not product.lead),
+        )
+        firsts = -behind * product.patches.element_bytes, -behind * STEP_BYTES
+        self._start_block(inputs, weights, firsts, operands, sums)
         with asm.loop():
             asm.remark("A tile")
-            sums = self._sums(inputs, weights, table)
-            self._finish(sums, inputs, weights, table)
-        asm.release(inputs, weights, table)
+            for copy, start in zip((0, 1, 4, 7), _HOLD_STARTS, strict=True):
+                asm.mov(sums[copy], sums[start])
+            cursors[0].position, cursors[1].position = firsts
+            self._accumulate(*cursors, operands, sums)
+            cursors[0].move(product.patches.tile_bytes + firsts[0])
+            self._finish(weights, operands, sums)
+        asm.release(inputs, weights, *operands, *sums)
 
-    def _sums(self, inputs: Register, weights: Register, table: Register) -> list[Register]:
-        asm, operands = self.asm, self.asm.registers(*["operand"] * 3)
-        sums = asm.registers(*["low", "high"] * 4)
-        for number, register in enumerate(sums):
-            asm.ldr(register, at(table, _STARTS + 8 * (number // 4) + 4 * (number % 2)))
-        cursors = Cursor(asm, inputs), Cursor(asm, weights)
-        cursors[0].position, cursors[1].position = self.firsts
-        self._accumulate(*cursors, [table, *operands], sums)
-        cursors[0].move(self.product.patches.tile_bytes + self.firsts[0])
-        asm.release(*operands)
-        return sums
-
-    def _finish(
-        self, sums: list[Register], inputs: Register, weights: Register, table: Register
+    def _start_block(
+        self,
+        inputs: Register,
+        weights: Register,
+        firsts: tuple[int, int],
+        operands: list[Register],
+        sums: list[Register],
     ) -> None:
-        """The pointers' registers are lent, and end with what the next tile needs."""
-        asm, product = self.asm, self.product
-        output, mask, spare = asm.registers("output", "mask", "spare")
+        asm, product, (table, output, offset, mask) = self.asm, self.product, operands
+        slots = self.table, self.first_input, self.weights, self.first_output
+        for register, slot in zip((table, inputs, weights, output), slots, strict=True):
+            asm.ldr(register, slot)
+        asm.ldr(offset, at(table))
+        for first, words in ((_STARTS, sums), (0, [sums[start] for start in _HOLD_STARTS])):
+            for number, word in enumerate(words, start=first):
+                asm.ldr(word, at(table, 4 + 4 * number))
+            for word, slot in zip(words, self.constant_slots[first:], strict=False):
+                asm.str(word, slot)
+        asm.add_constant(inputs, inputs, firsts[0])
+        asm.add_constant(weights, weights, firsts[1])
+        asm.str(weights, self.first_weight)
+        asm.add(output, output, offset)
+        asm.str(output, self.output)
+        asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
+        asm.str(output, self.last_output)
+        asm.constant(mask, _MASK)
+        asm.str(mask, self.mask)
 
-        def scaling(channel: int, *registers: Register) -> tuple[Register, ...]:
-            for number, register in enumerate(registers):
-                asm.ldr(register, at(table, _SCALINGS + 8 * channel + 4 * number))
+    def _finish(self, weights: Register, operands: list[Register], sums: list[Register]) -> None:
+        """It leaves the weights and the starts ready for the next tile, and the loop's flags."""
+        asm, product, (output, mask, spare, other) = self.asm, self.product, operands
+        slots = self.constant_slots
+
+        def scaling(channel: int, *registers: Register) -> Sequence[Register]:
+            for register, slot in zip(registers, slots[_STARTS + 2 * channel :], strict=False):
+                asm.ldr(register, slot)
             return registers
 
-        def store(channel: int, pixel: int, value: Register, line: tuple[Register, ...]) -> None:
-            target = at(output, product.output_offsets[pixel] + channel)
-            self.requantizer.finish(asm, value, line, target)
+        def place(channel: int, pixel: int) -> Address:
+            return at(output, product.output_offsets[pixel] + channel)
+
+        def finish(channel: int, values: Sequence[Register], line: Sequence[Register]) -> None:
+            for pixel, value in enumerate(values):
+                self.requantizer.finish(asm, value, line, place(channel, pixel))
 
         def middle(result: Register, low: Register, high: Register) -> None:
             asm.and_(result, mask, lsr(low, FIELD_BITS - GAIN_BITS))
             asm.add(result, result, lsl(high, 32 - FIELD_BITS + GAIN_BITS))
 
-        def separate(even: int, line: tuple[Register, ...], x0w1: Register) -> list[Register]:
-            """Store the even channel, and return the odd one's sums."""
+        def separate(even: int, line: Sequence[Register], x0w1: Register, x1w1: Register) -> None:
+            """The even channel's last output is left in the first sum's low word, and the odd
+            channel's last sum in the second one's high word."""
             low, high, next_low, next_high = sums[2 * even : 2 * even + 4]
             middle(x0w1, low, high)
             asm.lsl(low, low, GAIN_BITS)
-            store(even, 0, low, line)
+            finish(even, [low], line)
             middle(low, next_low, next_high)
             asm.lsl(next_low, next_low, GAIN_BITS)
-            asm.and_(high, mask, lsl(high, 1))
+            asm.and_(x1w1, mask, lsl(high, 1))
             asm.sub(x0w1, x0w1, next_low)
-            asm.sub(low, low, high)
-            store(even, 1, next_low, line)
-            store(even, 2, low, line)
-            asm.and_(next_high, mask, lsl(next_high, 1))  # A load would wait for the store.
-            return [x0w1, high, next_high]
+            asm.sub(low, low, x1w1)
+            self.requantizer.finish(asm, next_low, line, place(even, 1))
+            self.requantizer.emit(asm, low, line)
+            if not even:  # No register can hold it over the next loads.
+                self.requantizer.store(asm, low, place(even, 2))
+            asm.and_(next_high, mask, lsl(next_high, 1))
 
-        for register, slot in ((table, self.table), (output, self.output), (mask, self.mask)):
-            asm.ldr(register, slot)
-        first = scaling(0, weights, spare)
-        asm.str(inputs, self.inputs)
-        odd = separate(0, first, inputs)
+        asm.ldr(output, self.output)
+        asm.ldr(mask, self.mask)
+        separate(0, scaling(0, weights, spare), other, sums[1])
         second, third = scaling(1, weights, spare), scaling(2, sums[0], sums[2])
-        for pixel, value in enumerate(odd):
-            store(1, pixel, value, second)
-        odd = separate(2, third, spare)
-        fourth, last = scaling(3, sums[0], sums[2]), mask
-        asm.ldr(last, self.last_output)
-        asm.ldr(inputs, self.inputs)
+        finish(1, (other, sums[1], sums[3]), second)
+        separate(2, third, spare, sums[1])
+        fourth = scaling(3, sums[0], mask)
+        for start, slot in zip(_HOLD_STARTS, slots, strict=False):
+            asm.ldr(sums[start], slot)
+        asm.ldr(other, self.last_output)
         asm.ldr(weights, self.first_weight)
-        for pixel, value in enumerate(odd):
-            store(3, pixel, value, fourth)
+        self.requantizer.store(asm, sums[4], place(2, 2))
+        finish(3, (spare, sums[1], sums[7]), fourth)
         asm.add_constant(output, output, product.output_offsets[-1])
-        asm.cmp(output, last)
         asm.str(output, self.output)
-        asm.release(output, mask, spare, *sums)
+        asm.cmp(output, other)

@@ -6,7 +6,7 @@
 Spreading takes a word of channels from each of two pixels, and leaves a word in each plane:
 
     pkhbt   low, first, second, lsl #16       a0 b0 a1 b1
-    sxtb16  even, low                         a0 a1
+    sxtb16  first, low                        a0 a1
     sxtb16  low, low, ror #8                  b0 b1
 """
 
@@ -15,8 +15,9 @@ from dataclasses import dataclass
 
 from microtune.kernels.nests.planes import Plane
 from microtune.kernels.weights.layout import even_bytes_first
+from microtune.machine.cursor import Cursor
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
-from microtune.machine.operands import Register, asr, at, lsl, post, ror
+from microtune.machine.operands import Register, asr, lsl, post, ror
 from microtune.targets.work import TURN, Work, ops
 
 _VALUES = 6  # Registers, for loads that go together.
@@ -51,10 +52,8 @@ class PlaneCopy(ABC):
     def instructions(self, columns: int) -> int: ...
 
     @abstractmethod
-    def _columns(
-        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
-    ) -> None:
-        """Copy so many, and move the targets past them."""
+    def _columns(self, asm: Thumb2Assembler, count: int, source: Cursor, *targets: Cursor) -> None:
+        """Copy so many, from offset 0 of each cursor."""
 
     @property
     def _turns(self) -> tuple[int, int]:
@@ -85,23 +84,29 @@ class PlaneCopy(ABC):
         targets = [target, *asm.registers(*["target"] * (plane.count - 1))]
         for number, register in enumerate(targets):
             asm.add_constant(register, target, 2 * number * plane.size // plane.count)
-        moved = 0
+        cursors = [Cursor(asm, register) for register in (source, *targets)]
+        steps = [self.column_bytes, *[2 * plane.depth] * plane.count]
+        pitches = [plane.image.input_steps[0] * self.item_bytes, *[2 * plane.pitch] * plane.count]
 
         def copy(columns: int, times: int = 1) -> None:
-            nonlocal moved
-            if columns and times:
-                with asm.repeat(times):
-                    self._columns(asm, columns, source, *targets)
-                moved += columns * times
+            if not columns * times:
+                return
+            if times > 1 or columns * self.column_bytes - cursors[0].position > LONGEST_OFFSET:
+                for cursor in cursors:
+                    cursor.move(0)
+            with asm.times(times):
+                self._columns(asm, columns, *cursors)
+                for cursor, step in zip(cursors, steps, strict=True):
+                    cursor.position -= columns * step
+                    if times > 1:
+                        cursor.move(0)
 
         with asm.count_down(rows):
             copy(self.lead)
             copy(self.at_once, turns)
             copy(rest)
-            row_bytes = plane.image.input_steps[0] * self.item_bytes
-            asm.add_constant(source, source, row_bytes - moved * self.column_bytes)
-            for register in targets:
-                asm.add_constant(register, register, 2 * (plane.pitch - moved * plane.depth))
+            for cursor, step, pitch in zip(cursors, steps, pitches, strict=True):
+                cursor.move(pitch - plane.copied_columns * step)
         asm.release(source, rows, *targets)
 
     @property
@@ -124,30 +129,31 @@ class Spreading(PlaneCopy):
         pair = 12 if self.item_bytes == 1 else 6
         return columns // 2 * pair + columns % 2 * 2 * self.plane.count + bool(columns)
 
-    def _columns(
-        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
-    ) -> None:
-        with asm.borrow("low", "even", *["word"] * (count // 2 * 2)) as (low, even, *words):
+    def _columns(self, asm: Thumb2Assembler, count: int, source: Cursor, *targets: Cursor) -> None:
+        def store(mnemonic: str, value: Register, target: Cursor, size: int) -> None:
+            asm.emit(mnemonic, value, post(target.register, size))
+            target.position += size
+
+        with asm.borrow("low", *["word"] * (count // 2 * 2)) as (low, *words):
             for column, word in enumerate(words):
-                asm.ldr(word, at(source, column * self.column_bytes))
-            asm.add_constant(source, source, len(words) * self.column_bytes)
+                asm.ldr(word, source.at(column * self.column_bytes))
             for first, second in zip(words[::2], words[1::2], strict=True):
                 asm.pkhbt(low, first, lsl(second, 16))
                 asm.pkhtb(second, second, asr(first, 16))
                 planes = iter(targets)
                 for half in (low, second):
                     if self.item_bytes == 1:
-                        asm.sxtb16(even, half)
+                        asm.sxtb16(first, half)
                         asm.sxtb16(half, ror(half, 8))
-                        asm.str(even, post(next(planes), 4))
-                    asm.str(half, post(next(planes), 4))
+                        store("str", first, next(planes), 4)
+                    store("str", half, next(planes), 4)
         if count % 2:
             with asm.borrow(*["value"] * len(targets)) as values:
                 for lane, value in enumerate(values):
-                    asm.emit(self._load, value, at(source, lane * self.item_bytes))
+                    offset = (count - 1) * self.column_bytes + lane * self.item_bytes
+                    asm.emit(self._load, value, source.reach(offset))
                 for value, target in zip(values, targets, strict=True):
-                    asm.strh(value, post(target, 2))
-                asm.add_constant(source, source, self.column_bytes)
+                    store("strh", value, target, 2)
 
 
 class SideBySide(PlaneCopy):
@@ -172,23 +178,19 @@ class SideBySide(PlaneCopy):
         loads = columns * self.plane.depth // self._per_load
         return loads * (5 if self._per_load == 4 else 2) + 2 * bool(columns)
 
-    def _columns(
-        self, asm: Thumb2Assembler, count: int, source: Register, *targets: Register
-    ) -> None:
+    def _columns(self, asm: Thumb2Assembler, count: int, source: Cursor, *targets: Cursor) -> None:
         (target,), depth, per_load = targets, self.plane.depth, self._per_load
         load, store = (self._load, "strh") if per_load == 1 else ("ldr", "str")
         elements = range(0, count * depth, per_load)
-        with asm.borrow("even", *["value"] * (_VALUES + 4)) as (even, *values):
+        with asm.borrow("even", *["value"] * (_VALUES + 3)) as (even, *values):
             for start in range(0, len(elements), len(values)):
                 pairs = list(zip(elements[start:], values, strict=False))
                 for element, value in pairs:
                     offset = element // depth * self.column_bytes
-                    asm.emit(load, value, at(source, offset + element % depth * self.item_bytes))
+                    asm.emit(load, value, source.reach(offset + element % depth * self.item_bytes))
                 for element, value in pairs:
                     if per_load == 4:
                         asm.sxtb16(even, value)
                         asm.sxtb16(value, ror(value, 8))
-                        asm.str(even, at(target, 2 * element))
-                    asm.emit(store, value, at(target, 2 * element + 4 * (per_load == 4)))
-        asm.add_constant(source, source, count * self.column_bytes)
-        asm.add_constant(target, target, 2 * count * depth)
+                        asm.str(even, target.at(2 * element))
+                    asm.emit(store, value, target.at(2 * element + 4 * (per_load == 4)))

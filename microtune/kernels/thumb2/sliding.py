@@ -12,6 +12,7 @@ from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane_copies import SideBySide, Spreading
 from microtune.kernels.thumb2.sliding_filter import SlidingFilter
 from microtune.model.convolution import Convolution
+from microtune.tir.kernel import SAME_ADDRESS
 
 _THIN_WINDOW, _DEPTHWISE_WINDOW = 40, 200  # The most inputs of one output.
 _LONGEST_SIDE = 32
@@ -104,7 +105,9 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
     def overlap_gap(self, plane: Plane) -> int | None:
         conv = self.conv
         if conv.is_depthwise and conv.groups > 1:
-            return super().overlap_gap(plane)
+            # Each channel overwrites only itself, and a stride keeps that behind the later bands.
+            is_behind = not self.bands and plane.lead_over_input() == 0
+            return SAME_ADDRESS if is_behind else super().overlap_gap(plane)
         if conv.groups > 1 or self.bands:
             return None
         return plane.lead_over_input() * conv.input.item_bytes

@@ -22,6 +22,7 @@ from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Word
 from microtune.kernels.thumb2.plane_copies import PlaneCopy
 from microtune.kernels.thumb2.sliding_plan import (
+    LIMIT,
     REQUANTIZE,
     ROW_BYTES,
     SlidingPlan,
@@ -39,6 +40,7 @@ from microtune.tir.kernel import Routine
 from microtune.tir.loops import Array, LoopBuilder
 
 _REGISTERS = 12  # Beside the pointers to the plane and the output.
+_WIDEST_BORDER = 8  # Elements of a row that are filled one by one.
 _OTHER_BYTES = 150  # Of the loops round a tile.
 
 
@@ -86,7 +88,8 @@ class SlidingFilter:
         shape = plane.depth, plane.height, plane.width, self.channels
         constants = requantizer.scaling_words, int(requantizer.needs_spare)
         registers = _REGISTERS - (not self.is_staged)
-        return plan_tile(SlidingTile(rows, columns, *shape, *constants, registers))
+        is_looped = plane.strips > 1 or plane.band > plane.height
+        return plan_tile(SlidingTile(rows, columns, *shape, *constants, registers, is_looped))
 
     @property
     def _outputs(self) -> int:
@@ -102,12 +105,12 @@ class SlidingFilter:
         return 4 * (self._arithmetic + self._outputs) + int(3.5 * self.plan.timetable.load_count)
 
     @property
-    def _staged_words(self) -> int:
-        return self.is_staged * self.channels * self.plan.record_words
+    def staged_words(self) -> int:
+        return self.is_staged * (not self.plan.resident) * self.channels * self.plan.record_words
 
     @property
     def flash_bytes(self) -> int:
-        code_bytes = self._tile_bytes + 7 * self._staged_words + self.copy.code_bytes + _OTHER_BYTES
+        code_bytes = self._tile_bytes + 7 * self.staged_words + self.copy.code_bytes + _OTHER_BYTES
         return 4 * self.plan.record_words * self.plane.channels + code_bytes
 
     @property
@@ -125,12 +128,12 @@ class SlidingFilter:
             flash_run=0 if self.is_staged else 0.6 * len(timetable.loads),
             unaligned=0.6 * unaligned * timetable.load_count,
             store=self._outputs,
-            alu=7 * (strips * tiers > 1),
+            alu=5 * (strips * tiers > 1),
         )
         tier = strips * tile.looped(self._tile_bytes + 24, share=0.8) + ops(alu=12 * (strips > 1))
         record_bytes = 4 * self.channels * self.plan.record_words
-        block_bytes = self._tile_bytes + 7 * self._staged_words + _OTHER_BYTES - 50
-        block = tiers * tier + ops(load=self._staged_words, store=self._staged_words, alu=24)
+        block_bytes = self._tile_bytes + 7 * self.staged_words + _OTHER_BYTES - 50
+        block = tiers * tier + ops(load=self.staged_words, store=self.staged_words, alu=24)
         block += flash_reads(record_bytes, 1 if self.is_staged else strips * tiers)
         copying = min(plane.rows, image.rows.input) * self.copy.row_work + ops(alu=30)
         copying += refetch(block_bytes + self.copy.code_bytes + 50, inner_bytes=block_bytes)
@@ -144,7 +147,23 @@ class SlidingFilter:
         return records((ordered * requantizer.gains[:, None]).astype("<i2"), requantizer.table)
 
     def emit_fill(self, code: LoopBuilder, plane: Array, size: int, value: int) -> None:
-        code.call("mt_fill16", plane.at(), value, size)
+        """Only the borders, where those are narrow and the band's last row is known."""
+        shape, rows, pitch = self.plane, self.plane.image.rows, self.plane.pitch
+        left = shape.image.columns.before * shape.depth
+        sides = [*range(left), *range(left + shape.copied_columns * shape.depth, pitch)]
+        if shape.image.bands or len(sides) > min(_WIDEST_BORDER, pitch // 3):
+            code.call("mt_fill16", plane.at(), value, size)
+            return
+        above, below = min(rows.before, shape.rows), min(rows.after, shape.rows)
+        for first, count in ((0, above), (shape.rows - below, below)):
+            if count:
+                with code.loop(shape.count, "plane") as number:
+                    start = plane.at((number * shape.rows + first) * pitch)
+                    code.call("mt_fill16", start, value, count * pitch)
+        if sides:
+            with code.loop(shape.count * shape.rows, "row") as row:
+                for column in sides:
+                    code.store(plane, row * pitch + column, value)
 
     def emit(self, code: LoopBuilder, call: PlaneCall) -> None:
         pointers = call.source, call.target, call.output, call.weights, call.plane
@@ -165,9 +184,11 @@ class _Emitter:
         )
         asm.stores_are_final = True
         self.record_words = filter.channels * filter.plan.record_words
-        self.staged = [asm.slot() for _ in range(self.record_words * filter.is_staged)]
+        self.staged = [asm.slot() for _ in range(filter.staged_words)]
         self.source, self.target, self.output, self.records = map(asm.spill, asm.arguments)
         self.next_plane, self.blocks = asm.slot(), asm.slot()
+        self.limit = self.blocks  # Of the innermost sweep, once there is one,
+        self.loaded_limit: Register | None = None  # which the tile loads.
 
     def finish(self) -> Routine:
         whole, rest = divmod(self.filter.groups, self.plane.count)
@@ -226,6 +247,9 @@ class _Emitter:
                     asm.ldr(word, at(weights, slot.offset))
                 for word, slot in pairs:
                     asm.str(word, slot)
+        self.record = asm.registers(*["record"] * self.record_words * bool(filter.plan.resident))
+        for number, word in enumerate(self.record):
+            asm.ldr(word, at(weights, 4 * number))
         if filter.is_staged:
             asm.release(weights)
         columns = plane.image.columns.output
@@ -234,7 +258,7 @@ class _Emitter:
                 self._tile(SP if filter.is_staged else weights)
             if plane.strips > 1 and plane.band > plane.height:
                 self._step(1, -(columns - -columns % plane.width))
-        asm.release(self.inputs, self.outputs, *[weights] * (not filter.is_staged))
+        asm.release(self.inputs, self.outputs, *self.record, *[weights] * (not filter.is_staged))
 
     def _step(self, axis: int, outputs: int) -> None:
         self.asm.add_constant(self.inputs, self.inputs, outputs * self.filter.plane_steps[axis])
@@ -256,27 +280,36 @@ class _Emitter:
                 asm.add(last, last, self.inputs)
             asm.str(last, slot)
         asm.place(top)
+        self.limit = slot
         yield
-        with asm.borrow("last") as (last,):
-            self._step(axis, size)
-            asm.ldr(last, slot)
+        self._step(axis, size)
+        last, self.loaded_limit = self.loaded_limit or asm.loaded("last", slot), None
+        asm.cmp(self.inputs, last)
+        asm.branch(top, "ls")
+        if excess := -extent % size:
+            self._step(axis, -excess)
             asm.cmp(self.inputs, last)
-            asm.branch(top, "ls")
-            if excess := -extent % size:
-                self._step(axis, -excess)
-                asm.cmp(self.inputs, last)
-                asm.branch(top, "eq")
+            asm.branch(top, "eq")
+        asm.release(last)
 
     def _tile(self, weights: Register) -> None:
         asm, plane, filter = self.asm, self.plane, self.filter
 
+        whole_steps = iter(filter.plan.resident or filter.plan.timetable.steps)
+
         def address(word: Word) -> Address:
-            if word.pointer == "weights":
-                return at(weights, word.offset)
+            if word.pointer != "inputs":
+                return self.limit if word == LIMIT else at(weights, word.offset)
             row, offset = divmod(word.offset, ROW_BYTES)
             return at(self.inputs, 2 * row * plane.pitch + offset)
 
         def work(step: Step, total: Register, operands: list[Register]) -> None:
+            given = dict(zip(step.reads, operands, strict=False))
+            operands = [
+                given.get(word) or self.record[word.offset // 4]
+                for word in next(whole_steps).reads
+                if word != LIMIT
+            ] + operands[len(step.reads) :]
             if step.action == REQUANTIZE:
                 self.requantizer.emit(asm, total, operands)
             else:
@@ -289,4 +322,4 @@ class _Emitter:
             self.requantizer.store(asm, total, at(self.outputs, offset))
 
         asm.remark("A tile")
-        filter.plan.timetable.emit(asm, address, work, store)
+        self.loaded_limit = filter.plan.timetable.emit(asm, address, work, store).get(LIMIT)

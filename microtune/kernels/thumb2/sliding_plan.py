@@ -22,6 +22,8 @@ from microtune.model.window import Axis
 
 ROW_BYTES = 1 << 20  # Stands for any plane's pitch, so that layers share plans.
 REQUANTIZE = "requantize"
+LIMIT = Word("stack", 0)  # Where the loop over tiles ends.
+_LEAST_REGISTERS = 5  # For sums and inputs, where the others hold the record.
 Tap = tuple[int, int]
 
 
@@ -44,6 +46,7 @@ class SlidingTile(NamedTuple):
     scaling_words: int
     spares: int  # Registers that requantisation needs beside those.
     registers: int
+    is_looped: bool
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class SlidingPlan:
     timetable: Timetable
     weight_words: list[tuple[Tap, Tap]]
     record_words: int
+    # Where the record stays in registers from tile to tile, each step with all that it reads.
+    resident: list[Step] | None = None
 
 
 @cache
@@ -62,16 +67,34 @@ def plan_tile(tile: SlidingTile) -> SlidingPlan:
         for output, name, x, w in terms
         for n in range(tile.channels)
     ]
-    tables = []
-    for order in _orders(tile):
-        steps = _steps(tile, sorted(terms, key=order), len(words))
-        tables += [table] if (table := plan(steps, tile.registers, reserve=1)) else []
-    nearest = sorted(tables, key=lambda table: table.load_count + table.stalls)[:2]
-    others = (
-        plan(table.steps, tile.registers, reserve) for table in nearest for reserve in (0, 2, 3)
-    )
-    best = min([*nearest, *filter(None, others)], key=lambda table: table.load_count + table.stalls)
-    return SlidingPlan(best, words, record_words)
+    orders = [_steps(tile, sorted(terms, key=order), len(words)) for order in _orders(tile)]
+    if not tile.is_looped:
+        return SlidingPlan(_best(orders, tile.registers), words, record_words)
+    # The loop's limit joins the last run of loads.
+    orders = [[*rest, last._replace(reads=(*last.reads, LIMIT))] for *rest, last in orders]
+    best, resident = _best(orders, tile.registers), None
+    if (others := tile.registers - tile.channels * record_words) >= _LEAST_REGISTERS:
+        for steps in orders:
+            table = plan(list(map(_without_record, steps)), others, reserve=1)
+            if table and _cost(table) < _cost(best):
+                best, resident = table, steps
+    best.kept.add((len(best.steps) - 1, LIMIT))
+    return SlidingPlan(best, words, record_words, resident)
+
+
+def _best(orders: list[list[Step]], registers: int) -> Timetable:
+    tables = filter(None, (plan(steps, registers, reserve=1) for steps in orders))
+    nearest = sorted(tables, key=_cost)[:2]
+    others = (plan(table.steps, registers, reserve) for table in nearest for reserve in (0, 2, 3))
+    return min([*nearest, *filter(None, others)], key=_cost)
+
+
+def _cost(table: Timetable) -> int:
+    return table.load_count + table.stalls
+
+
+def _without_record(step: Step) -> Step:
+    return step._replace(reads=tuple(word for word in step.reads if word.pointer != "weights"))
 
 
 def _terms(tile: SlidingTile) -> tuple[list[Term], list[tuple[Tap, Tap]]]:

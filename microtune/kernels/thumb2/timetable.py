@@ -57,8 +57,11 @@ class Timetable:
         address: Callable[[Word], Address],
         work: Callable[[Step, Register, list[Register]], None],
         store: Callable[[int, Register], None],
-    ) -> None:
-        """`work` is given a step, its result's register, and those of its words and spares."""
+    ) -> dict[Word, Register]:
+        """`work` is given a step, its result's register, and those of its words and spares.
+
+        Returns the words that the last step keeps.
+        """
         places: dict[Word, Register] = {}
         results: dict[int, Register] = {}
 
@@ -76,12 +79,15 @@ class Timetable:
             operands = [places[word] for word in step.reads]
             done = [places.pop(word) for word in step.reads if (number, word) not in self.kept]
             if step.result not in results:
-                results[step.result] = done.pop() if operands[-1] in done else asm.register("total")
+                results[step.result] = (
+                    done.pop() if set(operands[-1:]) & set(done) else asm.register("total")
+                )
             with asm.borrow(*["spare"] * step.spares) as spares:
                 work(step, results[step.result], operands + spares)
             asm.release(*done)
             if number in self.stored_at_once:
                 finish(step.result)
+        return places
 
 
 def plan(steps: Sequence[Step], registers: int, reserve: int) -> Timetable | None:
@@ -114,7 +120,9 @@ def plan(steps: Sequence[Step], registers: int, reserve: int) -> Timetable | Non
         for word in step.reads:
             before = last_use.get(word, -1)
             last_use[word] = number
-            gives_way = firsts[steps[before].result] == before and word == steps[before].reads[-1]
+            gives_way = (
+                firsts[steps[before].result] == before and (word,) == steps[before].reads[-1:]
+            )
             most = registers - reserve * (number - before > _SHORT_WAIT)
             if before >= 0 and claim(2 * before + 2 - gives_way, 2 * number, most):
                 kept.add((before, word))
