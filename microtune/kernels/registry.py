@@ -23,6 +23,7 @@ from microtune.kernels.c.quantize import (
     TabledDequantize,
 )
 from microtune.kernels.c.reduction import TiledReduction
+from microtune.kernels.c.rescaling import ShortRescaling
 from microtune.kernels.c.resize import BilinearPixels, NearestPixels
 from microtune.kernels.c.softmax import (
     FloatSoftmax,
@@ -31,6 +32,7 @@ from microtune.kernels.c.softmax import (
     RowLogSoftmax,
     RowSoftmax,
 )
+from microtune.kernels.c.tiling import BlockTiling
 from microtune.kernels.c.transposition import Transposition
 from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matmul import FpuMatmul
@@ -126,8 +128,8 @@ _EVERYWHERE: Families = (
     LinearAddition, RescaledAddition, Product, SquaredDifference, Lookup,
     FusedQuantize, SteppedQuantize, Dequantize, TabledDequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
-    Int16Product, Int16Softmax, Int16Matmul, RowLogSoftmax, RowNormalization,
-    NearestPixels, BilinearPixels, BlockPadding, Transposition,
+    Int16Product, Int16Softmax, Int16Matmul, RowLogSoftmax, RowNormalization, ShortRescaling,
+    NearestPixels, BilinearPixels, BlockPadding, BlockTiling, Transposition,
     FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell, BandedDense,
 )  # fmt: skip
 FAMILIES = {*_EVERYWHERE, *(family for tier in _TIERS for family in tier.families)}

@@ -377,6 +377,14 @@ def log_softmaxes():
     return [layers.single("LOG_SOFTMAX", (data,), output) for data in sources]
 
 
+def short_rescalings():
+    """65,535 with the largest multiplier, with no shift, then with right shifts and left ones."""
+    data = tensor((1, 64), 1, -32768, "int16")
+    factors = ((1 - 2**-20) * 2.0**shift for shift in (0, -1, -8, 14, 15))
+    outputs = (tensor(data.shape, 1 / factor, -32768, "int16") for factor in factors)
+    return [layers.single("QUANTIZE", (data,), output) for output in outputs]
+
+
 def norms():
     """The largest sum of squares, and the smallest, whose multipliers are the largest."""
     shapes = (1, 33025), (16, 1), (16, 2), (16, 5)
@@ -430,6 +438,7 @@ LADDERS = {
         "int16_softmax": (int16_softmaxes,),
         "row_log_softmax": (log_softmaxes,),
         "row_normalization": (norms,),
+        "short_rescaling": (short_rescalings,),
         "bilinear_pixels": (blends,),
     },
     "cortex-m0plus": {

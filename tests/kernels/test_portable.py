@@ -15,6 +15,7 @@ from tests.support.devices import NUCLEO, device_outputs, loader_for
 from tests.support.operator_cases import CASES, fixed, fused, pick
 
 M55 = pytest.param("cortex-m55", marks=pytest.mark.slow)
+_REQUANTIZED = ("int8", "uint8"), ("int8", "int16")
 
 
 def softmax(rng, dtype):
@@ -84,6 +85,24 @@ def transposed(rng, dtype):
     return layers.single("TRANSPOSE", (data, layers.constant(order)), output)
 
 
+def rescaling(rng, dtype):
+    """Some scales are a power of two apart, so that results fall between two outputs."""
+    kind, source, target = pick(
+        rng,
+        ("PRELU", "int8", "int8"),
+        ("LEAKY_RELU", "int16", "int16"),
+        *(("QUANTIZE", *types[::way]) for types in _REQUANTIZED for way in (1, -1)),
+    )
+
+    def tensor(dtype, scale):
+        zero_point = {"int8": rng.integers(-99, 99), "uint8": rng.integers(30, 220), "int16": 0}
+        return fixed((8, 37), dtype, scale / 256 ** np.dtype(dtype).itemsize, zero_point[dtype])
+
+    operands = tensor(source, 1), *[tensor("int8", 1)] * (kind == "PRELU")
+    output = tensor(target, pick(rng, 1, 4, 0.37, 1.3))
+    return layers.single(kind, operands, output, **{"alpha": 0.25} if kind == "LEAKY_RELU" else {})
+
+
 def operator(*kinds):
     def make(rng, dtype):
         kind = pick(rng, *kinds)
@@ -124,6 +143,7 @@ def test_every_family(dtype, board, toolchain, each):
         ("int16_product", broadcasting("MUL"), "int16", "rv32imc", 3),
         ("int16_matmul", matmul, "int16", "rv32imc", 4),
         ("int16_matmul", matmul, "int16", NUCLEO, 4),
+        ("short_rescaling", rescaling, "int8", "cortex-m0plus", 18),
         ("int16_softmax", softmax, "int16", NUCLEO, 6),
         ("row_log_softmax", normalized("LOG_SOFTMAX", 2**-4, 127), "int8", NUCLEO, 5),
         ("row_normalization", normalized("L2_NORMALIZATION", 2**-7, 0), "int8", NUCLEO, 4),
@@ -145,6 +165,20 @@ def first_guess_outputs(board, graphs, values):
         calls = [tasks[node].call(tasks[node].shortlist[0], node) for node in graph.nodes]
         library = Library("cases", graph, target, calls)
         return device_outputs(loader, library, [[values] * len(graph.inputs)])[0]
+
+
+def test_tiling_by_blocks():
+    x = np.arange(66, dtype="int16").reshape(2, 3, 11)
+    every = [1, 2, 1], [2, 3, 1], [2, 1, 2], [1, 1, 1]
+
+    def tiled(counts):
+        data = layers.activations(np.random.default_rng(0), x.shape, "int16")
+        output = layers.reshaped(data, np.multiply(x.shape, counts))
+        return layers.single("TILE", (data, layers.constant(counts)), output)
+
+    results = first_guess_outputs("cortex-m0plus", list(map(tiled, every)), x)
+    for counts, result in zip(every, results, strict=True):
+        np.testing.assert_array_equal(result, np.tile(x, counts))
 
 
 def unary(kind, values, output=None, **options):

@@ -283,9 +283,9 @@ def check_space(loader, make, dtype, seed, count, schedule=None):
     )
     samples = random_samples(graph, 2, seed)
     if dtype != "float32":  # The ends of the range, where sums are largest.
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        samples.append([np.where(values > 0, high, low).astype(dtype) for values in samples[0]])
-        samples.append([np.full_like(values, low) for values in samples[0]])
+        ends = [(values, np.iinfo(values.dtype)) for values in samples[0]]
+        samples.append([np.where(x > 0, end.max, end.min).astype(x.dtype) for x, end in ends])
+        samples.append([np.full_like(x, end.min) for x, end in ends])
     descriptions = [chosen.get(node.output, "") for node in cases.nodes]
     assert_same(
         device_outputs(loader, library, samples), oracle_outputs(cases, samples), descriptions

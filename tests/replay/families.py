@@ -138,6 +138,7 @@ LAYERS = {
     "float lstm": lambda rng: _lstm_step(rng, "float32"),
     "nearest": lambda rng: _moved(rng, "RESIZE_NEAREST_NEIGHBOR", (1, 9, 9, 8), [9, 9], **_RESIZE),
     "bilinear": lambda rng: _moved(rng, "RESIZE_BILINEAR", (1, 9, 9, 8), [9, 9], **_RESIZE),
+    "tile": lambda rng: _moved(rng, "TILE", (1, 12, 20, 8), [1, 2, 2, 1]),
     "pad": lambda rng: _moved(rng, "PAD", (1, 7, 13, 8), [[0, 0], [1, 0], [1, 2], [0, 0]]),
     "transpose": lambda rng: _moved(rng, "TRANSPOSE", (1, 8, 6, 10), [0, 3, 1, 2]),
 }

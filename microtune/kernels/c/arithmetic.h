@@ -52,6 +52,11 @@ static inline int32_t mt_rescale_right(int32_t value, int32_t multiplier, int32_
     return (mt_below_if_negative(high) + rounding) >> right;
 }
 
+/* mt_rescale of a value within 65,535 of zero, with any shift. rescaling.py has the constants. */
+static inline int32_t mt_rescale_short(int32_t value, int32_t upper, int32_t lower, int32_t rounding, int32_t less, int32_t right) {
+    return (value * upper + ((value * lower) >> 16) + (rounding - ((value >> 31) & less))) >> right;
+}
+
 /* Half of mt_multiply_high, rounded down, of two numbers that are not negative. */
 static inline int32_t mt_half_product(uint32_t left, uint32_t right) {
 #if defined(__thumb__) && !defined(__thumb2__)

@@ -38,7 +38,7 @@ def c_routine(
 def clamped(value: str, node: Node) -> str:
     low, high = output_range(node)
     limits = np.iinfo(node.output.dtype)
-    if high < limits.max:
+    if high < limits.max or limits.kind == "u":
         return f"mt_clamp({value}, {low}, {high})"
     value = value if low == limits.min else f"mt_clamp({value}, {low}, INT32_MAX)"
     return f"mt_saturate{limits.bits}({value})"  # One instruction on most Cortex-M cores.

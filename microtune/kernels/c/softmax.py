@@ -11,10 +11,11 @@ import numpy as np
 
 from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
+from microtune.kernels.c.rescaling import ShortScaling, short_scaling
 from microtune.kernels.nests.elementwise import has_only, is_int8_layer, is_layer
 from microtune.kernels.schedule import Domains, Knobs, Schedule
 from microtune.model.graph import Node
-from microtune.model.quantization import multiply_high, quantize_multiplier, rescale, shift_rounding
+from microtune.model.quantization import multiply_high, rescale, shift_rounding
 from microtune.ops.expressions import rows_of
 from microtune.ops.normalization import (
     exponentials_of_drops,
@@ -101,16 +102,8 @@ class RowLogSoftmax(RowSoftmax):
         )
 
 
-def _drop_scaling(node: Node) -> dict[str, int] | None:
-    """A drop has 16 bits, so it takes two products, by the multiplier's signed halves. No drop is
-    positive, so the reference's two roundings are one constant."""
-    multiplier, shift = quantize_multiplier(int16_softmax_factor(node))
-    if not -16 <= shift <= 14:
-        return None
-    upper, right = (multiplier + 2**15) >> 16, 15 - shift
-    rounding = 2 ** (right - 1) - (shift < 0) * 2**14
-    halves = {"upper": upper, "lower": multiplier - (upper << 16)}
-    return {**halves, "rounding": rounding, "right": right}
+def _drop_scaling(node: Node) -> ShortScaling | None:
+    return short_scaling(int16_softmax_factor(node), highest=0)
 
 
 class Int16Softmax(RowSoftmax):
@@ -129,8 +122,10 @@ class Int16Softmax(RowSoftmax):
     def routine(self, columns: int, unroll: int) -> Routine:
         each = ops(load=5, load_run=2, multiply=4, saturate=1, alu=19, store=2)
         work = columns * (each + (1 + 3 / unroll) * TURN) + ops(alu=50)
-        scaling = _drop_scaling(self.node) or {}
-        return c_routine("int16_softmax_row", work=work, columns=columns, unroll=unroll, **scaling)
+        scaling = _drop_scaling(self.node)
+        return c_routine(
+            "int16_softmax_row", work=work, columns=columns, unroll=unroll, scaling=scaling
+        )
 
 
 class FloatSoftmax(Schedule):
