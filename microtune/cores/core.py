@@ -93,7 +93,7 @@ class Core:
     costs: Costs = field(hash=False)
     pricing: Callable[[Costs], Prices]
     ordering: Callable[[Costs], Mapping[str, Order]] = lambda costs: {}
-    revision: int = 0  # Raise it with any change to emulated times, so that older records give way.
+    revision: int = 0  # Raise it with any change to emulated times, to outrank older log records.
 
     @cached_property
     def orders(self) -> Mapping[str, Order]:

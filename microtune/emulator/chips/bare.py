@@ -46,7 +46,7 @@ def core_timing(board: Board) -> TimingKind:
 
 
 def _can_wait(board: Board) -> bool:
-    """Waits are added only to cycles. A count stays a count."""
+    """Flash waits are added to cycles, and never to a count of instructions."""
     return core_timing(board).endswith("cycles")
 
 
