@@ -1,6 +1,7 @@
 """Convolutions and dense layers with int8 weights, on the SMLAD and SMLAL tiles."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -66,7 +67,8 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     name = "dsp_long_matrix"
     types = INT8 | {("int8", "int16")}
-    shapes, widths = ((PIXELS, CHANNELS),), (6, 16, 42, 64, 150)
+    shapes = ((PIXELS, CHANNELS),)
+    widths: ClassVar[tuple[int, ...]] = 6, 16, 42, 64, 150
     weight_format, patches_type = PairedWeights(Thumb2Assembler), PairedPatches
     has_single_pixels, longest_window = False, 128
 
