@@ -23,7 +23,7 @@ from microtune.kernels.c.quantize import (
     TabledDequantize,
 )
 from microtune.kernels.c.reduction import TiledReduction
-from microtune.kernels.c.rescaling import ShortRescaling
+from microtune.kernels.c.rescaling import Int16SquaredDifference, ShortRescaling
 from microtune.kernels.c.resize import BilinearPixels, NearestPixels
 from microtune.kernels.c.softmax import (
     FloatSoftmax,
@@ -128,7 +128,8 @@ _EVERYWHERE: Families = (
     LinearAddition, RescaledAddition, Product, SquaredDifference, Lookup,
     FusedQuantize, SteppedQuantize, Dequantize, TabledDequantize,
     RowSoftmax, PairSoftmax, RowMean, WidenedMatmul, IntegerCell,
-    Int16Product, Int16Softmax, Int16Matmul, RowLogSoftmax, RowNormalization, ShortRescaling,
+    Int16Product, Int16SquaredDifference, Int16Softmax, Int16Matmul,
+    RowLogSoftmax, RowNormalization, ShortRescaling,
     NearestPixels, BilinearPixels, BlockPadding, BlockTiling, Transposition,
     FloatArithmetic, FloatFunction, FloatSoftmax, FloatMatmul, FloatCell, BandedDense,
 )  # fmt: skip

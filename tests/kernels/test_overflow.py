@@ -322,6 +322,16 @@ def int16_products():
     ]
 
 
+def int16_squares():
+    """Equal scales take the square to 2**30."""
+
+    def of(other_scale):
+        x, y, output = (tensor((1, 64), scale, 0, "int16") for scale in (1, other_scale, 2**17.1))
+        return layers.single("SQUARED_DIFFERENCE", (x, y), output)
+
+    return [of(1), of(0.999)]
+
+
 def int16_matmuls():
     """Four operands of -32768 make 2**31."""
 
@@ -434,6 +444,7 @@ LADDERS = {
         "widened_matmul": (deep_matmuls, matmul_zero_points),
         "row_softmax": (softmaxes,),
         "int16_product": (int16_products,),
+        "int16_squared_difference": (int16_squares,),
         "int16_matmul": (int16_matmuls,),
         "int16_softmax": (int16_softmaxes,),
         "row_log_softmax": (log_softmaxes,),
@@ -449,7 +460,7 @@ LADDERS = {
         "thumb1_matmul": (paired_matmuls,),
         "thumb1_addition": (additions,),
         "thumb1_product": (products,),
-        "thumb1_arithmetic": (int16_additions, int16_products, squares),
+        "thumb1_arithmetic": (int16_additions, int16_products, squares, int16_squares),
         "int16_matmul": (int16_matmuls,),
         "rescaled_addition": (int16_additions,),
         "squared_difference": (squares,),

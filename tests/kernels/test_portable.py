@@ -140,6 +140,8 @@ def test_every_family(dtype, board, toolchain, each):
     [
         ("thumb1_arithmetic", broadcasting("ADD", "SUB", "MUL"), "int16", "cortex-m0plus", 14),
         ("thumb1_arithmetic", broadcasting("SQUARED_DIFFERENCE"), "int8", "cortex-m0plus", 6),
+        ("thumb1_arithmetic", broadcasting("SQUARED_DIFFERENCE"), "int16", "cortex-m0plus", 4),
+        ("int16_squared_difference", broadcasting("SQUARED_DIFFERENCE"), "int16", "rv32imc", 4),
         ("int16_product", broadcasting("MUL"), "int16", "rv32imc", 3),
         ("int16_matmul", matmul, "int16", "rv32imc", 4),
         ("int16_matmul", matmul, "int16", NUCLEO, 4),

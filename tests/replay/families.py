@@ -127,6 +127,7 @@ LAYERS = {
     "log softmax": lambda rng: _plain(rng, "LOG_SOFTMAX", [_ROWS] * 2),
     "norm": lambda rng: _plain(rng, "L2_NORMALIZATION", [_ROWS] * 2),
     "int16 multiply": lambda rng: _plain(rng, "MUL", (_ROWS, _ROWS[1:], _ROWS), "int16"),
+    "int16 difference": lambda rng: _plain(rng, "SQUARED_DIFFERENCE", [_ROWS] * 3, "int16"),
     "int16 matmul": lambda rng: _plain(rng, "BATCH_MATMUL", _MATRICES, "int16", reach=40),
     "pair softmax": lambda rng: _softmax(rng, 2, "int8"),
     "float softmax": lambda rng: _softmax(rng, 10, "float32"),

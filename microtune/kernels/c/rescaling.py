@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from microtune.kernels.c.formula import Formula, clamped
+from microtune.kernels.c.products import is_centred_int16_layer, right_scaling
 from microtune.kernels.nests.elementwise import FEWEST_ELEMENTS, Run
 from microtune.kernels.schedule import Knobs
 from microtune.model.graph import Node, Tensor
 from microtune.model.quantization import quantize_multiplier
+from microtune.ops.binary import difference_factors
 from microtune.targets.work import Work, ops
 
 
@@ -96,3 +98,33 @@ class ShortRescaling(Formula):
 
     def arithmetic(self, run: Run) -> Work:
         return ops(multiply=2, saturate=1, alu=7, branch=self.node.kind != "QUANTIZE")
+
+
+def _squared_gap(node: Node) -> str | None:
+    """The square and its multiplier are negated, since twice 2**30 would overflow."""
+    _, first, second, last = difference_factors(node)
+    x, y = _rescaled("{x}", first, 2**15), _rescaled("{y}", second, 2**15)
+    if not (x and y and (scaling := right_scaling(last, 0))):
+        return None
+    multiplier, rounding, right = scaling.values()
+    return f"mt_rescale_right(-mt_square({x} - {y}), {-multiplier}, {rounding}, {right})"
+
+
+class Int16SquaredDifference(Formula):
+    name = "int16_squared_difference"
+    unrolls = (1, 4)
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return is_centred_int16_layer(node, "SQUARED_DIFFERENCE") and bool(_squared_gap(node))
+
+    def is_possible(self, knobs: Knobs) -> bool:
+        return not self.has_vectors
+
+    @property
+    def formula(self) -> str:
+        return clamped(str(_squared_gap(self.node)), self.node)
+
+    def arithmetic(self, run: Run) -> Work:
+        square = ops(multiply=1, high_multiply=1, saturate=1, alu=7)
+        return (run.moving - 1) * ops(multiply=1, alu=4) + square

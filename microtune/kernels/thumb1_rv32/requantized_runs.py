@@ -1,4 +1,4 @@
-"""int16 sums and products, and int8 squared differences, on Thumb-1.
+"""int16 sums and products, and squared differences, on Thumb-1.
 
 Each works out one value of up to 31 bits, and ends with a `Requantizer`, as a convolution does.
 
@@ -43,7 +43,8 @@ def _factors(node: Node) -> tuple[int, float, float, float]:
 
 def _requantizer(node: Node) -> Requantizer | None:
     is_square = node.kind == "SQUARED_DIFFERENCE"
-    reach = (0, (255 << 7) ** 2) if is_square else (-(2**30), 2**30)
+    highest = (255 << 7) ** 2 if node.output.dtype == "int8" else 2**30
+    reach = 0 if is_square else -highest, highest
     return requantizer_for(Epilogue.scaling_by(node, _factors(node)[-1], *reach))
 
 
@@ -60,7 +61,7 @@ class Thumb1Arithmetic(Elementwise):
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        is_wide = is_centred_int16_layer(node, "ADD", "SUB", "MUL")
+        is_wide = is_centred_int16_layer(node, "ADD", "SUB", "MUL", "SQUARED_DIFFERENCE")
         if not (is_wide or is_int8_layer(node, "SQUARED_DIFFERENCE")):
             return False
         factors = (factor for factor in _factors(node)[1:3] if factor != _HALF)
@@ -125,6 +126,8 @@ class Thumb1Arithmetic(Elementwise):
         if factors[number] == _HALF:
             if left > 1:
                 asm.shift("lsl", value, value, left - 1)
+            elif not left:
+                _shift_rounding_up(asm, value, 1)
             return
         with asm.borrow("upper", "lower") as (upper, lower):
             for offset, half in ((0, upper), (4, lower)):
