@@ -8,10 +8,11 @@ from microtune.kernels.weights.formats import DENSE, format_in, formats_of
 from microtune.model.convolution import CONVOLUTION_KINDS, Convolution
 from microtune.model.graph import Node
 from microtune.planning.problem import Build
+from microtune.program.library import Library
 from microtune.report.cliffs import CLIFF, elements, macs, slowness
-from microtune.targets.target import Target
 
 _MOVES = {"TRANSPOSE", "CONCATENATION", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "SPLIT", "PACK"}
+_ONLY_FLOAT = {"TREES", "SQUARED_DISTANCES", "COUPLE_PAIRS"}  # `quantize` refuses these.
 # It has no figure of its own, so that layers with the same cause are listed together.
 _CLIFF = f"It takes at least {CLIFF} times as long as ordinary int8 layers with as much work"
 _FEWEST_PRODUCTS = 16  # For each output. With fewer, finishing the outputs takes most of the time.
@@ -59,7 +60,11 @@ def _reasons(node: Node, build: Build, is_cliff: bool) -> Iterator[str]:
         yield "It only moves data. The model may be able to keep one layout throughout."
     if dtype == "float32" and target.is_microcontroller:
         how = "floats" if "fpu" in target.features else "software floats, as this core has no FPU"
-        yield f"It works in {how}. `microtune quantize` makes an int8 model, which is faster."
+        can_quantize = all(each.kind not in _ONLY_FLOAT for each in build.library.graph.nodes)
+        if can_quantize:
+            yield f"It works in {how}. `microtune quantize` makes an int8 model, which is faster."
+        elif node.kind == "TREES":
+            yield "Its time goes with the number of trees and their depth."
     # For a layer that is far too slow, saving flash is not the first thing to say.
     if target.is_microcontroller and not is_cliff and format_in(build.configs[node].knobs) == DENSE:
         for name, size in sorted(formats_of(node).items(), key=lambda item: item[1])[:1]:
@@ -68,7 +73,7 @@ def _reasons(node: Node, build: Build, is_cliff: bool) -> Iterator[str]:
                 f" bytes to about {size:,}, but take more time or RAM. --max-flash allows that."
             )
     if node.kind in CONVOLUTION_KINDS:
-        yield from _convolution_reasons(Convolution.of(node), target)
+        yield from _convolution_reasons(Convolution.of(node), build.library)
     if family == PlainLoops.name:
         tiers = schedules_for(node, target)
         yield (
@@ -79,7 +84,7 @@ def _reasons(node: Node, build: Build, is_cliff: bool) -> Iterator[str]:
         )
 
 
-def _convolution_reasons(conv: Convolution, target: Target) -> Iterator[str]:
+def _convolution_reasons(conv: Convolution, library: Library) -> Iterator[str]:
     if not conv.has_plain_weights:
         yield (
             "Its weights are computed, or have zero points, so they cannot be packed for a fast"
@@ -93,8 +98,15 @@ def _convolution_reasons(conv: Convolution, target: Target) -> Iterator[str]:
             f"Each output has only {products} products, so rescaling the outputs takes much of the"
             " time. Fewer outputs, by a stride or fewer filters, would save the most."
         )
-    if conv.macs == conv.weights.size and target.memory.flash_wait_states:
+    waits = library.target.memory.flash_wait_states
+    if conv.macs == conv.weights.size and waits and not _is_in_ram(conv.node, library):
         yield (
-            "Each weight is used once, so it waits for flash. Fewer weights, or faster memory"
-            " through --weights-section, would save time."
+            "Each weight is used once, so it waits for flash. Fewer weights, or a --max-ram with"
+            " room for them, would save time."
         )
+
+
+def _is_in_ram(node: Node, library: Library) -> bool:
+    parts = (part for call in library.plan.calls for part in call.parts if part.is_layer)
+    own = (part.kernel.constants for part in parts if part.node.indices == node.indices)
+    return any(library.places.of(*constants) == "ram" for constants in own)

@@ -11,7 +11,7 @@ from microtune.program.harness import model_layers
 from microtune.report.advice import advice_for
 from microtune.report.cliffs import CLIFF, slowness
 from microtune.report.rows import lined_up
-from tests.support import layers
+from tests.support import classical, layers
 from tests.support.cli import microtune as cli
 from tests.support.cli import microtune_json
 from tests.support.devices import NUCLEO
@@ -70,6 +70,23 @@ def test_advice_gives_the_reason(residual):
     assert residual[1].operators[1].advice is None
     (operator,) = profiled(Chain((1, 6, 6, 4), "float32").layer(layers.conv, 8)).operators
     assert "microtune quantize" in operator.advice
+
+
+def _advice(model, **limits):
+    graph, board = microtune.load_model(model), microtune.load_board(NUCLEO)
+    build = prepare(graph, board, microtune.Limits(**limits)).first_guess
+    return advice_for(model_layers(build.library), build, None, False)
+
+
+def test_weights_that_are_in_ram_are_not_said_to_wait_for_flash():
+    model = Chain((1, 32)).layer(layers.dense, 8).tflite()
+    assert "--max-ram" in _advice(model) and _advice(model, max_ram=2**16) is None
+
+
+def test_trees_are_not_sent_to_quantize_which_refuses_them():
+    trees = classical.trees(np.random.default_rng(0), "target", 2, 2, lambda _: {0: 1}, [0])
+    forest = classical.node("TreeEnsembleRegressor", "x", "y", n_targets=1, **trees)
+    assert "number of trees" in _advice(classical.model([forest], 3, 1))
 
 
 @pytest.mark.parametrize(
