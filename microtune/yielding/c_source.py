@@ -19,6 +19,7 @@ _FUNCTION = re.compile(r"^static [^(;]*\b(mt_\w+)\([^{;]*\{(?:[^\n]*\}$|.*?^\})"
 _NOT_CODE = re.compile(r"/\*.*?\*/|//[^\n]*|^[ \t]*#(?:\\\n|[^\n])*", re.DOTALL | re.MULTILINE)
 _LOOP = re.compile(r"\b(?:for|while|do)\b")
 _COUNTED = re.compile(r"\(\w+ (\w+) = (\d+); \1 <(=?) (\d+); \1(?:\+\+| \+= (\d+))[,)]")
+_COUNTING = re.compile(r"[<>]|!=|--")
 _CONTROL = re.compile(r"\s*(?:(for|while|if|switch)\s*(?=\()|(do)\b|(?=\{))")
 _HELPER_CALL = re.compile(r"\b(mt_\w+)\(")
 _FLOATING = re.compile(r"\bfloat\b|\df\b|\.value\b|\bmt_(?:product|\w+f)\(")
@@ -119,7 +120,11 @@ class _Code:
         if counted := _COUNTED.match(heading):
             span = int(counted[4]) + bool(counted[3]) - int(counted[2])
             turns = max(math.ceil(span / int(counted[5] or 1)), 0)
-        return self.loop(site, turns, body, body_end, heading)
+        loop = self.loop(site, turns, body, body_end, heading)
+        # A loop that no counter ends follows links, as in a tree, so each turn may miss a row.
+        follows_links = self._reads_flash and keyword[0] != "for" and not _COUNTING.search(heading)
+        miss = follows_links * self._target.memory.flash_wait_states
+        return loop._replace(cycles=loop.cycles + miss)
 
     def _statement_end(self, start: int) -> int:
         if not (control := _CONTROL.match(self._text, start)):

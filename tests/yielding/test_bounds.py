@@ -1,5 +1,6 @@
 """Where payments go, in C and in assembly."""
 
+import dataclasses
 import math
 import re
 
@@ -10,6 +11,7 @@ from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import at
 from microtune.targets.catalog import TARGETS
+from microtune.targets.memory import MemoryCosts
 from microtune.yielding.c_source import helper_cycles, paced_c, paced_helpers, slowest_helper
 from microtune.yielding.loops import Loop, payments
 from microtune.yielding.tracing import APART, RAM, trace
@@ -102,3 +104,13 @@ def test_only_statements_that_name_a_float_are_priced_as_software_floats():
         return paced_c(source, TARGETS["cortex-m0plus"], 1e6, reads_flash=False)[1]
 
     assert cycles("n = n * n + 3;") + 150 < min(map(cycles, ("b = b * b + b;", "n = *x * n + 3;")))
+
+
+def test_a_loop_that_follows_links_pays_for_a_whole_row_of_flash_at_each_turn():
+    slow = dataclasses.replace(M4, memory=MemoryCosts(1000, 256, 32, 1024, 0))
+
+    def each_turn(condition):
+        source = f"static void f(const int *p, int n) {{ do {{ n = p[n]; }} while ({condition}); }}"
+        return int(re.search(r"mt_spend\((\d+)", paced_c(source, slow, 10_000, True)[0])[1])
+
+    assert each_turn("n & 1") > 1000 > each_turn("--n")
