@@ -75,7 +75,8 @@ def bench(
         build = replace(build, library=build.library.at_pace(pace.after_a_gap_of(gap)))
     raise VerificationError(
         f"The library went {gap:,} cycles without yielding, and could not be made to do better.",
-        f"Give --yield-every {gap} or more.",
+        # Up to half an interval may have passed when the code that takes this long begins.
+        f"Give --yield-every {2 * gap} or more.",
     )
 
 

@@ -1,6 +1,7 @@
 """Puts payments in a kernel's loop nest, and in the routines that it calls."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ _UNKNOWN = 2**24  # A larger bound is only that of a type, for a value that come
 _BATCH_CYCLES = 512  # Turns that are shorter than this pay for several at a time.
 _PAYMENT_CYCLES = 12
 _UNPAID_BYTES = 64  # The helpers that copy and fill pay for all but this much themselves.
+_SOFT_FLOAT_BYTES = 2048  # Of the compiler's library, which may have to be fetched too.
 _CAUTION = 1.5  # Over the mean that the counted operations are priced at.
 _Arguments = list[int | None]
 
@@ -59,6 +61,7 @@ class PacedKernel:
             self._routines[name], self._on_entry[name] = self._paced(routine, calls[name])
         memory, entry = self._target.memory, self._target.cycles(2 * CALL)
         size = self._code_bytes - self._kernel.lowered.code_bytes / 2  # That estimate is well over.
+        size += _SOFT_FLOAT_BYTES * _has_software_floats(self._kernel, self._target)
         first_fetch = size / memory.instruction_bytes * memory.fetch_cycles
         self.largest_payment = entry + first_fetch + _PAYMENT_CYCLES
         entry += first_fetch * (self._band is None)  # A stage is called again and again.
@@ -180,6 +183,11 @@ class PacedKernel:
 
     def _unpaid_bytes(self, size: Expr) -> int:
         return int(min(self._largest(size), _UNPAID_BYTES))
+
+
+def _has_software_floats(kernel: Kernel, target: Target) -> bool:
+    texts = *kernel.lowered.parameters, kernel.lowered.body, *(r.source for r in kernel.routines)
+    return "fpu" not in target.features and any(re.search(r"\bfloat\b", text) for text in texts)
 
 
 def _parts(node: tirx.Stmt) -> list[tirx.Stmt]:

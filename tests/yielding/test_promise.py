@@ -54,6 +54,15 @@ def test_a_library_that_breaks_its_promise_is_made_to_yield_more_often():
     assert result.build.library.pace.caution > 0.02 and result.report.yields.longest_gap <= 9000
 
 
+@pytest.mark.slow
+def test_the_bound_covers_fetching_the_software_floats_from_serial_flash():
+    board = "esp32c3_devkitm"
+    graph = microtune.load_model(layers.dense(np.random.default_rng(0), (1, 8), 4, dtype="float32"))
+    least = _least(microtune.inspect_model(graph, board, yield_every=10).problem)
+    build = choose_build(graph, board, limits=microtune.Limits(yield_every=least)).build
+    assert _bench(build, board, graph).build is build
+
+
 def test_inspect_reports_an_interval_that_is_too_short():
     found = microtune.inspect_model(models.one_layer(), NUCLEO, yield_every=10)
     assert not found.fits
