@@ -55,7 +55,7 @@ class _SignedWriter(writer._Writer):
     """Signs the subgraphs that `keys` names, in the order of `keys`."""
 
     def __init__(self, keys):
-        super().__init__()
+        super().__init__(set())
         self.keys = keys
 
     def signatures(self, graph):
