@@ -114,8 +114,11 @@ def _check_weights(weights: str | None, activations: str) -> None:
 
 def _way_to_fit(attempt: Attempt) -> str:
     if not attempt.outcome.recipe.nibbles:
-        return "Raise the limit, or try --weights int4, with int8 activations and no --keep."
-    return "Raise the limit, or prune the model: its int8 layers already have 4-bit weights."
+        return (
+            "Raise the limit. Or, for large convolutions and dense layers, try --weights int4,"
+            " with int8 activations and no --keep."
+        )
+    return "Raise the limit, or prune the model: 4-bit weights are already used where they help."
 
 
 def _loss(graph: Graph, attempt: Attempt) -> VerificationError:
