@@ -7,7 +7,7 @@ from functools import cached_property
 from tvm import tirx
 
 from microtune.kernels.helium.gather import VECTOR_BYTES
-from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.kernels.nests.patches import Gather, Patches
 from microtune.targets.work import NOTHING, Work
 from microtune.tir.kernel import Expr
 from microtune.tir.loops import Array, LoopBuilder
@@ -45,17 +45,17 @@ class VectorPatches(Patches):
     @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
-    ) -> Iterator[Filling]:
+    ) -> Iterator[Expr]:
         if self._is_copied:
-            with super().fill(code, data, buffer, gather, group) as filling:
-                yield filling
+            with super().fill(code, data, buffer, gather, group) as first_output:
+                yield first_output
             return
         with (
             code.loop(self.image.batch, "n") as n,
             self._each_block(code) as block,
-            self._each_strip(code, n, block) as (_, filling),
+            self._each_strip(code, n, block) as (_, first_output),
         ):
-            yield filling
+            yield first_output
 
     @cached_property
     def overlap_gap(self) -> int | None:

@@ -118,11 +118,11 @@ class MatrixNest:
         with code.loop(conv.groups, "group") as group:
             filling = patches.fill(code, data, buffer, self.gather, group)
             if patches.fills_once:  # One strip, so gather it once for all the chunks.
-                with filling as (_, first), code.loop(self.chunks, "chunk") as chunk:
+                with filling as first, code.loop(self.chunks, "chunk") as chunk:
                     multiply(group, first, *bring(group, chunk))
             else:
                 with code.loop(self.chunks, "chunk") as chunk:
                     brought = bring(group, chunk)
-                    with filling as (_, first):
+                    with filling as first:
                         multiply(group, first, *brought)
         return code.finish({} if self.overlap_gap is None else {conv.input: self.overlap_gap})

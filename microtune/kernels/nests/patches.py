@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from tvm import tirx
@@ -33,11 +33,6 @@ class Gather(Protocol):
 
     def routine(self, target_step: int) -> Routine:
         """`copy(source, target, columns, source_step)` moves a group's channels for each column."""
-
-
-class Filling(NamedTuple):
-    number: Expr
-    first_output: Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,10 +173,8 @@ class Patches:
         return code.band()[1] - block * self.width
 
     @contextmanager
-    def _each_strip(
-        self, code: LoopBuilder, n: Expr, block: Expr
-    ) -> Iterator[tuple[Expr, Filling]]:
-        """Repeat the body with the first row of each strip. The last strip is moved back too."""
+    def _each_strip(self, code: LoopBuilder, n: Expr, block: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Repeat the body with each strip's first row and output. The last is moved back too."""
         image, (row_step, column_step) = self.image, self.image.output_steps
         is_banded = image.bands and not image.is_transposed
         first, count = code.band() if is_banded else (0, self.strips * self.height)
@@ -189,34 +182,17 @@ class Patches:
         with code.loop(count // self.height, "y") as strip:
             row = first + strip * self.height
             row = tirx.min(row, last) if last % self.height else row
-            yield (
-                row,
-                Filling(
-                    (n * self.blocks + block) * self._strips_per_call + strip,
-                    n * image.output_size
-                    + row * row_step
-                    + self.first_pixel(code, block) * column_step,
-                ),
-            )
+            first_pixel = self.first_pixel(code, block)
+            yield row, n * image.output_size + row * row_step + first_pixel * column_step
 
     def _copy(self, gather: Gather) -> Routine:
         return gather.routine(self.column_size)
 
     @contextmanager
-    def revisit(self, code: LoopBuilder) -> Iterator[Filling]:
-        """The loops of `fill`, with nothing copied."""
-        with (
-            code.loop(self.image.batch, "n") as n,
-            code.loop(self.blocks, "block") as block,
-            self._each_strip(code, n, block) as (_, filling),
-        ):
-            yield filling
-
-    @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
-    ) -> Iterator[Filling]:
-        """Repeat the body with each filling of the buffer."""
+    ) -> Iterator[Expr]:
+        """Repeat the body with each filling of the buffer, and the index of its first output."""
         copy = self._copy(gather)
         image, depth, count = self.image, self.conv.group_depth, self.buffer_columns
         rows, columns = image.rows, image.columns
@@ -241,7 +217,7 @@ class Patches:
             if image.has_bands_of_columns:
                 step, left = columns.stride // self._skip, self._left_in_band(code, block)
                 high = tirx.min(high, (left - 1) * step + columns.span)
-            with self._each_strip(code, n, block) as (first_row, filling):
+            with self._each_strip(code, n, block) as (first_row, first_output):
                 with code.loop(self.lines, "ky") as line:
                     row = first_row * rows.stride + line * rows.dilation - rows.before
                     source = (
@@ -258,7 +234,7 @@ class Patches:
                     if rows.is_padded:
                         with code.when(tirx.any(row < 0, row >= rows.input)):
                             pad(line)
-                yield filling
+                yield first_output
 
     @cached_property
     def overlap_gap(self) -> int | None:

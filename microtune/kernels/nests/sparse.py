@@ -319,8 +319,8 @@ class SparseLayer(FormatLayer):
             return
         data, output = code.tensor(self.conv.input), code.tensor(self.conv.output)
         buffer = code.scratch(patches.buffer_size, "int8", "patches")
-        with patches.fill(code, data, buffer, self._gather, 0) as filling:
-            yield buffer.at(), output.at(filling.first_output)
+        with patches.fill(code, data, buffer, self._gather, 0) as first_output:
+            yield buffer.at(), output.at(first_output)
 
     def _spreader(self, strip: Strip) -> Routine:
         """For one run of words. It makes the same word of every plane, and then the next."""

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from tvm import tirx
 
-from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.kernels.nests.patches import Gather, Patches
 from microtune.tir.kernel import Expr
 from microtune.tir.loops import Array, LoopBuilder
 
@@ -53,7 +53,7 @@ class SpreadPatches(Patches):
     @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
-    ) -> Iterator[Filling]:
+    ) -> Iterator[Expr]:
         image, conv, depth, copy = self.image, self.conv, self.conv.group_depth, self._copy(gather)
         rows, columns, (row_step, column_step) = image.rows, image.columns, image.input_steps
         padding = code.constant(np.full(depth, conv.input.zero_point, conv.input.dtype), "padding")
@@ -66,7 +66,7 @@ class SpreadPatches(Patches):
         with (
             code.loop(image.batch, "n") as n,
             self._each_block(code) as block,
-            self._each_strip(code, n, block) as (first_row, filling),
+            self._each_strip(code, n, block) as (first_row, first_output),
         ):
             with code.loop(columns.taps, "kx") as kx, code.loop(rows.taps, "ky") as ky:
                 row = first_row * rows.stride + ky * rows.dilation - rows.before
@@ -86,4 +86,4 @@ class SpreadPatches(Patches):
                     code.call(
                         copy, data.at(source), target, high - low, columns.stride * column_step
                     )
-            yield filling
+            yield first_output

@@ -219,7 +219,7 @@ class WinogradLayer(ConvolutionSchedule):
                 code.store(places, kept, 0)
 
             code.store(places, kept, 0)
-            with patches.fill(code, data, buffer, self.gather, 0) as (_, first):
+            with patches.fill(code, data, buffer, self.gather, 0) as first:
                 code.call(transform, buffer.at(), inputs.at(held * input_words))
                 code.store(places, held, first)
                 code.store(places, kept, held + 1)
@@ -233,7 +233,7 @@ class WinogradLayer(ConvolutionSchedule):
                 count = tirx.min(staged, blocks - chunk * staged)
                 with code.loop(count) as slot:
                     stage(chunk * staged + slot, slot)
-                with patches.fill(code, data, buffer, self.gather, 0) as (_, first):
+                with patches.fill(code, data, buffer, self.gather, 0) as first:
                     code.call(transform, buffer.at(), inputs.at())
                     with code.loop(count) as slot:
                         multiply(chunk * staged + slot, slot, 0, first)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from microtune.kernels.nests.patches import Filling, Gather, Patches
+from microtune.kernels.nests.patches import Gather, Patches
 from microtune.kernels.weights.storage import WeightFormat
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl
@@ -161,12 +161,12 @@ class PairedPatches(Patches):
     @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
-    ) -> Iterator[Filling]:
-        with super().fill(code, data, buffer, gather, group) as filling:
+    ) -> Iterator[Expr]:
+        with super().fill(code, data, buffer, gather, group) as first_output:
             if not self.is_direct:
                 pair = _flat_routine("pair", 2, 1, self.pixel_step)
                 code.call(pair, buffer.at(), buffer.at(self.start_of(0)), self._rounds)
-            yield filling
+            yield first_output
 
     def _copy(self, gather: Gather) -> Routine:
         if not self.is_direct:

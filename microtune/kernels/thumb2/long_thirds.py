@@ -17,7 +17,7 @@ from functools import partial
 
 from tvm import tirx
 
-from microtune.kernels.nests.patches import Filling, Gather
+from microtune.kernels.nests.patches import Gather
 from microtune.kernels.thumb2.long_operands import (
     MOST_SEGMENTS,
     PIXELS,
@@ -93,13 +93,13 @@ class Thirds(PairedPatches):
     @contextmanager
     def fill(
         self, code: LoopBuilder, data: Array, buffer: Array, gather: Gather, group: Expr
-    ) -> Iterator[Filling]:
+    ) -> Iterator[Expr]:
         image, rows, depth = self.image, self.image.rows, self.conv.group_depth
         pair = self._routine("pair", list(map(self._reals, range(self.buffer_columns))))
         with (
             code.loop(image.batch, "n") as n,
             code.loop(self.blocks, "block") as block,
-            self._each_strip(code, n, block) as (first_row, filling),
+            self._each_strip(code, n, block) as (first_row, first_output),
         ):
             column = self.first_pixel(code, block) * image.columns.stride
             start = n * image.input_size + column * image.input_steps[1] + group * depth
@@ -112,7 +112,7 @@ class Thirds(PairedPatches):
                     pad = self._routine("pad", [(False,) * PIXELS] * self.buffer_columns)
                     with code.when(tirx.any(row < 0, row >= rows.input)):
                         code.call(pad, data.at(), target)
-            yield filling
+            yield first_output
 
     def _reals(self, column: int) -> _Reals:
         axis = self.image.columns
