@@ -332,15 +332,25 @@ def int16_squares():
     return [of(1), of(0.999)]
 
 
-def int16_matmuls():
+def int16_matmuls(depths=(2, 255), rows=4):
     """Four operands of -32768 make 2**31."""
 
     def squared(depth):
-        x, y = (tensor((1, 4, depth), 1, 0, "int16") for _ in range(2))
-        output = tensor((1, 4, 4), 1.1 * depth * 2**15, 0, "int16")
+        x, y = (tensor((1, rows, depth), 1, 0, "int16") for _ in range(2))
+        output = tensor((1, rows, rows), 1.1 * depth * 2**15, 0, "int16")
         return layers.single("BATCH_MATMUL", (x, y), output, adj_x=False, adj_y=True)
 
-    return [squared(2), squared(255)]
+    return list(map(squared, depths))
+
+
+def deep_int16_matmuls():
+    return int16_matmuls((16512, 16513), rows=2)
+
+
+def long_int16_softmaxes():
+    """Each exponential takes 15 bits of the sum."""
+    data, output = (tensor((1, 2**16), scale, 0, "int16") for scale in (10 / 65535, 2**-15))
+    return [layers.single("SOFTMAX", (data,), output, beta=1.0)]
 
 
 def products():
@@ -474,10 +484,14 @@ LADDERS = {
         "helium_depthwise": (largest_windows,),
         "helium_window_depthwise": (largest_windows,),
     },
+    "cortex-m3": {"int16_matmul": (deep_int16_matmuls,), "int16_softmax": (long_int16_softmaxes,)},
     "host": VECTORS,
     "rpi4": VECTORS,
     "rpi5": VECTORS,
 }
+
+
+_SLOW = "cortex-m3", "rpi4", "rpi5"
 
 
 @cache
@@ -500,7 +514,7 @@ def _call(node, target, name):
 
 @pytest.mark.parametrize(
     "board",
-    [pytest.param(board, marks=[pytest.mark.slow] * ("rpi" in board)) for board in LADDERS],
+    [pytest.param(board, marks=[pytest.mark.slow] * (board in _SLOW)) for board in LADDERS],
 )
 def test_kernels_are_exact_on_both_sides_of_their_bounds(board):
     needs.tool("qemu-aarch64") if "rpi" in board else needs.emulator_for(board)
