@@ -1,4 +1,4 @@
-"""What a layer does to each sum before it is stored: add a bias, requantise, and clamp.
+"""What a layer does to each sum before it is stored: add a bias, requantise, clamp, look up.
 
 An `Epilogue` is a value, analysed here once for each layer. Each instruction set's folder has an
 `epilogue.py` that emits it, and tiles leave all of that work to those. So a step that is fused
@@ -71,6 +71,7 @@ class Epilogue:
     lowest: np.ndarray = field(default_factory=_no_channels)  # Of the sum with its bias.
     highest: np.ndarray = field(default_factory=_no_channels)
     is_wide: bool = False
+    table: np.ndarray | None = None  # What is stored for each int8 output, from that for -128.
 
     @classmethod
     def of(cls, node: Node) -> "Epilogue":
@@ -113,8 +114,16 @@ class Epilogue:
     @property
     def centre(self) -> int:
         """The zero point, once the outputs are shifted so that the lowest is the type's lowest.
-        Saturating to the type then applies the clamp's lower end."""
-        return self.output.zero_point - (self.output_range[0] + self.limit)
+        Saturating to the type then applies the clamp's lower end. With a table, the lowest is 0."""
+        lowest = -self.limit if self.table is None else 0
+        return self.output.zero_point - self.output_range[0] + lowest
+
+    @cached_property
+    def clamping_table(self) -> np.ndarray:
+        """The table, for outputs that are counted from the centre. It has the clamp's upper end."""
+        assert self.table is not None
+        low, high = self.output_range
+        return self.table[np.minimum(low + np.arange(len(self.table)), high) + self.limit]
 
     @property
     def keeps_negatives(self) -> bool:

@@ -4,9 +4,11 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
 from microtune.model.convolution import Convolution
@@ -100,6 +102,10 @@ class Schedule(ABC):
         """
         return {}
 
+    def with_table(self, table: np.ndarray) -> "Schedule | None":
+        """The same family, where each output is replaced by its entry, if it can do that."""
+        return None
+
     def domains(self) -> Domains:
         """The values that each knob may take."""
         return {}
@@ -150,6 +156,8 @@ class ConvolutionSchedule(Schedule):
     """A family for convolutions or dense layers whose weights are int8 or float."""
 
     types: ClassVar[Types]
+    emits_table: ClassVar[bool] = False  # Whether every output goes through its epilogue's table.
+    _table: np.ndarray | None = None
 
     @classmethod
     def applies(cls, node: Node) -> bool:
@@ -167,9 +175,17 @@ class ConvolutionSchedule(Schedule):
     def conv(self) -> Convolution:
         return Convolution.of(self.node)
 
-    @property
+    def with_table(self, table: np.ndarray) -> Schedule | None:
+        if not self.emits_table or (self.conv.input.dtype, self.conv.output.dtype) not in INT8:
+            return None
+        family = type(self)(self.node, self.target, self.bands)
+        family._table = table
+        return family if family.epilogue.form == self.epilogue.form else None
+
+    @cached_property
     def epilogue(self) -> Epilogue:
-        return Epilogue.of(self.node)
+        plain = Epilogue.of(self.node)
+        return plain if self._table is None else replace(plain, table=self._table)
 
 
 def _is_among(value: object, domain: Sequence[object]) -> bool:

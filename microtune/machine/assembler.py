@@ -22,6 +22,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import ClassVar, Literal, NamedTuple
 
+import numpy as np
+
 from microtune.cores.core import Order
 from microtune.machine.allocation import Banks, allocate
 from microtune.machine.cursor import Cursor
@@ -40,6 +42,7 @@ from microtune.machine.listing import Code, Form, listing, opposite
 from microtune.machine.operands import Address, Datum, Operand, Register, at
 from microtune.machine.ordering import reorder
 from microtune.machine.pairing import paired
+from microtune.machine.stack_table import TABLE_WORDS, above_table, emit_copy
 from microtune.tir.kernel import Routine
 
 Operation = Literal["add", "sub", "mul", "and", "xor"]
@@ -82,6 +85,8 @@ class Assembler(ABC):
         self._registers = self._labels = self._slots = 0
         self.arguments = self.registers(*(p.split()[-1].lstrip("*") for p in parameters[:4]))
         self.stacked = [self._stacked(position) for position in range(4, len(parameters))]
+        self._entry = len(self.block)  # Where the body starts.
+        self._table: np.ndarray | None = None
 
     # What each instruction set supplies
 
@@ -143,6 +148,10 @@ class Assembler(ABC):
     def store_words(self, sources: Sequence[Register], cursor: Cursor, offset: int) -> None:
         for number, source in enumerate(sources):
             cursor.store(source, offset + 4 * number)
+
+    def _load_from_table(self, value: Register) -> None:
+        self.compute("add", value, value, self.stack_pointer)
+        self.load(value, at(value), "uint8")
 
     def _count(self, counter: Register, top: Label) -> None:
         self.add_constant(counter, counter, -1)
@@ -248,6 +257,13 @@ class Assembler(ABC):
         with self.borrow("pointer") as (pointer,):
             self.load_and_advance(pointer, slot, step, pointer)
 
+    def look_up(self, value: Register, table: np.ndarray) -> None:
+        """Replace a value from 0 to 255 by that byte of the routine's one table. The routine gains
+        a last parameter for it, which `LoopBuilder.call` passes, and copies it to the stack."""
+        assert self._table is None or np.array_equal(self._table, table)
+        self._table = table
+        self._load_from_table(value)
+
     # Branches and loops. A loop runs its body at least once.
 
     def label(self, most_turns: int | None = None) -> Label:
@@ -320,7 +336,24 @@ class Assembler(ABC):
     def allocated(self) -> Block:
         return allocate(self.block, self.banks)
 
+    def _with_table_copied(self) -> "Assembler":
+        asm, position = copy.copy(self), len(self._parameters)
+        asm.block, asm._parameters = [], (*self._parameters, "const int32_t *results")
+        table = asm.register("results")
+        if position >= 4:
+            asm.load(table, asm._stacked(position))
+        entry = [*self.block[: self._entry], *asm.block]
+        asm.block = [above_table(item, self.stack_pointer) for item in entry]
+        emit_copy(asm, table)
+        asm.block += [above_table(item, self.stack_pointer) for item in self.block[self._entry :]]
+        asm._slots += TABLE_WORDS
+        return asm
+
     def finish(self, order: Order | None = None) -> Routine:
+        asm = self if self._table is None else self._with_table_copied()
+        return asm._finished(order)
+
+    def _finished(self, order: Order | None) -> Routine:
         block = self.allocated()
         if order and order.renames:
             return self.routine_of(paired(block, order, self.stores_are_final))
@@ -341,9 +374,8 @@ class Assembler(ABC):
         source = "".join(f"{line}\n" if line.endswith(":") else f"    {line}\n" for line in lines)
         prototype = f"void {name}({', '.join(self._parameters) or 'void'});"
         sizes = body_bytes + frame.code_bytes, frame.stack_bytes
-        return Routine(
-            name, source, "assembly", prototype, *sizes, reordered=self.finish, assembled=assembled
-        )
+        routine = Routine(name, source, "assembly", prototype, *sizes, assembled=assembled)
+        return replace(routine, reordered=self._finished, table=self._table)
 
     def _past_frame(self, item: Item, stack_bytes: int) -> Item:
         if isinstance(item, Instruction) and item.address and item.address.base == _ABOVE_FRAME:

@@ -10,6 +10,7 @@ from microtune.errors import DoesNotFitError
 from microtune.model.graph import Graph
 from microtune.planning.chain_task import ChainTask
 from microtune.planning.external_flash import choose_for_board, spilled, spilling
+from microtune.planning.fused_tables import with_fused_tables
 from microtune.planning.identity import ChainOutline
 from microtune.planning.layout import Layout
 from microtune.planning.limits import Limits, Room, weight_bytes
@@ -89,6 +90,10 @@ class Planner:
         return Planner(self._imported, self._board, self._name, chains)
 
     def plan(self, limits: Limits) -> Plan:
+        plan = self._unfused(limits)
+        return replace(plan, first_guess=with_fused_tables(plan.problem, plan.first_guess))
+
+    def _unfused(self, limits: Limits) -> Plan:
         room = Room(self._board, limits, self._imported)
         room.check_least(0, 0)  # Before any work, in case even its buffers are too large.
         weights = weight_bytes(self._layout("rewritten", limits.io_in_arena).graph)

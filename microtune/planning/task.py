@@ -174,11 +174,13 @@ class LayerTask(Task):
 
     def call(self, config: Config, node: Node) -> Call:
         if (config, node) not in self._calls:
-            family = self._families[config.schedule]
-            if node is not family.node:
-                family = type(family)(node, self.target, self.bands)
-            self._calls[config, node] = Call.of(node, orders.build(family, config.knobs))
+            kernel = orders.build(self.family_for(config, node), config.knobs)
+            self._calls[config, node] = Call.of(node, kernel)
         return self._calls[config, node]
+
+    def family_for(self, config: Config, node: Node) -> Schedule:
+        family = self._families[config.schedule]
+        return family if node is family.node else type(family)(node, self.target, self.bands)
 
 
 class LayerTasks:

@@ -23,6 +23,8 @@ import numpy as np
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.window import Reach
 
+FUSED_LAYERS = "fused_layers"  # The option of a node that holds the two that it stands for.
+
 
 def row_bytes(tensor: Tensor) -> int:
     return tensor.nbytes // tensor.shape[1]
@@ -155,4 +157,7 @@ def layers_of(node: Node) -> tuple[Node, ...]:
 
 
 def unchained(graph: Graph) -> Graph:
-    return replace(graph, nodes=tuple(layer for node in graph.nodes for layer in layers_of(node)))
+    """With plain operators in place of its chains, and of its layers with a fused table."""
+    layers = (layer for node in graph.nodes for layer in layers_of(node))
+    parts = (part for layer in layers for part in layer.options.get(FUSED_LAYERS, [layer]))
+    return replace(graph, nodes=tuple(parts))

@@ -42,6 +42,8 @@ class Routine:
     reordered: "Callable[[Order], Routine] | None" = field(default=None, compare=False, repr=False)
     # Its instructions, as `machine.assembler.Assembled`.
     assembled: object = field(default=None, compare=False, repr=False)
+    # The bytes that it takes as its last argument, which its callers leave out.
+    table: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def renamed(self, names: Mapping[str, str]) -> "Routine":
         """With new names for itself and for the routines that it calls."""

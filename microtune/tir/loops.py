@@ -48,6 +48,7 @@ class LoopBuilder:
         self._routines: dict[Routine, None] = {}
         self._statements: list[tirx.Stmt] = []
         self._band: Array | None = None
+        self._table: Array | None = None  # A kernel's routines all have the same one.
 
     def tensor(self, tensor: Tensor) -> Array:
         return self._parameter(tensor, tensor.size, tensor.dtype, "tensor")
@@ -88,6 +89,9 @@ class LoopBuilder:
         """Call a routine, an `mt_` helper, memcpy or memset."""
         if isinstance(callee, Routine):
             self.link(callee)
+            if callee.table is not None:
+                self._table = self._table or self.constant(callee.table.view("<i4"), "results")
+                arguments += (self._table.at(),)
             callee = callee.name
         self._statements.append(statement(callee, *arguments))
 

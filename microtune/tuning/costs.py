@@ -8,6 +8,7 @@ from microtune.files import digest
 from microtune.kernels.schedule import Config
 from microtune.planning.chain_task import ChainTask, config_in, stage_configs
 from microtune.planning.external_flash import choose_for_board
+from microtune.planning.fused_tables import with_fused_tables
 from microtune.planning.pareto import unbeaten
 from microtune.planning.planner import Plan
 from microtune.planning.problem import CLEAR_GAIN, Build, Option, Slot
@@ -52,7 +53,7 @@ def tuned_build(plan: Plan, history: History) -> Build:
     build = choose_for_board(plan.problem, costs)
     if not plan.problem.room.holds(build.library):
         return plan.first_guess
-    return with_weights_in_ram(plan.problem, costs, build)
+    return with_fused_tables(plan.problem, with_weights_in_ram(plan.problem, costs, build))
 
 
 def _trials_by_slot(

@@ -1,13 +1,16 @@
 """What the families for small cores have in common."""
 
+from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from microtune.kernels.epilogue import Epilogue
-from microtune.kernels.schedule import ConvolutionSchedule, Facts
+from microtune.kernels.schedule import ConvolutionSchedule, Facts, Schedule
 from microtune.kernels.thumb1_rv32.epilogue import Requantizer
 from microtune.kernels.thumb1_rv32.rescaler import fit_rescaler
-from microtune.kernels.thumb1_rv32.staircase import fit_staircase
+from microtune.kernels.thumb1_rv32.staircase import Staircase, fit_staircase
 from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
@@ -31,15 +34,23 @@ def requantizer_for(epilogue: Epilogue) -> Requantizer | None:
 class RequantizedLayer(ConvolutionSchedule):
     """An integer layer whose routines requantise their own sums."""
 
+    emits_table = True
+
     @classmethod
     def suits(cls, conv: Convolution) -> bool:
         return super().suits(conv) and requantizer_for(Epilogue.of(conv.node)) is not None
 
+    def with_table(self, table: np.ndarray) -> Schedule | None:
+        return super().with_table(table) if isinstance(self.requantizer, Staircase) else None
+
     @cached_property
     def requantizer(self) -> Requantizer:
-        fitted = requantizer_for(self.epilogue)
+        fitted, table = requantizer_for(Epilogue.of(self.node)), self.epilogue.table
         assert fitted
-        return fitted
+        if table is None:
+            return fitted
+        assert isinstance(fitted, Staircase)
+        return replace(fitted, results=np.roll(table, 128))
 
     def facts(self) -> Facts:
         return self.requantizer.facts

@@ -39,6 +39,7 @@ class Staircase(Requantizer):
     pieces: int
     bits: int
     is_signed: bool
+    results: np.ndarray | None = None  # What is stored for each output, as an unsigned byte.
 
     @property
     def facts(self) -> Facts:
@@ -53,7 +54,8 @@ class Staircase(Requantizer):
         return range(1, self.pieces + 2)
 
     def work(self, core: type[Assembler]) -> Work:
-        return ops(multiply=self.pieces, alu=5 + 2 * self.pieces + 4 * self.is_signed, store=1)
+        work = ops(multiply=self.pieces, alu=5 + 2 * self.pieces + 4 * self.is_signed, store=1)
+        return work if self.results is None else work + ops(alu=1, load=1, load_run=1)
 
     def apply(self, asm: Assembler, total: Register, row: Constants) -> Register:
         with asm.borrow("sign") as (sign,):
@@ -78,6 +80,8 @@ class Staircase(Requantizer):
             asm.compute("add", line, line, value)
             asm.release(value)
         asm.shift("lsr", line, line, _FRACTION_BITS)
+        if self.results is not None:
+            asm.look_up(line, self.results)
         return line
 
 

@@ -1,7 +1,7 @@
 """An integer `Epilogue` in Thumb-2.
 
 The rectified and wide forms take 3 instructions, the signed one 5, and the general one 9. A clamp
-narrower than the type adds two or three more.
+narrower than the type adds two or three more. A table adds one load, and does that clamp's work.
 
 The rectified and signed forms lose an instruction when they are `aligned`. The kernel then
 multiplies each channel's sum by a power of two, its gain, such that all channels need the same
@@ -23,7 +23,7 @@ import numpy as np
 from microtune.kernels.epilogue import Epilogue, Form
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Address, Register, Shifted, asr
-from microtune.targets.work import Work, ops
+from microtune.targets.work import NOTHING, Work, ops
 
 _LEAST_GAIN_BITS = 2  # With these, both roundings are within what SMMLA can add.
 _COMPACT_BIAS_LIMIT = 2**23
@@ -107,6 +107,7 @@ class Requantizer:
         """About how many `emit` emits."""
         low, high = self.epilogue.output_range
         clamp = 3 if high < self.epilogue.limit - 1 else 2 if low > -self.epilogue.limit else 0
+        clamp *= self.epilogue.table is None
         scaling = {"rectified": 3, "wide": 3, "signed": 5, "general": 9}[self.form]
         if self.is_compact:
             scaling = 5 + (self.form == "signed")
@@ -114,7 +115,8 @@ class Requantizer:
 
     @cached_property
     def work(self) -> Work:
-        return ops(high_multiply=1, saturate=1, alu=self.instructions - 2)
+        looking_up = ops(load=1, load_run=1) if self.epilogue.table is not None else NOTHING
+        return ops(high_multiply=1, saturate=1, alu=self.instructions - 2) + looking_up
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -128,7 +130,7 @@ class Requantizer:
         return np.stack([start, *scaling[: self.scaling_words]], axis=1).astype(np.int32)
 
     def emit(self, asm: Thumb2Assembler, value: Register, scaling: Sequence[Register]) -> None:
-        """Turn a sum into its output, in place. This changes the flags."""
+        """Turn a sum into what `store` takes, in place. This changes the flags."""
         if self.common_shift:
             self._emit_aligned(asm, value, *scaling)
             return
@@ -185,6 +187,9 @@ class Requantizer:
         """Saturating clamps the low end. For the high end, shift it to the type's, and again."""
         (low, high), limit = self.epilogue.output_range, self.epilogue.limit
         bits, top = 8 * self.output_bytes, limit - 1
+        if self.epilogue.table is not None:
+            asm.usat(value, bits, source)
+            return
         asm.ssat(value, bits, source)
         if (low, high) != (-limit, top):
             asm.add_constant(value, value, (low + limit) + (top - high))
@@ -192,6 +197,9 @@ class Requantizer:
             asm.add_constant(value, value, high - top)
 
     def store(self, asm: Thumb2Assembler, value: Register, address: Address) -> None:
+        """A table is read here, where its index is ready and the store overlaps the load."""
+        if self.epilogue.table is not None:
+            asm.look_up(value, self.epilogue.clamping_table)
         asm.emit("strb" if self.output_bytes == 1 else "strh", value, address)
 
     def finish(

@@ -9,7 +9,7 @@ from microtune.kernels.thumb2.epilogue import Requantizer
 class QuantizedLayer(ConvolutionSchedule):
     """A layer whose routines requantise their own sums, so its code depends on the form of that."""
 
-    can_reorder = True
+    can_reorder = emits_table = True
 
     @cached_property
     def requantizer(self) -> Requantizer:

@@ -17,10 +17,15 @@ from microtune.machine.instructions import Block, Branch, Instruction, Opcode, a
 from microtune.machine.isa.thumb import LR, ThumbAssembler, push_and_pop, size_suffix, written
 from microtune.machine.isa.thumb_opcodes import OPCODES
 from microtune.machine.listing import Code, Form, fixed_width_forms, line, opposite
-from microtune.machine.operands import DATUM_BYTES, Address, Datum, Register, pre
+from microtune.machine.operands import DATUM_BYTES, Address, Datum, Register, at, pre
 
 _OPERATIONS = {"mul": "muls", "and": "ands", "xor": "eors"}
 _CONDITIONAL_REACH, JUMP_REACH = 252, 2044
+_MOST_SLOTS = 127
+
+
+class OutOfReachError(ValueError):
+    """The routine or its frame is too large for these instructions."""
 
 
 class Thumb1Assembler(ThumbAssembler):
@@ -66,6 +71,10 @@ class Thumb1Assembler(ThumbAssembler):
         cursor.move(offset)
         self.emit(name, tuple(words), pre(cursor.register, 4 * len(words)))
         cursor.position += 4 * len(words)
+
+    def _load_from_table(self, value: Register) -> None:
+        self.add(value, value, self.stack_pointer)
+        self.load(value, at(value), "uint8")
 
     def constant(self, target: Register, value: int) -> None:
         """It is built a byte at a time, so that code holds no data."""
@@ -136,6 +145,8 @@ class Thumb1Assembler(ThumbAssembler):
             entry.append(f"push      {written(tuple(ways))}")
             leave[:0] = [f"mov       {kept}, {way}" for way, kept in pairs]
             leave.insert(0, f"pop       {written(tuple(ways))}")
+        if self._slots > _MOST_SLOTS:
+            raise OutOfReachError("The frame is too large.")
         if self._slots:
             entry.append(f"sub       sp, #{4 * self._slots}")
             leave.insert(0, f"add       sp, #{4 * self._slots}")
@@ -159,6 +170,6 @@ def _branch_form(may_link: bool, branch: Branch, place: str, distance: int) -> F
     if distance <= _CONDITIONAL_REACH:
         return Form([line(f"b{branch.condition}", place)], 2)
     if distance > JUMP_REACH and not may_link:
-        raise ValueError("A branch this far needs lr.")
+        raise OutOfReachError("A branch this far needs lr.")
     jump, size = ("b", 2) if distance <= JUMP_REACH else ("bl", 4)
     return Form([line(f"b{opposite(branch.condition)}", "0f"), line(jump, place), "0:"], 2 + size)

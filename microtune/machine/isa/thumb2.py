@@ -10,7 +10,7 @@ from microtune.machine.instructions import Block, Instruction
 from microtune.machine.isa.thumb import ThumbAssembler, push_and_pop, size_suffix
 from microtune.machine.isa.thumb2_encoding import forms_of, is_immediate
 from microtune.machine.listing import Code, Form
-from microtune.machine.operands import Address, Datum, Register, at, post
+from microtune.machine.operands import Address, Datum, Register, at, lsl, post
 
 LONGEST_OFFSET = 4095  # Of a single load or store. It reaches back only LONGEST_UPDATE.
 LONGEST_UPDATE = 255  # Of its base register, either way.
@@ -47,6 +47,9 @@ class Thumb2Assembler(ThumbAssembler):
             self.emit(name, word, at(cursor.register, 4 * number))
         self.emit(name, words[0], post(cursor.register, 4 * len(words)))
         cursor.position += 4 * len(words)
+
+    def _load_from_table(self, value: Register) -> None:
+        self.load(value, Address(self.stack_pointer, index=lsl(value, 0)), "uint8")
 
     def constant(self, target: Register, value: int) -> None:
         value &= 0xFFFF_FFFF

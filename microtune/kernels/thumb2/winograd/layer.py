@@ -24,6 +24,7 @@ class IntegerWinograd(QuantizedLayer, WinogradLayer):
     """Its own knob is `unroll`: the most pairs of input channels that are written out."""
 
     types, channels = INT8, CHANNELS
+    emits_table = False  # Its sums are where the table would be, at the bottom of its frame.
     product_routine: ClassVar[type[ProductRoutine]]
 
     @property
