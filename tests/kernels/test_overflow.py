@@ -332,19 +332,19 @@ def int16_squares():
     return [of(1), of(0.999)]
 
 
-def int16_matmuls(depths=(2, 255), rows=4):
+def int16_matmuls(depths=(2, 255)):
     """Four operands of -32768 make 2**31."""
 
     def squared(depth):
-        x, y = (tensor((1, rows, depth), 1, 0, "int16") for _ in range(2))
-        output = tensor((1, rows, rows), 1.1 * depth * 2**15, 0, "int16")
+        x, y = (tensor((1, 4, depth), 1, 0, "int16") for _ in range(2))
+        output = tensor((1, 4, 4), 1.1 * depth * 2**15, 0, "int16")
         return layers.single("BATCH_MATMUL", (x, y), output, adj_x=False, adj_y=True)
 
     return list(map(squared, depths))
 
 
 def deep_int16_matmuls():
-    return int16_matmuls((16512, 16513), rows=2)
+    return int16_matmuls((16512, 16513))
 
 
 def long_int16_softmaxes():
