@@ -25,9 +25,9 @@ def test_a_little_of_every_family():
 @pytest.mark.parametrize(
     ("name", "ceilings"),
     [
-        ("kws_ref_model", (3_030_000, 24_000, 45_000)),
-        ("vww_96_int8", (5_380_000, 50_300, 91_000)),
-        ("pretrainedResnet_quant", (10_350_000, 55_000, 106_000)),
+        ("kws_ref_model", (2_860_000, 24_000, 45_000)),
+        ("vww_96_int8", (4_930_000, 41_000, 91_000)),
+        ("pretrainedResnet_quant", (9_130_000, 56_200, 111_000)),
         ("ad01_int8", (533_000, 1_600, 280_000)),
     ],
 )

@@ -269,7 +269,7 @@ class MatrixLayer(ConvolutionSchedule):
                             yield knobs, tiles
 
     def _unrolled(self, knobs: Knobs) -> dict[int, MatrixTile]:
-        tiles = {}
+        tiles: dict[int, MatrixTile] = {}
         for unroll in range(1, _LONGEST_UNROLL + 1):
             tile = self._main_tile(point := {**knobs, "unroll": unroll, "shares_weights": False})
             if unroll > tile.steps or not tile.is_possible or not self._can_end_bands(point):

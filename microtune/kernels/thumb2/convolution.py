@@ -18,7 +18,7 @@ from microtune.kernels.thumb2.long_narrow import NarrowProduct
 from microtune.kernels.thumb2.long_operands import PIXELS, PairedPatches, PairedWeights
 from microtune.kernels.thumb2.long_thirds import Thirds
 from microtune.kernels.thumb2.matrix import Product, can_pack
-from microtune.kernels.weights.storage import Dense
+from microtune.kernels.weights.storage import Dense, WeightFormat
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.model.convolution import Convolution
 
@@ -32,7 +32,7 @@ class MatrixConvolution(QuantizedLayer, MatrixLayer):
     types = INTEGERS
     shapes = ((2, 4), (3, 2), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
     alignment = 2
-    weight_format = Dense(Thumb2Assembler)
+    weight_format: ClassVar[WeightFormat] = Dense(Thumb2Assembler)
 
     @cached_property
     def _is_packed(self) -> bool:

@@ -32,7 +32,7 @@ class FittedRequantizer(Requantizer):
     lines: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int32))
 
     @property
-    def table(self) -> np.ndarray:  # type: ignore[override]
+    def table(self) -> np.ndarray:
         return self.lines
 
 
@@ -52,8 +52,8 @@ def fitted(epilogue: Epilogue, weights: np.ndarray) -> FittedRequantizer | None:
     # A channel with one step or none may take any line that rises by less than 1 in all.
     multipliers = np.rint(np.where(is_sloped, slopes, 2**shift)).astype(np.int64)
     heights, lines = levels << shift + _FRACTION_BITS, []
-    for channel in zip(steps.T, low.tolist(), high.tolist(), multipliers.tolist(), strict=True):
-        *sums, multiplier = channel
+    for channel, multiplier in enumerate(multipliers.tolist()):
+        sums = steps[:, channel], int(low[channel]), int(high[channel])
         nearby = (multiplier + nudge for nudge in _NUDGES if 0 < multiplier + nudge < 2**31)
         if not (line := next(filter(None, (_line(heights, *sums, m) for m in nearby)), None)):
             return None

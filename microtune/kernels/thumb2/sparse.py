@@ -175,11 +175,11 @@ class SparseConvolution(SparseLayer, QuantizedLayer):
                 lows, highs = zip(*sums, strict=True)
                 for low in lows[: strip.partner]:
                     asm.add(low, start, lsr(low, 32 - _FIELD_BITS))
-                output = Cursor(asm, pointer)
+                cursor = Cursor(asm, pointer)
                 for pixel, total in enumerate(lows[: strip.partner] + highs):
-                    requantizer.finish(asm, total, scaling, output.reach(pixel * strip.output_step))
+                    requantizer.finish(asm, total, scaling, cursor.reach(pixel * strip.output_step))
                 asm.ldr(start, end)
-                output.move(requantizer.output_bytes)
+                cursor.move(requantizer.output_bytes)
                 asm.str(pointer, outputs)
                 asm.cmp(rows, start)
             asm.release(*lows, *highs)

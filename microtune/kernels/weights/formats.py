@@ -46,7 +46,7 @@ def _worth_having(conv: Convolution) -> dict[str, int]:
     sizes = {SPARSE: 2 * kept, BITMAP: rows.size // 8 + kept}
     if rows.min() >= -8 and rows.max() <= 7:
         sizes[FOUR_BIT] = rows.size // 2
-    palette = min(palette_bytes(each, rows.size) for each in (used, used.any(0, keepdims=True)))
+    palette = min(palette_bytes(each, rows.size) for each in (used, used.max(0, keepdims=True)))
     if palette < sizes.get(FOUR_BIT, rows.size):
         sizes[PALETTE] = palette
     # The bitmap and the palette are slow to unpack, so they count only where they are the smallest.

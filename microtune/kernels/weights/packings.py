@@ -119,7 +119,7 @@ class Palette(Packing):
         """The values of each palette."""
         by_channel = self.blocks.ravel()[np.argsort(self._owners, None, "stable")]
         apart = values_used(by_channel.reshape(len(self.blocks) * self.lanes.channels, -1))
-        choices = apart.any(0, keepdims=True), apart
+        choices = apart.max(0, keepdims=True), apart
         return min(choices, key=lambda used: palette_bytes(used, self.blocks.size))
 
     @cached_property
