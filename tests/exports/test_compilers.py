@@ -99,7 +99,8 @@ def test_computers(toolchain, level, architecture, feature):
 def test_generic_is_portable_c99(compiler, tmp_path):
     library = Exported(tmp_path, "net", provoking(), board="generic")
     (tmp_path / "host.c").write_text(HOST_MAIN)
-    main = application(tmp_path / "main.c", library.statements(), "net")
+    # For TinyCC, glibc's headers define away the attribute that aligns the buffers.
+    main = application(tmp_path / "main.c", f"#undef __attribute__\n{library.statements()}", "net")
     program, *flags = compiler
     sources = main, "host.c", *library.arguments
     command(needs.tool(program), *flags, *sources, "-o", "program", cwd=tmp_path)

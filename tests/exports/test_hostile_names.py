@@ -41,8 +41,8 @@ def _unpacked_export(folder, kind, name):
 
 
 def _without_names(path):
-    """C loses its comments and strings as a compiler reads them. Other files lose nothing."""
-    text = path.read_text("latin-1")
+    """C loses its comments and strings as a compiler reads them. Any file loses its version."""
+    text = re.sub(r"\b1\.\d+\.\d+\b", "", path.read_text("latin-1"))  # A digest of the contents.
     if path.suffix in (".c", ".h"):
         text = re.sub(r'(?s)"(\\.|[^"\\\n])*"|/\*.*?\*/', "", text)
     if path.name in ("tvmgen_net.h", "net_lib0.c", "metadata.json"):  # Names become identifiers.
