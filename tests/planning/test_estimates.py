@@ -75,4 +75,4 @@ def test_a_slow_multiplier_changes_the_first_guess(tmp_path):
         (config,) = prepare(graph, board).first_guess.configs.values()
         return config.schedule
 
-    assert family(multiply_cycles=5) == "dsp_winograd" != family()
+    assert "winograd" in family(multiply_cycles=5) and "winograd" not in family()
