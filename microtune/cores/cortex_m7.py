@@ -34,25 +34,25 @@ def _prices(costs: Costs) -> Prices:
     def issue(paired: float) -> float:
         return paired if costs["dual_issue"] else max(paired, 1)
 
-    multiply = issue(0.7) + _STALL_SHARE * max(costs["multiply_latency"] - 2, 0)
+    multiply = issue(0.65) + _STALL_SHARE * max(costs["multiply_latency"] - 2, 0)
     return Prices(
-        alu=issue(0.55),
-        chained=1 - issue(0.55),
-        simd=issue(0.65) + _STALL_SHARE * (costs["extend_latency"] - 1),
-        saturate=issue(0.7) + _STALL_SHARE * max(costs["saturate_latency"] - 2, 0),
+        alu=issue(0.51),
+        chained=1 - issue(0.51),
+        simd=issue(0.6) + _STALL_SHARE * (costs["extend_latency"] - 1),
+        saturate=issue(0.65) + _STALL_SHARE * max(costs["saturate_latency"] - 2, 0),
         multiply=multiply,
         high_multiply=multiply,
         divide=costs["divide_cycles"] + 4,
-        load=issue(0.3 if costs["loads_pair"] else 0.5),
-        load_run=costs["load_latency"] - 1 + 0.4 * costs["load_to_multiply_stall"],
+        load=issue(0.28 if costs["loads_pair"] else 0.5),
+        load_run=costs["load_latency"] - 1 + 0.37 * costs["load_to_multiply_stall"],
         unaligned=costs["unaligned_cycles"],
-        store=issue(1.4),
+        store=issue(1.3),
         list=costs["list_cycles"],
         word=0.5,
-        branch=1.4 + costs["branch_cycles"],
+        branch=1.3 + costs["branch_cycles"],
         floating=1.1 + _STALL_SHARE * max(costs["float_latency"] - 3, 0),
         float_divide=costs["float_divide_cycles"],
-        compiled=1.05,
+        compiled=1.1,
     )
 
 
