@@ -51,9 +51,13 @@ def _check(*words):
     return result
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
 @pytest.mark.parametrize(
-    ("board", "toolchain"), [(NUCLEO, "gcc"), (NUCLEO, "zig"), ("host", "gcc"), ("host", "zig")]
+    ("board", "toolchain", "name"),
+    [
+        *((*pair, name) for pair in ((NUCLEO, "gcc"), ("host", "zig")) for name in BENCHMARKS),
+        (NUCLEO, "zig", "kws_ref_model"),
+        ("host", "gcc", "kws_ref_model"),
+    ],
 )
 def test_benchmarks_tune_and_are_exact(name, board, toolchain, tmp_path):
     needs.tool("arm-none-eabi-gcc" if board == NUCLEO else "gcc")

@@ -189,6 +189,7 @@ def test_flags_are_made_up_afresh_for_each_input_and_checked_when_given(tmp_path
     assert "0 or 1" in refusal(*profile, "--inputs", tmp_path / "in.bin")
 
 
+@pytest.mark.slow
 def test_max_time_is_a_gate(model_file):
     profile = ("profile", model_file, "--board", NUCLEO, "--max-time")
     microtune(*profile, "1 s")

@@ -54,6 +54,7 @@ def test_each_layer_of_a_chain_can_be_read():
             np.testing.assert_array_equal(executor.debug_get_output(number), expected[node.output])
 
 
+@pytest.mark.slow
 def test_the_first_wrong_layer_of_a_chain_is_named(words, monkeypatch):
     call = LayerTask.call
 

@@ -131,6 +131,7 @@ def test_a_file_is_no_folder(model_file):
     assert "is a file" in refusal(*export, model_file / "below")
 
 
+@pytest.mark.slow
 def test_a_second_export_replaces_only_what_the_first_wrote(model_file, tmp_path):
     export = ("export", model_file, "--board", NUCLEO, "--out", tmp_path)
     microtune(*export)

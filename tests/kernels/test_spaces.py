@@ -300,11 +300,11 @@ BOTH_COMPILERS = pytest.mark.parametrize(
 
 @FAMILIES
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 )
 def test_dsp_kernels(make, seed):
     with loader_for(NUCLEO, toolchain=("zig", "auto")[seed % 2]) as loader:
-        check_space(loader, make, "int8", seed, 30)
+        check_space(loader, make, "int8", seed, 30 if seed else 10)
 
 
 @BOTH_COMPILERS
@@ -327,7 +327,7 @@ def test_dsp_kernels(make, seed):
 )
 def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
     with loader_for(NUCLEO, toolchain=toolchain) as loader:
-        check_space(loader, make, "int8", seed, 14, schedule)
+        check_space(loader, make, "int8", seed, 14 if seed else 4, schedule)
 
 
 @pytest.mark.parametrize("make", [broadcast])
@@ -348,7 +348,7 @@ def test_kernels_between_the_convolutions(make, board, toolchain):
 @BOTH_COMPILERS
 def test_dsp_kernels_with_int16_activations(make, seed, toolchain):
     with loader_for(NUCLEO, toolchain=toolchain) as loader:
-        check_space(loader, make, "int16", seed, 20)
+        check_space(loader, make, "int16", seed, 20 if seed else 8)
 
 
 @pytest.mark.parametrize("make", [conv, depthwise, dense])

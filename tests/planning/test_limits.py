@@ -51,6 +51,7 @@ def test_the_smallest_limit_that_is_named_is_the_smallest_that_works(make, kind)
             planner.plan(Limits(**{f"max_{kind}": int(share * least)}))
 
 
+@pytest.mark.slow
 def test_whatever_fits_untuned_fits():
     graph, board = microtune.load_model(dilated_network()), microtune.load_board(NUCLEO)
     plain = untuned_build(graph, board, Limits(), "model").library

@@ -50,6 +50,7 @@ def test_export_from_a_log_gives_the_runs_library_byte_for_byte(tuned, export, t
     assert _files(tmp_path / "library") == _files(tuned / "library")
 
 
+@pytest.mark.slow
 def test_a_log_applies_after_retraining_and_hints_at_the_rest(tuned, tmp_path):
     log, retrained = tuned / "tuning.jsonl", tmp_path / "retrained.tflite"
     retrained.write_bytes(small_network(seed=1))

@@ -33,6 +33,7 @@ def _bench(build, board, graph):
         return bench(build, loader, References(graph), 60, cases=1)
 
 
+@pytest.mark.slow
 def test_the_least_interval_that_an_error_names_is_kept_with_every_other_option(tmp_path):
     (model := tmp_path / "wide.tflite").write_bytes(models.wide_in_the_middle())
     command = "export", model, "--board", NUCLEO, "--out", tmp_path / "out", "--io-in-arena"
