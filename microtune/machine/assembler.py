@@ -122,6 +122,11 @@ class Assembler(ABC):
     def branch_if(self, left: Register, condition: str, right: Register | int, to: Label) -> None:
         """Every CPU has "eq" and "ne", and can compare with a register or with 0."""
 
+    @abstractmethod
+    def _add_and_branch_unless_wrapped(
+        self, total: Register, addend: Register, to: Label
+    ) -> None: ...
+
     @staticmethod
     @abstractmethod
     def written(operand: Operand) -> str: ...
@@ -281,6 +286,14 @@ class Assembler(ABC):
     def when(self, left: Register, condition: str, right: Register | int) -> Iterator[None]:
         end = self.label()
         self.branch_if(left, opposite(condition), right, end)
+        yield
+        self.place(end)
+
+    @contextmanager
+    def when_sum_wraps(self, total: Register, addend: Register) -> Iterator[None]:
+        """Add to the total, and run the body if that carried out of 32 unsigned bits."""
+        end = self.label()
+        self._add_and_branch_unless_wrapped(total, addend, end)
         yield
         self.place(end)
 

@@ -167,17 +167,20 @@ def amplified_sums():
 def stairs():
     """A channel for each step of the output, whose sums lie on both sides of that step."""
 
-    def every_step(factor):
-        scaling, levels = quantize_multiplier(float(np.float32(factor))), np.arange(-126, 128)
+    def every_step(factor, zero_point=0):
+        scaling = quantize_multiplier(float(np.float32(factor)))
+        levels = np.arange(-126, 128) - zero_point
         step, above = np.full(len(levels), -(2**30)), np.full(len(levels), 2**30)
         for _ in range(31):
             middle = (step + above) // 2
             reached = rescale(middle, *scaling) >= levels
             step, above = np.where(reached, step, middle + 1), np.where(reached, middle, above)
         weights = np.ones((len(levels), 1))
-        return layer(weights, factor, bias=step - 1, input_zero_point=-128, pixels=(1, 8))
+        ends = {"input_zero_point": -128, "zero_point": zero_point}
+        return layer(weights, factor, bias=step - 1, pixels=(1, 8), **ends)
 
-    return [every_step(2.0**-bits) for bits in (8.01, 12.01, 15.01, 22.01)]
+    moved = (every_step(2.0**-bits, zero) for bits, zero in ((1.3, -100), (6.6, 127), (5.2, 40)))
+    return [*(every_step(2.0**-bits) for bits in (8.01, 12.01, 15.01, 22.01)), *moved]
 
 
 # Products

@@ -5,8 +5,8 @@ ordinary int8 layers, and `rescaler.py` has the one for the rest.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,13 @@ class Constants(ABC):
         self.asm.move(copy, constant)
         return copy
 
+    @contextmanager
+    def read(self, may_be_high: bool = False) -> Iterator[Register]:
+        """The next constant, in a register that the body must not change."""
+        constant, is_own = self._next(may_be_high)
+        yield constant
+        self.asm.release(*[constant] * is_own)
+
     def combined(self, operation: Operation, value: Register) -> Register:
         """`constant operation value`, in a register of the caller's."""
         constant, is_own = self._next(may_be_high=operation != "sub")
@@ -44,9 +51,8 @@ class Constants(ABC):
 
     def update(self, operation: Operation, value: Register) -> None:
         """`value = value operation constant`"""
-        constant, is_own = self._next(may_be_high=operation == "add")
-        self.asm.compute(operation, value, value, constant)
-        self.asm.release(*[constant] * is_own)
+        with self.read(may_be_high=operation == "add") as constant:
+            self.asm.compute(operation, value, value, constant)
 
 
 class Streamed(Constants):
@@ -128,11 +134,6 @@ class Requantizer(ABC):
     @abstractmethod
     def temporaries(self) -> int:
         """Registers beside the total's, where every constant has one that can do everything."""
-
-    @property
-    def copied_columns(self) -> range:
-        """Those that cost no more from a high register."""
-        return range(0)
 
     @abstractmethod
     def work(self, core: type[Assembler]) -> Work:

@@ -1,6 +1,5 @@
 """What the families for small cores have in common."""
 
-from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -50,7 +49,7 @@ class RequantizedLayer(ConvolutionSchedule):
         if table is None:
             return fitted
         assert isinstance(fitted, Staircase)
-        return replace(fitted, results=np.roll(table, 128))
+        return fitted.with_table(table)
 
     def facts(self) -> Facts:
         return self.requantizer.facts

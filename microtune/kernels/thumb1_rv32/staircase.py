@@ -1,24 +1,25 @@
-"""An int8 `Epilogue` with no long multiply and no branch.
+"""An int8 `Epilogue` with no long multiply.
 
 A channel's output is a staircase in its sum, of at most 255 steps. The sum is first clamped to the
 stairs, which leaves it few bits, so its products with short pieces of the multiplier fit in a word:
 
-    v = min(-run - min(total, 0), 0)        total is bottom - sum, and v is from -run to 0
-    y = v * high + (v * low >> bits) + offset
+    v = clamp(total, 0, run) - run          total is top - sum, and v is from -run to 0
+    y = v * -high + (v * -low >> bits) + offset
     output = y >> 24
 
 `y` never falls as the sum rises. So where it is right on both sides of every step, it is right for
-every sum, and the fit checks just that. A layer has as few pieces as pass. The reference rounds
-negative results the other way, so a layer that keeps those has a second offset for them.
+every sum, and the fit checks just that. A layer has as few pieces as pass.
+
+The reference rounds negative results the other way. A layer that keeps those counts `y` from its
+zero point, so adding the offset wraps just where they end, and a lift is then added too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.schedule import Facts
-from microtune.kernels.thumb1_rv32.arithmetic import keep_negative
 from microtune.kernels.thumb1_rv32.epilogue import Constants, Requantizer
 from microtune.machine.assembler import Assembler
 from microtune.machine.operands import Register
@@ -33,13 +34,14 @@ _FAR = 2**40
 
 @dataclass(frozen=True, eq=False)
 class Staircase(Requantizer):
-    """A row of `table` is -run, the pieces from the lowest, the offset, and if the layer
-    `is_signed`, the `v` of a sum of zero and what the offset gains below it."""
+    """A row of `table` is -run, the negated pieces from the lowest, the offset, and if the layer
+    `is_signed`, the lift."""
 
     pieces: int
     bits: int
     is_signed: bool
-    results: np.ndarray | None = None  # What is stored for each output, as an unsigned byte.
+    origin: int  # The output that `y` is counted from.
+    results: np.ndarray | None = None  # What is stored for each upper byte of `y`.
 
     @property
     def facts(self) -> Facts:
@@ -49,38 +51,44 @@ class Staircase(Requantizer):
     def temporaries(self) -> int:
         return 1 if self.pieces == 2 and not self.is_signed else 2
 
-    @property
-    def copied_columns(self) -> range:
-        return range(1, self.pieces + 2)
+    def with_table(self, table: np.ndarray) -> "Staircase":
+        """The table has what is stored for each output, from that for -128."""
+        return replace(self, results=np.roll(table, 128 - self.origin))
 
     def work(self, core: type[Assembler]) -> Work:
-        work = ops(multiply=self.pieces, alu=5 + 2 * self.pieces + 4 * self.is_signed, store=1)
-        return work if self.results is None else work + ops(alu=1, load=1, load_run=1)
+        """A ReLU cuts about half of its sums, and half of a signed layer's are lifted."""
+        skips = ops(branch=1.5, alu=1) if self.is_signed else ops(branch=0.5, alu=1.5)
+        work = ops(multiply=self.pieces, alu=1 + 2 * self.pieces, store=1) + skips
+        if self.results is None:
+            return work + ops(alu=bool(self.origin))
+        return work + ops(alu=1, load=1, load_run=1)
 
     def apply(self, asm: Assembler, total: Register, row: Constants) -> Register:
-        with asm.borrow("sign") as (sign,):
-            keep_negative(asm, total, sign)
-        value = row.combined("sub", total)
-        keep_negative(asm, value, total)
-        asm.release(total)
-        line = row.combined("mul", value)
+        with row.read() as least, asm.when_sum_wraps(total, least):
+            asm.shift("asr", total, total, 31)
+            asm.compute("and", total, total, least)
+        line = row.combined("mul", total)
         for piece in range(2, self.pieces + 1):
-            if self.is_signed or piece < self.pieces:
-                product = row.combined("mul", value)
+            if piece < self.pieces:
+                product = row.combined("mul", total)
             else:
-                row.update("mul", product := value)
-            asm.shift("asr", line, line, self.bits)
+                row.update("mul", product := total)
+            asm.shift("lsr", line, line, self.bits)
             asm.compute("add", line, line, product)
             asm.release(product)
-        row.update("add", line)
         if self.is_signed:
-            row.update("sub", value)
-            asm.shift("asr", value, value, 31)
-            row.update("and", value)
-            asm.compute("add", line, line, value)
-            asm.release(value)
+            with (
+                row.read() as offset,
+                row.read(may_be_high=True) as lift,
+                asm.when_sum_wraps(line, offset),
+            ):
+                asm.compute("add", line, line, lift)
+        else:
+            row.update("add", line)
         asm.shift("lsr", line, line, _FRACTION_BITS)
-        if self.results is not None:
+        if self.results is None:
+            asm.add_constant(line, line, self.origin)
+        else:
             asm.look_up(line, self.results)
         return line
 
@@ -103,19 +111,21 @@ def fit_staircase(epilogue: Epilogue) -> Staircase | None:
     first, last = outputs(lowest), outputs(highest)
     levels = np.minimum(first + np.arange(1, 256), last) - zero_point
     steps = np.where(first < last, _least_sums(levels, multiplier, -shift), lowest)
-    bottom, top = np.maximum(steps[:, :1] - 1, lowest), steps[:, -1:]
-    sums = np.clip(np.hstack([steps - 1, steps, 0 * top - 1, 0 * top]), bottom, top)
+    top = steps[:, -1:]
+    bottom = np.minimum(np.maximum(steps[:, :1] - 1, lowest), top - 1)  # Adding 0 would never wrap.
+    sums = np.clip(np.hstack([steps - 1, steps]), lowest, top)
     run, factors = top - bottom, np.ldexp(multiplier, shift - 31)
     for pieces in (2, 3, 4):
-        bits = min(31 - int(run.max()).bit_length(), _MOST_LOWER_BITS // (pieces - 1))
+        bits = min(32 - int(run.max()).bit_length(), _MOST_LOWER_BITS // (pieces - 1))
         for is_signed in (False, True)[: 1 + (low < zero_point)]:
-            points = sums - top, outputs(sums), (sums < 0) & is_signed
+            origin = zero_point * is_signed
+            points = sums - bottom, outputs(sums) - origin, is_signed
             if bits > 0 and (line := _line(factors, pieces, bits, *points)):
                 *parts, above, below = line
-                signs = [np.clip(-top, -run, 1), below - above] if is_signed else []
-                table = np.hstack([-run, *parts, above, *signs])
-                starts = bottom[:, 0] - epilogue.bias
-                return Staircase(starts, table, "int8", pieces, bits, is_signed)
+                offsets = [below, above - below] if is_signed else [above]
+                table = np.hstack([-run, *(-part for part in parts), *offsets])
+                starts = top[:, 0] - epilogue.bias
+                return Staircase(starts, table, "int8", pieces, bits, is_signed, origin)
     return None
 
 
@@ -132,7 +142,7 @@ def _line(
     bits: int,
     values: np.ndarray,
     outputs: np.ndarray,
-    is_below: np.ndarray,
+    is_signed: bool,
 ) -> list[np.ndarray] | None:
     """Columns of pieces, then of the two offsets, that take all the values to their outputs."""
     lower_bits = bits * (pieces - 1)
@@ -145,12 +155,22 @@ def _line(
         line = np.zeros_like(slope)
         for part in parts:
             line = (line >> bits) + values[missed] * part
-        least = (outputs[missed] << _FRACTION_BITS) - line  # The offset that each point needs.
-        sides = ~is_below[missed], is_below[missed]
-        offsets = [least.max(1, keepdims=True, where=side, initial=-_FAR) for side in sides]
-        found[:, missed] = *parts, *offsets
-        excess = np.where(is_below[missed], offsets[1], offsets[0]) - least
-        missed = missed[excess.max(1) >= 1 << _FRACTION_BITS]
+        above, below, is_exact = _offsets(line, outputs[missed], is_signed)
+        found[:, missed] = *parts, above, below
+        missed = missed[~is_exact]
         if not len(missed):
             return list(found)
     return None
+
+
+def _offsets(line: np.ndarray, outputs: np.ndarray, is_signed: bool) -> tuple[np.ndarray, ...]:
+    """Each channel's least for its outputs from 0 up, and for the rest, and whether they serve."""
+    least = (outputs << _FRACTION_BITS) - line  # The offset that each point needs.
+    is_below = (outputs < 0) & is_signed
+    # The lower offset has to reach 0 as well, or adding it would not wrap there.
+    below = np.where(is_below, least, -line).max(1, keepdims=True)
+    above = least.max(1, keepdims=True, where=~is_below, initial=-_FAR)
+    above = np.where(is_below.all(1, keepdims=True), below, above)
+    below = np.where(is_below.any(1, keepdims=True), below, above)
+    excess = np.where(is_below, below, above) - least
+    return above, below, excess.max(1) < 1 << _FRACTION_BITS

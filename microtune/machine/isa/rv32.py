@@ -91,6 +91,10 @@ class RiscVAssembler(Assembler):
         assert isinstance(right, Register) or right == 0
         self.branch(to, condition, left, right or _ZERO)
 
+    def _add_and_branch_unless_wrapped(self, total: Register, addend: Register, to: Label) -> None:
+        self.add(total, total, addend)
+        self.branch(to, "geu", total, addend)
+
     def _emit_preserving_call(self, function: str, value: int, block: Block, frame: Frame) -> None:
         slots = {r: Address(_SP, 4 * n) for n, r in enumerate((*_TEMPORARIES, _RETURN_ADDRESS))}
         self.addi(_SP, _SP, -4 * len(slots))

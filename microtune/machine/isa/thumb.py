@@ -52,6 +52,10 @@ class ThumbAssembler(Assembler):
         self.cmp(left, right)
         self.branch(to, condition)
 
+    def _add_and_branch_unless_wrapped(self, total: Register, addend: Register, to: Label) -> None:
+        self.adds(total, total, addend)
+        self.branch(to, "cc")
+
     def _count(self, counter: Register, top: Label) -> None:
         self.subs(counter, counter, 1)
         self.branch(top, "ne")
