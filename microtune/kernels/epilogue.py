@@ -71,7 +71,8 @@ class Epilogue:
     lowest: np.ndarray = field(default_factory=_no_channels)  # Of the sum with its bias.
     highest: np.ndarray = field(default_factory=_no_channels)
     is_wide: bool = False
-    table: np.ndarray | None = None  # What is stored for each int8 output, from that for -128.
+    # What is stored for each int8 output, from that for -128. It may have a row for each channel.
+    table: np.ndarray | None = None
 
     @classmethod
     def of(cls, node: Node) -> "Epilogue":

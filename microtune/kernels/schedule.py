@@ -103,7 +103,10 @@ class Schedule(ABC):
         return {}
 
     def with_table(self, table: np.ndarray) -> "Schedule | None":
-        """The same family, where each output is replaced by its entry, if it can do that."""
+        """The same family, where each output is replaced by its entry, if it can do that.
+
+        The table may have a row for each channel.
+        """
         return None
 
     def domains(self) -> Domains:
@@ -157,6 +160,7 @@ class ConvolutionSchedule(Schedule):
 
     types: ClassVar[Types]
     emits_table: ClassVar[bool] = False  # Whether every output goes through its epilogue's table.
+    emits_channel_tables: ClassVar[bool] = False  # Whether that may have a row for each channel.
     _table: np.ndarray | None = None
 
     @classmethod
@@ -176,7 +180,8 @@ class ConvolutionSchedule(Schedule):
         return Convolution.of(self.node)
 
     def with_table(self, table: np.ndarray) -> Schedule | None:
-        if not self.emits_table or (self.conv.input.dtype, self.conv.output.dtype) not in INT8:
+        can_emit = self.emits_table if table.ndim == 1 else self.emits_channel_tables
+        if not can_emit or (self.conv.input.dtype, self.conv.output.dtype) not in INT8:
             return None
         family = type(self)(self.node, self.target, self.bands)
         family._table = table

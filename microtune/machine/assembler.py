@@ -42,7 +42,7 @@ from microtune.machine.listing import Code, Form, listing, opposite
 from microtune.machine.operands import Address, Datum, Operand, Register, at
 from microtune.machine.ordering import reorder
 from microtune.machine.pairing import paired
-from microtune.machine.stack_table import TABLE_WORDS, above_table, emit_copy
+from microtune.machine.stack_table import TABLE_WORDS, above_table, emit_copy, is_staged
 from microtune.tir.kernel import Routine
 
 Operation = Literal["add", "sub", "mul", "and", "xor"]
@@ -87,6 +87,7 @@ class Assembler(ABC):
         self.stacked = [self._stacked(position) for position in range(4, len(parameters))]
         self._entry = len(self.block)  # Where the body starts.
         self._table: np.ndarray | None = None
+        self._table_slot: Address | None = None  # Of its address, unless it is on the stack.
 
     # What each instruction set supplies
 
@@ -155,7 +156,10 @@ class Assembler(ABC):
             cursor.store(source, offset + 4 * number)
 
     def _load_from_table(self, value: Register) -> None:
-        self.compute("add", value, value, self.stack_pointer)
+        self._load_indexed(value, self.stack_pointer)
+
+    def _load_indexed(self, value: Register, table: Register) -> None:
+        self.compute("add", value, value, table)
         self.load(value, at(value), "uint8")
 
     def _count(self, counter: Register, top: Label) -> None:
@@ -263,11 +267,18 @@ class Assembler(ABC):
             self.load_and_advance(pointer, slot, step, pointer)
 
     def look_up(self, value: Register, table: np.ndarray) -> None:
-        """Replace a value from 0 to 255 by that byte of the routine's one table. The routine gains
-        a last parameter for it, which `LoopBuilder.call` passes, and copies it to the stack."""
+        """Replace a value by that byte of the routine's one table. The routine gains a last
+        parameter for it, which `LoopBuilder.call` passes. A table of 256 bytes is copied to the
+        stack. A longer one stays where it is, and reading it takes a free register."""
         assert self._table is None or np.array_equal(self._table, table)
         self._table = table
-        self._load_from_table(value)
+        if is_staged(table):
+            self._load_from_table(value)
+            return
+        self._table_slot = self._table_slot or self.slot()
+        with self.borrow("results") as (results,):
+            self.load(results, self._table_slot)
+            self._load_indexed(value, results)
 
     # Branches and loops. A loop runs its body at least once.
 
@@ -349,12 +360,16 @@ class Assembler(ABC):
     def allocated(self) -> Block:
         return allocate(self.block, self.banks)
 
-    def _with_table_copied(self) -> "Assembler":
+    def _with_table(self) -> "Assembler":
         asm, position = copy.copy(self), len(self._parameters)
         asm.block, asm._parameters = [], (*self._parameters, "const int32_t *results")
         table = asm.register("results")
         if position >= 4:
             asm.load(table, asm._stacked(position))
+        if self._table_slot:
+            asm.spill(table, self._table_slot)
+            asm.block = [*self.block[: self._entry], *asm.block, *self.block[self._entry :]]
+            return asm
         entry = [*self.block[: self._entry], *asm.block]
         asm.block = [above_table(item, self.stack_pointer) for item in entry]
         emit_copy(asm, table)
@@ -363,7 +378,7 @@ class Assembler(ABC):
         return asm
 
     def finish(self, order: Order | None = None) -> Routine:
-        asm = self if self._table is None else self._with_table_copied()
+        asm = self if self._table is None else self._with_table()
         return asm._finished(order)
 
     def _finished(self, order: Order | None) -> Routine:

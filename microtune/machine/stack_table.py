@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.instructions import Instruction, Item
 from microtune.machine.operands import Address, Operand, Register
@@ -19,6 +21,10 @@ STAGING = (
     + TABLE_WORDS / _EACH_TURN * (TURN + ops(alu=3))
     + flash_reads(4 * TABLE_WORDS, 1)
 )
+
+
+def is_staged(table: np.ndarray | None) -> bool:
+    return table is not None and table.nbytes == 4 * TABLE_WORDS
 
 
 def emit_copy(asm: "Assembler", table: Register) -> None:

@@ -23,7 +23,7 @@ import numpy as np
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.model.window import Reach
 
-FUSED_LAYERS = "fused_layers"  # The option of a node that holds the two that it stands for.
+FUSED_LAYERS = "fused_layers"  # The option of a node that holds those that it stands for.
 
 
 def row_bytes(tensor: Tensor) -> int:

@@ -15,6 +15,7 @@ from microtune.rewrites.rings import histories_in_rings
 from microtune.rewrites.sharing import share_weights
 from microtune.rewrites.spectra import join_spectra
 from microtune.rewrites.streams import is_window, keep_windows
+from microtune.rewrites.table_order import move_tables
 from microtune.rewrites.transposed import as_convolution
 
 
@@ -52,7 +53,13 @@ def _rewrite_any(graph: Graph, may_grow: bool, with_views: bool = True) -> Graph
         fusion.write_state_in_place,
     ):
         graph = fusion.fuse_pairs(graph, rule)
-    for step in (fusion.free_transposes, fusion.read_state_in_place, tabulate, drop_dead_channels):
+    for step in (
+        fusion.free_transposes,
+        fusion.read_state_in_place,
+        tabulate,
+        move_tables,
+        drop_dead_channels,
+    ):
         graph = step(graph)
     if may_grow and graph.stream:
         graph = fusion.free_transposes(by_hops(graph.pruned(), with_views))

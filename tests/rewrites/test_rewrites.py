@@ -142,6 +142,33 @@ def test_an_activation_joins_its_layer_across_reshapes(dtype):
     assert kinds(rewritten(chain.tflite())) == ["CONV_2D", "RESHAPE"]
 
 
+@pytest.mark.parametrize(
+    ("factors", "expected"),
+    [
+        ((1, 0, 0.5), ["MAX_POOL_2D", "LOOKUP", "MUL", "ADD"]),
+        ((1, -1 / 64, 0.5), ["LOOKUP", "MUL", "ADD", "MAX_POOL_2D"]),
+    ],
+)
+def test_a_max_pool_goes_before_tables_that_never_fall(factors, expected):
+    chain = Chain((1, 16, 3)).unary("LEAKY_RELU", alpha=0.2).by_channel("MUL", factors)
+    chain.by_channel("ADD", (1, -1, 0), True).reshape(1, 4, 4, 3).pool("MAX_POOL_2D", 2)
+    assert [kind for kind in kinds(rewritten(chain.tflite())) if kind != "RESHAPE"] == expected
+
+
+def test_a_table_stays_before_a_pool_if_its_output_is_needed():
+    chain = Chain((1, 4, 4, 3)).unary("TANH")
+    needed, graph = chain.last, chain.pool("MAX_POOL_2D", 2).graph()
+    model = to_tflite(dataclasses.replace(graph, outputs=(*graph.outputs, needed)))
+    assert kinds(rewritten(model)) == ["LOOKUP", "MAX_POOL_2D"]
+
+
+@pytest.mark.parametrize(("shape", "last"), [((1, 6, 3), "RESHAPE"), ((1, 9, 2), "MUL")])
+def test_a_scaling_goes_before_a_reshape_that_keeps_the_channels(shape, last):
+    chain = Chain((1, 1, 6, 2)).layer(layers.conv, 3).reshape(*shape)
+    chain.by_channel("MUL", [[(1, -1, 0.5)[: shape[-1]]]])
+    assert kinds(rewritten(chain.tflite()))[-1] == last
+
+
 def _floats(*values):
     return constant("values", np.array(values, "float32"))
 

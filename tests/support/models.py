@@ -46,6 +46,14 @@ class Chain:
             "ADD", [self.last, other], layers.activations(self.rng, other.shape, self.dtype, 8)
         )
 
+    def by_channel(self, kind, values, is_first=False):
+        """int8 arithmetic with a real constant for each channel."""
+        stored = np.rint(64 * np.array(values))
+        operands = [self.last, layers.constant(stored, "int8", layers.quantization(1 / 64))]
+        output = layers.activations(self.rng, self.last.shape, reach=160 * self.last.scale)
+        options = {"pot_scale_int16": False} if kind != "MUL" else {}
+        return self.add(kind, operands[:: -1 if is_first else 1], output, **options)
+
     def pool(self, kind, kernel):
         (node,) = layers.pool(self.rng, kind, self.last.shape, kernel, dtype=self.dtype).nodes
         return self.add(

@@ -33,7 +33,7 @@ def requantizer_for(epilogue: Epilogue) -> Requantizer | None:
 class RequantizedLayer(ConvolutionSchedule):
     """An integer layer whose routines requantise their own sums."""
 
-    emits_table = True
+    emits_table = emits_channel_tables = True
 
     @classmethod
     def suits(cls, conv: Convolution) -> bool:

@@ -24,7 +24,7 @@ from microtune.kernels.thumb1_rv32.epilogue import Constants, Requantizer
 from microtune.machine.assembler import Assembler
 from microtune.machine.operands import Register
 from microtune.model.quantization import rescale
-from microtune.targets.work import Work, ops
+from microtune.targets.work import Work, flash_lookups, ops
 
 _FRACTION_BITS = 24
 _MOST_LOWER_BITS = 38  # Of all the lower pieces, so that a slope fits in int64.
@@ -35,7 +35,7 @@ _FAR = 2**40
 @dataclass(frozen=True, eq=False)
 class Staircase(Requantizer):
     """A row of `table` is -run, the negated pieces from the lowest, the offset, and if the layer
-    `is_signed`, the lift."""
+    `is_signed`, the lift. Last comes where the channel's `results` are, if it has its own."""
 
     pieces: int
     bits: int
@@ -52,8 +52,13 @@ class Staircase(Requantizer):
         return 1 if self.pieces == 2 and not self.is_signed else 2
 
     def with_table(self, table: np.ndarray) -> "Staircase":
-        """The table has what is stored for each output, from that for -128."""
-        return replace(self, results=np.roll(table, 128 - self.origin))
+        """The table is an `Epilogue`'s."""
+        results = np.roll(table, 128 - self.origin, -1)
+        if table.ndim == 1:
+            return replace(self, results=results)
+        results, numbers = np.unique(results, axis=0, return_inverse=True)
+        rows = np.broadcast_to(self.table, (len(table), self.words))
+        return replace(self, table=np.column_stack([rows, 256 * numbers]), results=results)
 
     def work(self, core: type[Assembler]) -> Work:
         """A ReLU cuts about half of its sums, and half of a signed layer's are lifted."""
@@ -61,7 +66,13 @@ class Staircase(Requantizer):
         work = ops(multiply=self.pieces, alu=1 + 2 * self.pieces, store=1) + skips
         if self.results is None:
             return work + ops(alu=bool(self.origin))
-        return work + ops(alu=1, load=1, load_run=1)
+        if self.results.ndim == 1:
+            return work + ops(alu=1, load=1, load_run=1)
+        return (
+            work
+            + ops(alu=1 + (not core.overwrites_operand), load=2, load_run=2)
+            + flash_lookups(self.results.nbytes, 1)
+        )
 
     def apply(self, asm: Assembler, total: Register, row: Constants) -> Register:
         with row.read() as least, asm.when_sum_wraps(total, least):
@@ -88,8 +99,10 @@ class Staircase(Requantizer):
         asm.shift("lsr", line, line, _FRACTION_BITS)
         if self.results is None:
             asm.add_constant(line, line, self.origin)
-        else:
-            asm.look_up(line, self.results)
+            return line
+        if self.results.ndim > 1:
+            row.update("add", line)
+        asm.look_up(line, self.results.ravel())
         return line
 
 

@@ -17,7 +17,7 @@ from microtune.machine.instructions import Block, Branch, Instruction, Opcode, a
 from microtune.machine.isa.thumb import LR, ThumbAssembler, push_and_pop, size_suffix, written
 from microtune.machine.isa.thumb_opcodes import OPCODES
 from microtune.machine.listing import Code, Form, fixed_width_forms, line, opposite
-from microtune.machine.operands import DATUM_BYTES, Address, Datum, Register, at, pre
+from microtune.machine.operands import DATUM_BYTES, Address, Datum, Register, at, lsl, pre
 
 _OPERATIONS = {"mul": "muls", "and": "ands", "xor": "eors"}
 _CONDITIONAL_REACH, JUMP_REACH = 252, 2044
@@ -75,6 +75,9 @@ class Thumb1Assembler(ThumbAssembler):
     def _load_from_table(self, value: Register) -> None:
         self.add(value, value, self.stack_pointer)
         self.load(value, at(value), "uint8")
+
+    def _load_indexed(self, value: Register, table: Register) -> None:
+        self.load(value, Address(table, index=lsl(value, 0)), "uint8")
 
     def constant(self, target: Register, value: int) -> None:
         """It is built a byte at a time, so that code holds no data."""
