@@ -82,6 +82,7 @@ from microtune.kernels.thumb2.packed import (
 from microtune.kernels.thumb2.pooling import PackedPool
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.sparse import SparseConvolution
+from microtune.kernels.thumb2.vector_layer import VectorLayer
 from microtune.kernels.thumb2.winograd.four_by_four import FourByFourWinograd
 from microtune.kernels.thumb2.winograd.packed import PackedFourByFour, PackedTwoByTwo
 from microtune.kernels.thumb2.winograd.two_by_two import TwoByTwoWinograd
@@ -102,7 +103,7 @@ _TIERS = (
     _Tier({"mve"}, HELIUM_FAMILIES),
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, ThirdsConvolution, DotProduct,
-        TwoByTwoWinograd, FourByFourWinograd,
+        VectorLayer, TwoByTwoWinograd, FourByFourWinograd,
         SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
         RequantizedProduct, PackedPool, GlobalAverage, StagedLookup, FpuMatmul, FpuSoftmax,
         PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,

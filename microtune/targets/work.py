@@ -13,6 +13,8 @@ from dataclasses import replace
 from microtune.cores.core import Prices
 from microtune.targets.memory import NO_WAITS, MemoryCosts
 
+_UNCACHED_BYTES = 2**30  # Of code, which is more than any real cache holds.
+
 
 class Work:
     __slots__ = ("cycles",)
@@ -75,6 +77,11 @@ def flash_reads(size: float, passes: float = 1) -> Work:
 def flash_lookups(size: int, times: float) -> Work:
     """The waits for reading entries at random from a table of so many bytes in flash."""
     return Work(lambda _, memory: memory.lookup_cycles(size, times))
+
+
+def first_fetch(code_bytes: float) -> Work:
+    """The waits for code that is not yet in the instruction cache."""
+    return code_bytes / _UNCACHED_BYTES * refetch(_UNCACHED_BYTES)
 
 
 def refetch(code_bytes: float, inner_bytes: float = 0) -> Work:

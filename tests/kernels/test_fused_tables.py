@@ -49,7 +49,7 @@ def _in_format(values, shape, kernel=1, dilation=1):
 _FOUR_BIT = _in_format(formats.four_bit, (1, 3, 6, 64))
 _MAKERS = (
     *(spaces.conv, spaces.depthwise, spaces.dense, spaces.deep, spaces.rectified, spaces.dilated),
-    *(spaces.wide_window, spaces.small_window, spaces.unpadded),
+    *(spaces.wide_window, spaces.small_window, spaces.unpadded, spaces.one_vector),
     _FOUR_BIT,
     _in_format(formats.four_bit, (1, 1, 20, 64), (1, 3), 4),
     _in_format(formats.pruned, (1, 3, 6, 200)),

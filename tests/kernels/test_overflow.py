@@ -196,6 +196,29 @@ def packed_weights():
     return [layer(np.full((6, 8), weight)) for weight in (-127, -128)]
 
 
+def vector_sums():
+    """A word has to hold 256 times the odd channel's sum, less the products of the even one's
+    weights with their neighbours. Here those come to 1 - 2**15, and then to one less."""
+
+    def with_last(weight):
+        weights = filters(2**16 - 1, 520)[:4]
+        weights[::2] = np.pad([127, -127, 127, -127, 127, -4, 1, weight], (0, 512))
+        return layer(weights, pixels=(1, 1))
+
+    return [with_last(-1), with_last(-2)]
+
+
+def vector_weights():
+    """With an odd channel's -128, a halfword has no room for a negative even one."""
+    rows = (np.full((4, 8), [[even], [-128]] * 2) for even in (0, -1))
+    return [layer(weights, 2**-11, pixels=(1, 1)) for weights in rows]
+
+
+def vector_biases():
+    """The products of neighbouring weights take these biases past what a compact word holds."""
+    return _compact(partial(layer, pixels=(1, 1)), 4)
+
+
 def long_fields():
     """Each sum has to fit in 21 bits."""
     return [layer(filters(total, 66)) for total in (2**13 - 1, 2**13)]
@@ -440,6 +463,7 @@ LADDERS = {
             gained_sums,
             gained_zero_points,
         ),
+        "dsp_vector": (vector_sums, vector_weights, vector_biases),
         "dsp_long_thirds": (narrow_windows,),
         "dsp_sparse": (sparse_fields,),
         "dsp_winograd": (winograd_sums,),

@@ -192,6 +192,21 @@ def dense(rng, dtype):
     )
 
 
+def one_vector(rng, dtype):
+    """Layers that use each weight once, with no -128 where a halfword could not hold it."""
+    depth, channels = pick(rng, 4, 7, 18, 64, 133, 262), pick(rng, 4, 5, 7, 9, 14, 24, 31)
+    if rng.random() < 0.3:
+        shape, window = (1, 3, 2, depth // 4), {"kernel": (3, 2), "padding": "VALID"}
+        graph = layers.conv(rng, shape, channels, **window, **_options(rng, dtype))
+    else:
+        per_channel = pick(rng, True, False)
+        graph = layers.dense(rng, (1, depth), channels, per_channel, **_options(rng, dtype))
+    graph = _with_extremes(rng, graph)
+    weights = graph.nodes[0].inputs[1].data
+    weights[1::2] = np.maximum(weights[1::2], -127)
+    return graph
+
+
 def whole_image(rng, dtype):
     shape = pick(rng, 1, 2), *pick(rng, (1, 7), (5, 3), (16, 16)), pick(rng, 4, 8, 20)
     if rng.random() < 0.5:
@@ -323,6 +338,7 @@ def test_dsp_kernels(make, seed):
         (whole_image, "dsp_global_average"),
         (small_windows, "dsp_pool"),
         (dense, "dsp_dot_product"),
+        (one_vector, "dsp_vector"),
     ],
 )
 def test_dsp_kernels_for_special_shapes(make, schedule, seed, toolchain):
