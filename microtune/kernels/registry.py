@@ -37,6 +37,7 @@ from microtune.kernels.c.transposition import Transposition
 from microtune.kernels.fpu.depthwise import FloatDepthwise
 from microtune.kernels.fpu.matmul import FpuMatmul
 from microtune.kernels.fpu.matrix import FloatMatrix
+from microtune.kernels.fpu.pooling import FpuMaxPool
 from microtune.kernels.fpu.softmax import FpuSoftmax
 from microtune.kernels.fpu.winograd import FloatWinograd
 from microtune.kernels.helium.families import HELIUM_FAMILIES
@@ -120,7 +121,7 @@ _TIERS = (
         PlaneDepthwise, SmallDirectDepthwise, ChannelTables, RowMaxPool,
         PackedRiscVConvolution, SparseRiscVConvolution,
     )),
-    _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise)),
+    _Tier({"fpu", "thumb2"}, (FloatMatrix, FloatWinograd, FloatDepthwise, FpuMaxPool)),
     _Tier({"simd"}, (VectorConvolution, VectorDepthwise, VectorLinearAddition)),
     _Tier(set(), (TiledConvolution, TiledReduction, PackedPlainConvolution)),
 )  # fmt: skip

@@ -19,11 +19,17 @@ def square(rng, dtype):
     return layers.conv(rng, shape, pick(rng, 4, 7, 18), dtype=dtype, gain=4, **options)
 
 
+def max_pool(rng, dtype):
+    shape = pick(rng, 1, 2), pick(rng, 4, 7), pick(rng, 5, 8), pick(rng, 8, 11, 16, 29)
+    kernel, padding = pick(rng, 2, 3, (1, 3), (4, 1)), pick(rng, "SAME", "SAME", "VALID")
+    return layers.pool(rng, "MAX_POOL_2D", shape, kernel, pick(rng, 1, 2), padding, dtype)
+
+
 FAMILIES = pytest.mark.parametrize(
     ("make", "schedule"),
     [
         *((conv, None), (dense, None), (depthwise, None), (square, "fpu_winograd")),
-        *((matmul, "fpu_matmul"), (softmax, "fpu_softmax")),
+        *((matmul, "fpu_matmul"), (softmax, "fpu_softmax"), (max_pool, "fpu_max_pool")),
     ],
 )
 
@@ -31,6 +37,11 @@ FAMILIES = pytest.mark.parametrize(
 def test_winograd():
     with loader_for(NUCLEO) as loader:
         check_space(loader, square, "float32", 0, 3, "fpu_winograd")
+
+
+def test_max_pools():
+    with loader_for(NUCLEO) as loader:
+        check_space(loader, max_pool, "float32", 0, 5, "fpu_max_pool")
 
 
 @pytest.mark.slow

@@ -119,6 +119,7 @@ LAYERS = {
     "quantize": lambda rng: _plain(rng, "QUANTIZE", [_ROWS] * 2, "float32", output_dtype="int8"),
     "dequantize": lambda rng: _plain(rng, "DEQUANTIZE", [_ROWS] * 2, output_dtype="float32"),
     "max pool": lambda rng: layers.pool(rng, "MAX_POOL_2D", _IMAGE),
+    "float max pool": lambda rng: layers.pool(rng, "MAX_POOL_2D", _IMAGE, 3, 2, "SAME", "float32"),
     "average pool": lambda rng: layers.pool(rng, "AVERAGE_POOL_2D", (1, 6, 6, 10), 3),
     "image mean": lambda rng: _plain(rng, "MEAN", (_IMAGE, (1, 8)), "int8", [1, 2]),
     "row mean": lambda rng: _plain(rng, "MEAN", (_ROWS, (4,)), "int8", [1]),
