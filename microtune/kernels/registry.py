@@ -81,6 +81,7 @@ from microtune.kernels.thumb2.packed import (
     PackedMatrixConvolution,
 )
 from microtune.kernels.thumb2.pooling import PackedPool
+from microtune.kernels.thumb2.quantize import PackedQuantize
 from microtune.kernels.thumb2.sliding import SinglePlaneDepthwise, SlidingConvolution
 from microtune.kernels.thumb2.sparse import SparseConvolution
 from microtune.kernels.thumb2.vector_layer import VectorLayer
@@ -105,7 +106,7 @@ _TIERS = (
     _Tier({"dsp"}, (
         MatrixConvolution, DilatedConvolution, LongConvolution, ThirdsConvolution, DotProduct,
         VectorLayer, TwoByTwoWinograd, FourByFourWinograd,
-        SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise,
+        SlidingConvolution, SinglePlaneDepthwise, DirectDepthwise, PackedQuantize,
         RequantizedProduct, PackedPool, GlobalAverage, StagedLookup, FpuMatmul, FpuSoftmax,
         PackedMatrixConvolution, PackedDilatedConvolution, PackedLongConvolution,
         PackedTwoByTwo, PackedFourByFour, SparseConvolution, NibbleConvolution,

@@ -6,7 +6,7 @@ import pytest
 
 from microtune.boards.catalog import load_board
 from microtune.targets.catalog import TARGETS
-from tests.kernels.test_portable import matmul, softmax
+from tests.kernels.test_portable import matmul, quantize, softmax
 from tests.kernels.test_spaces import check_space, conv, dense, depthwise
 from tests.support import layers
 from tests.support.devices import NUCLEO, loader_for
@@ -30,6 +30,7 @@ FAMILIES = pytest.mark.parametrize(
     [
         *((conv, None), (dense, None), (depthwise, None), (square, "fpu_winograd")),
         *((matmul, "fpu_matmul"), (softmax, "fpu_softmax"), (max_pool, "fpu_max_pool")),
+        (quantize, "dsp_quantize"),
     ],
 )
 

@@ -213,14 +213,17 @@ def test_float_softmax_gives_nothing_to_what_is_masked(board):
 
 @pytest.mark.parametrize("board", [NUCLEO, pytest.param("rpi_pico", marks=pytest.mark.slow), M55])
 def test_quantisation_is_exact_on_both_sides_of_every_step(board):
-    """With an ordinary scale, and the least and the greatest that the kernels take."""
-    scales = np.array([0.0371, 1.01 * 2**-60, 0.99 * 2**60], "float32")
+    """With an ordinary scale, and the least and the greatest that the kernels take. Only the
+    lowest zero point lets a kernel ignore the sign."""
+    scales = np.array([0.0371, 1.01 * 2**-60, 0.99 * 2**60, 0.0371, 0.0371], "float32")
+    zero_points = -9, -9, 127, -127, -128
     steps = np.outer(scales, (np.arange(-140, 140) + 0.5).astype("float32")).ravel()
     near = (steps.view("int32")[:, None] + np.arange(-2, 3, dtype="int32")).view("float32")
-    x = np.append(near, np.array([0, 1e-40, 3e38, -np.inf], "float32"))
-    outputs = (Tensor("output", x.shape, "int8", layers.quantization(s, -9)) for s in scales)
+    x = np.append(near, np.array([0, -0.0, 1e-40, -1e-40, 3e38, np.inf, -np.inf], "float32"))
+    scalings = map(layers.quantization, scales, zero_points)
+    outputs = (Tensor("output", x.shape, "int8", each) for each in scalings)
     result = first_guess_outputs(board, [unary("QUANTIZE", x, each) for each in outputs], x)
     with np.errstate(over="ignore"):
         quotient = (x / scales[:, None]).astype(float)
-    expected = np.trunc(quotient + np.copysign(0.5, quotient)) - 9
+    expected = np.trunc(quotient + np.copysign(0.5, quotient)) + np.vstack(zero_points)
     np.testing.assert_array_equal(result, expected.clip(-128, 127))

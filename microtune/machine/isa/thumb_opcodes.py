@@ -31,7 +31,8 @@ OPCODES = {
     **alike("sel", unit="simd", reads_flags=True),
     # The FPU's. A comparison reaches the flags through VMRS.
     **alike("vmov vmov.f32"),
-    **alike("vadd.f32 vcvt.s32.f32 vmul.f32 vsub.f32", unit="float"),
+    **alike("vadd.f32 vcvt.s16.f32 vcvt.s32.f32 vmul.f32 vsub.f32", unit="float"),
+    **alike("vfma.f32", unit="float", accumulates=True),
     **alike("vdiv.f32", unit="divide"),
     **alike("vldmia vldr", unit="load"),
     **alike("vstmia vstr", unit="store", outputs=0),
