@@ -16,7 +16,7 @@ flash. A channel then has two words in place of four, for one or two more instru
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Requantizer:
     epilogue: Epilogue
     common_shift: int = 0  # Of every channel, once its sum has its gain. 0 unless aligned.
     is_compact: bool = False  # Its sums start from zero.
+    common_gain_bits: ClassVar[int] = 0  # Where every channel has one gain, whatever its scale.
 
     def aligned(self, most_bits: int) -> "Requantizer":
         """With gains of so many bits, if that is exact for every sum. If not, this one as it is."""
@@ -197,10 +198,15 @@ class Requantizer:
             asm.add_constant(value, value, high - top)
 
     def store(self, asm: Thumb2Assembler, value: Register, address: Address) -> None:
-        """A table is read here, where its index is ready and the store overlaps the load."""
+        self.store_all(asm, [(value, address)])
+
+    def store_all(self, asm: Thumb2Assembler, outputs: Sequence[tuple[Register, Address]]) -> None:
+        """A table is read here, where its loads overlap each other and the first store."""
         if self.epilogue.table is not None:
-            asm.look_up(value, self.epilogue.clamping_table)
-        asm.emit("strb" if self.output_bytes == 1 else "strh", value, address)
+            for value, _ in outputs:
+                asm.look_up(value, self.epilogue.clamping_table)
+        for value, address in outputs:
+            asm.emit("strb" if self.output_bytes == 1 else "strh", value, address)
 
     def finish(
         self, asm: Thumb2Assembler, value: Register, scaling: Sequence[Register], address: Address

@@ -16,9 +16,11 @@ apart, if each fits in 21 bits. A window too long for that is summed in segments
     smlal   low2, high2, x01, w23
     smlal   low3, high3, x12, w23
 
-A block's table is its byte offset in the output, then each channel's [bias][gain][scaling].
+A block's table is its byte offset in the output, then each channel's [bias][gain][scaling]. The
+routine copies it to the stack, which spares each tile a pointer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -28,21 +30,23 @@ import numpy as np
 from microtune.kernels.nests.matrix_layer import MatrixTile
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.loads import Operation, Word, emit_operations
+from microtune.kernels.thumb2.long_ending import TileEnding
 from microtune.kernels.thumb2.long_operands import FIELD_BITS, MOST_SEGMENTS, PIXELS, PairedPatches
 from microtune.kernels.weights.layout import records
 from microtune.machine.cursor import Cursor, stepped_loop
 from microtune.machine.isa.thumb import SP
 from microtune.machine.isa.thumb2 import LONGEST_OFFSET, Thumb2Assembler
 from microtune.machine.operands import Address, Register, at, lsl, lsr
-from microtune.targets.work import Work, ops
+from microtune.targets.work import NOTHING, TURN, Work, ops, refetch
 from microtune.tir.kernel import Routine
 
 CHANNELS = 4
-_REGISTERS = 14
 STEP_BYTES = 2 * CHANNELS  # Of staged weights.
 _NEAR_STEPS = 16  # That a 16-bit load reaches.
-# What the flags say before the last round, where a word's top two bits count the rounds from zero.
-_UNTIL_ROUND = {2: "pl", 3: "ge", 4: "cc"}
+# By the bits that count them, and the rounds: what the flags say before the last of those.
+_UNTIL_ROUND = {1: {2: "cc"}, 2: {2: "pl", 3: "ge", 4: "cc"}}
+_BLOCK_BYTES = 170  # Of the code between two blocks.
+_SUMS = 8  # Words.
 _MIDDLE = 1 << FIELD_BITS - 1  # Every sum starts from here, so that no field is negative.
 _SPILL_BITS = 2 * FIELD_BITS - 32  # Of the middle field, in the high word.
 
@@ -65,7 +69,7 @@ class LongProduct(MatrixTile):
     channel_order: list[int] | None
     requantizer: Requantizer
     segments: int
-    has_spare_bits: ClassVar[bool] = False
+    spare_bits: ClassVar[int] = 1  # Above the top field.
 
     @property
     def steps(self) -> int:
@@ -84,8 +88,8 @@ class LongProduct(MatrixTile):
 
     @property
     def counts_in_sums(self) -> bool:
-        """No register is left to count rounds in, but the sums may have bits to spare."""
-        return self.has_spare_bits and self.rounds in _UNTIL_ROUND
+        """No register is left to count rounds in, but the sums have bits to spare."""
+        return self.rounds in _UNTIL_ROUND[self.spare_bits]
 
     @property
     def block_bytes(self) -> int:
@@ -93,8 +97,9 @@ class LongProduct(MatrixTile):
 
     @property
     def start_words(self) -> int:
-        """A channel's bias, and its gain if it has one."""
-        return 1 + bool(self.requantizer.common_shift)
+        """A channel's bias, and its gain if it has one of its own."""
+        requantizer = self.requantizer
+        return 1 + bool(requantizer.common_shift and not requantizer.common_gain_bits)
 
     @property
     def channel_words(self) -> int:
@@ -105,15 +110,6 @@ class LongProduct(MatrixTile):
         return 4 + 4 * CHANNELS * self.channel_words
 
     @property
-    def _other_instructions(self) -> tuple[int, int]:
-        """Those of each segment that are not its steps', and those of the tile."""
-        outputs, is_split = PIXELS * CHANNELS, self.segments > 1
-        storing = outputs * (self.requantizer.instructions + 2) + CHANNELS * (
-            self.channel_words + 1
-        )
-        return 33 + is_split * (3 * outputs + 6), storing + 11 + is_split * (2 * outputs + 3)
-
-    @property
     def loop_bytes(self) -> int:
         """Loads at short offsets take 16 bits."""
         short, looped = 28 if self.patches.is_widened else 24, self.unroll * bool(self.rounds)
@@ -122,15 +118,34 @@ class LongProduct(MatrixTile):
 
     @property
     def _other_bytes(self) -> int:
-        return int(3.8 * sum(self._other_instructions)) + 40
+        # A shift by a register may take 16 bits.
+        output = 4 * (self.requantizer.instructions + 2) - 3 * (not self.requantizer.common_shift)
+        each = PIXELS * output + 3 * self.channel_words
+        return 156 + CHANNELS * each + 12 * bool(self.rounds) + 180 * (self.segments > 1)
 
     def work(self, from_flash: bool) -> Work:
-        (each, once), outputs = self._other_instructions, PIXELS * CHANNELS
-        steps, rounds = self.segments * self.steps, self.segments * self.rounds
-        others = self.segments * (each + 2 * bool(rounds) + 5 * (self.segments > 1)) + once + 9
-        others += 3 * rounds - outputs * (self.requantizer.instructions + 2)
-        counts = ops(load=4 * steps, load_run=steps, multiply=4 * steps, branch=rounds, alu=others)
-        return counts + outputs * (self.requantizer.work + ops(multiply=1, store=1))
+        steps = self.steps * ops(load=4, load_run=1, multiply=4)
+        turn = TURN if self.counts_in_sums else TURN + ops(load=1, load_run=1)
+        moves = ops(alu=3 * bool(self.lead and self.rounds))
+        words = self.table_bytes // 4 - 1
+        block = ops(load=words, store=words, load_run=4)
+        block += refetch(self.loop_bytes + _BLOCK_BYTES, inner_bytes=self.loop_bytes)
+        segment = steps + self.rounds * turn + moves
+        return self.segments * segment + self._other_work + 1 / self.tiles * block
+
+    @property
+    def _other_work(self) -> Work:
+        """Of a tile, beside its steps. A run of loads that a store follows costs no more."""
+        outputs, constants = PIXELS * CHANNELS, CHANNELS * self.channel_words
+        start = ops(multiply=1) if self.start_words > 1 else ops(alu=1)
+        storing = outputs * (self.requantizer.work + start + ops(store=1))
+        if self.requantizer.epilogue.table is not None:
+            storing += ops(load_run=-outputs)
+        totals = ops(load=outputs, store=outputs)
+        adding = totals + ops(alu=outputs + 6 + 2 * bool(self.rounds), load=1, store=1, branch=1)
+        split = self.segments * adding + totals if self.segments > 1 else NOTHING
+        ends = ops(load=constants + 3, load_run=1, alu=3, store=1, branch=1)
+        return self.segments * ops(alu=31) + split + storing + ends
 
     def pack(self, channels: np.ndarray) -> list[np.ndarray]:
         matrix = self.patches.matrix(self.segments, self.channel_order)[:, 0]
@@ -156,8 +171,12 @@ class LongEmitter:
         self.first_input, self.weights, self.first_output, self.count = map(
             asm.spill, asm.arguments
         )
-        self.table, self.inputs, self.output, self.last_output = (asm.slot() for _ in range(4))
-        self.last_weights = asm.slot()
+        self.table, self.output, self.last_output = (asm.slot() for _ in range(3))
+        self.first_weight, self.last_weights = asm.slot(), asm.slot()
+        self.constants = [asm.slot() for _ in range(product.table_bytes // 4 - 1)]
+        # A loop that comes first finds its pointers where it wants them.
+        behind = product.unroll * (not product.lead and product.segments == 1)
+        self.firsts = -behind * product.patches.element_bytes, -behind * STEP_BYTES
         is_split = product.segments > 1
         self.totals = [[asm.slot() for _ in range(PIXELS * is_split)] for _ in range(CHANNELS)]
 
@@ -180,47 +199,74 @@ class LongEmitter:
         return asm.finish()
 
     def _block(self) -> None:
-        asm, product = self.asm, self.product
-        with asm.borrow("offset", "inputs", "output") as (offset, inputs, output):
-            asm.ldr(offset, self.table)
-            asm.ldr(inputs, self.first_input)
-            asm.ldr(output, self.first_output)
-            asm.ldr(offset, at(offset))
-            asm.str(inputs, self.inputs)
-            asm.add(output, output, offset)
-            asm.str(output, self.output)
-            asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
-            asm.str(output, self.last_output)
-        with asm.loop():
-            self._tile()
+        asm = self.asm
+        with asm.borrow("inputs") as (inputs,):
+            with asm.borrow("weights", *["word"] * (3 + _SUMS)) as (weights, *words):
+                turns = [(first, words[3:]) for first in range(0, len(self.constants), _SUMS)]
+                self._start_block(inputs, weights, words[:3], turns)
+            with asm.loop():
+                asm.remark("A tile")
+                self._tile(inputs)
 
-    def _tile(self) -> None:
-        asm, product, patches = self.asm, self.product, self.product.patches
-        asm.remark("A tile")
-        inputs, weights = asm.registers("inputs", "weights")
-        with asm.borrow("spare") as (spare,):
-            asm.ldr(weights, self.weights)
-            asm.load_and_advance(inputs, self.inputs, patches.tile_bytes, spare)
-            if product.segments > 1:
-                asm.constant(spare, 0)
-                for slot in (slot for slots in self.totals for slot in slots):
-                    asm.str(spare, slot)
+    def _start_block(
+        self,
+        inputs: Register,
+        weights: Register,
+        spares: Sequence[Register],
+        turns: Sequence[tuple[int, Sequence[Register]]],
+    ) -> None:
+        """Each turn copies the constants from some first one, through its registers."""
+        asm, product, (table, output, offset) = self.asm, self.product, spares
+        slots = self.table, self.first_input, self.weights, self.first_output
+        for register, slot in zip((table, inputs, weights, output), slots, strict=True):
+            asm.ldr(register, slot)
+        asm.ldr(offset, at(table))
+        for first, words in turns:
+            copies = list(zip(words, self.constants[first:], strict=False))
+            for number, (word, _) in enumerate(copies, start=first):
+                asm.ldr(word, at(table, 4 + 4 * number))
+            for word, slot in copies:
+                asm.str(word, slot)
+        asm.add_constant(inputs, inputs, self.firsts[0])
+        asm.add_constant(weights, weights, self.firsts[1])
+        asm.str(weights, self.first_weight)
+        asm.add(output, output, offset)
+        asm.str(output, self.output)
+        asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
+        asm.str(output, self.last_output)
         if product.segments == 1:
-            sums = self._sum(Cursor(asm, inputs), Cursor(asm, weights))
-            asm.release(inputs, weights)
-            for even in range(0, CHANNELS, 2):
-                live = PIXELS * 2 + len(sums[2 * even + 4 :])
-                for odd, values in enumerate(self._separate(*sums[2 * even : 2 * even + 4])):
-                    self._store(even + odd, values, live - odd * PIXELS)
-            return
-        with asm.repeat(product.segments):
-            self._add_segment(Cursor(asm, inputs), Cursor(asm, weights))
-        asm.release(inputs, weights)
-        for channel, slots in enumerate(self.totals):
-            values = asm.registers(*["total"] * PIXELS)
-            for value, slot in zip(values, slots, strict=True):
-                asm.ldr(value, slot)
-            self._store(channel, values, PIXELS)
+            self._end_loop_from(weights, offset)
+
+    def _end_loop_from(self, weights: Register, spare: Register) -> None:
+        """Keep where the weights are in the last round, if rounds are not counted."""
+        product = self.product
+        if product.rounds and not product.counts_in_sums:
+            last_round = (product.steps - product.unroll) * STEP_BYTES
+            self.asm.add_constant(spare, weights, last_round - self.firsts[1])
+            self.asm.str(spare, self.last_weights)
+
+    def _cursors(self, inputs: Register, weights: Register) -> tuple[Cursor, Cursor]:
+        cursors = Cursor(self.asm, inputs), Cursor(self.asm, weights)
+        cursors[0].position, cursors[1].position = self.firsts
+        return cursors
+
+    def _tile(self, first_input: Register) -> None:
+        asm, product = self.asm, self.product
+        inputs, weights = self._cursors(first_input, asm.register("weights"))
+        ending = TileEnding(asm, self.requantizer, product.output_offsets, self.output)
+        if product.segments == 1:
+            sums = self._sum(inputs, weights)
+        else:
+            self._add_segments(inputs, weights)
+        asm.release(weights.register)
+        inputs.move(product.patches.tile_bytes + self.firsts[0])
+        for even in range(0, CHANNELS, 2):
+            pair = self._separate(*sums[2 * even : 2 * even + 4]) if product.segments == 1 else []
+            for channel in (even, even + 1):
+                totals = pair[channel - even] if pair else ending.load(self.totals[channel])
+                first, words = channel * product.channel_words, product.channel_words
+                ending.add_channel(totals, self.constants[first : first + words])
+        ending.finish(self.last_output)
 
     def _sum(self, inputs: Cursor, weights: Cursor) -> list[Register]:
         """One segment, as the low and high words of four sums."""
@@ -233,10 +279,11 @@ class LongEmitter:
         asm.constant(sums[1], start >> 32)
         for number in range(2, len(sums)):
             asm.mov(sums[number], sums[number % 2])
+        if product.segments == 1:
+            asm.ldr(weights.register, self.first_weight)
+        else:
+            self._end_loop_from(weights.register, operands[0])
         self._accumulate(inputs, weights, operands, sums)
-        if product.segments > 1:
-            inputs.move(product.steps * product.patches.element_bytes)
-            weights.move(product.steps * STEP_BYTES)
         asm.release(*operands)
         return sums
 
@@ -260,10 +307,6 @@ class LongEmitter:
                 operations.append(Operation((*reads, *words), multiply))
             emit_operations(asm, [*operations, *last], operands, pointers)
 
-        if product.rounds and not product.counts_in_sums:
-            last_round = (product.steps - product.unroll) * STEP_BYTES
-            asm.add_constant(operands[0], weights.register, last_round - weights.position)
-            asm.str(operands[0], self.last_weights)
         for first in range(0, product.lead, _NEAR_STEPS):
             for pointer, stride in strides.items():
                 pointer.move_with_next_load(first * stride - pointer.position)
@@ -271,8 +314,8 @@ class LongEmitter:
         body = range(product.lead, product.lead + product.unroll)
         loop = partial(stepped_loop, asm, strides, product.lead, product.unroll, product.rounds)
         if product.counts_in_sums:
-            with loop(_UNTIL_ROUND[product.rounds]):
-                asm.adds(sums[1], sums[1], 1 << 30)
+            with loop(_UNTIL_ROUND[product.spare_bits][product.rounds]):
+                asm.adds(sums[1], sums[1], 1 << 32 - product.spare_bits)
                 run(body)
         elif product.rounds:
             limit = Word("stack", self.last_weights.offset)
@@ -303,8 +346,21 @@ class LongEmitter:
         asm.release(high)
         return [[low, x1w0, next_low], [x0w1, x1w1, next_high]]
 
+    def _add_segments(self, inputs: Cursor, weights: Cursor) -> None:
+        asm, product = self.asm, self.product
+        asm.ldr(weights.register, self.first_weight)
+        with asm.borrow("zero") as (zero,):
+            asm.constant(zero, 0)
+            for slot in (slot for slots in self.totals for slot in slots):
+                asm.str(zero, slot)
+        with asm.repeat(product.segments):
+            self._add_segment(inputs, weights)
+        inputs.position *= product.segments
+
     def _add_segment(self, inputs: Cursor, weights: Cursor) -> None:
-        asm, sums = self.asm, self._sum(inputs, weights)
+        asm, product, sums = self.asm, self.product, self._sum(inputs, weights)
+        inputs.move(product.steps * product.patches.element_bytes)
+        weights.move(product.steps * STEP_BYTES)
         for even in range(0, CHANNELS, 2):
             for odd, values in enumerate(self._separate(*sums[2 * even : 2 * even + 4])):
                 operations = [
@@ -318,44 +374,3 @@ class LongEmitter:
     def _add_to(self, slot: Address, value: Register, total: Register) -> None:
         self.asm.add(total, total, value)
         self.asm.str(total, slot)
-
-    def _store(self, channel: int, values: list[Register], live: int) -> None:
-        """Requantise a channel's totals, and release them. `live` registers are in use."""
-        asm, product, requantizer = self.asm, self.product, self.requantizer
-        first = 4 + 4 * channel * product.channel_words
-        words = [Word("table", first + 4 * number) for number in range(product.channel_words)]
-        is_last = channel == CHANNELS - 1
-
-        def add_bias(bias: Register, gain: Register | None = None) -> None:
-            for value in values:
-                asm.emit(
-                    *(("mla", value, value, gain, bias) if gain else ("add", value, value, bias))
-                )
-
-        def requantize(*scaling: Register) -> None:
-            for value in values:
-                requantizer.emit(asm, value, scaling)
-
-        def store(output: Register, last: Register | None = None) -> None:
-            for value, pixel in zip(values, product.output_offsets, strict=False):
-                offset = pixel + channel * requantizer.output_bytes
-                requantizer.store(asm, value, at(output, offset))
-            if last:
-                asm.add_constant(output, output, product.output_offsets[-1])
-                asm.str(output, self.output)
-                asm.cmp(output, last)
-
-        slots = [self.output, *[self.last_output] * is_last]
-        operations = [
-            Operation(tuple(words[: product.start_words]), add_bias),
-            Operation(tuple(words[product.start_words :]), requantize),
-            Operation(tuple(Word("stack", slot.offset) for slot in slots), store),
-        ]
-        if not channel:
-            self.constants = Cursor(asm, asm.register("table"))
-            asm.ldr(self.constants.register, self.table)
-        with asm.borrow(*["constant"] * min(_REGISTERS - 1 - live, 6)) as spare:
-            emit_operations(
-                asm, operations, spare, {"table": self.constants, "stack": Cursor(asm, SP)}
-            )
-        asm.release(*values, *[self.constants.register] * is_last)

@@ -8,7 +8,7 @@ leave each with the gain that a `FittedRequantizer` wants:
     x0 w1 = (low >> 10 & mask) + (high << 22) - x1 w0
 
 A block's table is its byte offset in the output, what two sums start from, and each channel's
-[multiplier][offset]. The routine copies it to the stack, which spares each tile a pointer.
+[multiplier][offset].
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,10 @@ from typing import ClassVar
 import numpy as np
 
 from microtune.kernels.thumb2.fitted import GAIN_BITS, SUM_BITS
-from microtune.kernels.thumb2.long_matrix import CHANNELS, STEP_BYTES, LongEmitter, LongProduct
+from microtune.kernels.thumb2.long_matrix import CHANNELS, LongEmitter, LongProduct
 from microtune.kernels.thumb2.long_operands import FIELD_BITS, PIXELS
-from microtune.machine.cursor import Cursor
 from microtune.machine.operands import Address, Register, at, lsl, lsr
-from microtune.targets.work import TURN, Work, ops, refetch
+from microtune.targets.work import Work, ops
 from microtune.tir.kernel import Routine
 
 _MASK = 2**SUM_BITS - 1 << GAIN_BITS
@@ -30,13 +29,11 @@ _STARTS, _SCALINGS = CHANNELS, 2 * CHANNELS  # Words of the table, after its off
 _HOLD_STARTS = 2, 3, 6, 5  # The words of the sums that are free for them as a tile ends.
 _OUTPUTS = PIXELS * CHANNELS
 _ENDS = ops(load=16, load_run=5, alu=26, store=1 + _OUTPUTS, branch=1)
-_BLOCK_BYTES = 170  # Of the code between two blocks.
-_COPY = ops(load=_STARTS + _SCALINGS, store=_STARTS + _SCALINGS, load_run=4)
 
 
 @dataclass(frozen=True, eq=False)
 class NarrowProduct(LongProduct):
-    has_spare_bits: ClassVar[bool] = True
+    spare_bits: ClassVar[int] = 2
 
     @property
     def table_bytes(self) -> int:
@@ -46,12 +43,9 @@ class NarrowProduct(LongProduct):
     def _other_bytes(self) -> int:
         return 216 + 4 * _OUTPUTS * self.requantizer.instructions + 12 * bool(self.rounds)
 
-    def work(self, from_flash: bool) -> Work:
-        steps = self.steps * ops(load=4, load_run=1, multiply=4)
-        turn = TURN if self.counts_in_sums else TURN + ops(load=1, load_run=2)
-        block = _COPY + refetch(self.loop_bytes + _BLOCK_BYTES, inner_bytes=self.loop_bytes)
-        moves = ops(alu=3 * bool(self.lead and self.rounds)) + 1 / self.tiles * block
-        return steps + self.rounds * turn + moves + _ENDS + _OUTPUTS * self.requantizer.work
+    @property
+    def _other_work(self) -> Work:
+        return _ENDS + _OUTPUTS * self.requantizer.work
 
     def _constants(self, channels: np.ndarray) -> list[np.ndarray]:
         table = self.requantizer.table[channels]
@@ -68,59 +62,27 @@ class _Emitter(LongEmitter):
 
     def _block(self) -> None:
         asm, product = self.asm, self.product
-        self.mask, self.first_weight = asm.slot(), asm.slot()
-        self.constant_slots = [asm.slot() for _ in range(_STARTS + _SCALINGS)]
+        self.mask = asm.slot()
         inputs, weights, *operands = asm.registers("inputs", "weights", *["operand"] * 4)
         sums = asm.registers(*["low", "high"] * 4)
-        # A loop that comes first finds its pointers where it wants them.
-        cursors, behind = (
-            (Cursor(asm, inputs), Cursor(asm, weights)),
-            product.unroll * (not product.lead),
-        )
-        firsts = -behind * product.patches.element_bytes, -behind * STEP_BYTES
-        self._start_block(inputs, weights, firsts, operands, sums)
+        turns = (_STARTS, sums), (0, [sums[start] for start in _HOLD_STARTS])
+        self._start_block(inputs, weights, operands[:3], turns)
+        asm.constant(operands[3], _MASK)
+        asm.str(operands[3], self.mask)
         with asm.loop():
             asm.remark("A tile")
             for copy, start in zip((0, 1, 4, 7), _HOLD_STARTS, strict=True):
                 asm.mov(sums[copy], sums[start])
-            cursors[0].position, cursors[1].position = firsts
+            cursors = self._cursors(inputs, weights)
             self._accumulate(*cursors, operands, sums)
-            cursors[0].move(product.patches.tile_bytes + firsts[0])
+            cursors[0].move(product.patches.tile_bytes + self.firsts[0])
             self._finish(weights, operands, sums)
         asm.release(inputs, weights, *operands, *sums)
-
-    def _start_block(
-        self,
-        inputs: Register,
-        weights: Register,
-        firsts: tuple[int, int],
-        operands: list[Register],
-        sums: list[Register],
-    ) -> None:
-        asm, product, (table, output, offset, mask) = self.asm, self.product, operands
-        slots = self.table, self.first_input, self.weights, self.first_output
-        for register, slot in zip((table, inputs, weights, output), slots, strict=True):
-            asm.ldr(register, slot)
-        asm.ldr(offset, at(table))
-        for first, words in ((_STARTS, sums), (0, [sums[start] for start in _HOLD_STARTS])):
-            for number, word in enumerate(words, start=first):
-                asm.ldr(word, at(table, 4 + 4 * number))
-            for word, slot in zip(words, self.constant_slots[first:], strict=False):
-                asm.str(word, slot)
-        asm.add_constant(inputs, inputs, firsts[0])
-        asm.add_constant(weights, weights, firsts[1])
-        asm.str(weights, self.first_weight)
-        asm.add(output, output, offset)
-        asm.str(output, self.output)
-        asm.add_constant(output, output, product.tiles * product.output_offsets[-1])
-        asm.str(output, self.last_output)
-        asm.constant(mask, _MASK)
-        asm.str(mask, self.mask)
 
     def _finish(self, weights: Register, operands: list[Register], sums: list[Register]) -> None:
         """It leaves the weights and the starts ready for the next tile, and the loop's flags."""
         asm, product, (output, mask, spare, other) = self.asm, self.product, operands
-        slots = self.constant_slots
+        slots = self.constants
 
         def scaling(channel: int, *registers: Register) -> Sequence[Register]:
             for register, slot in zip(registers, slots[_STARTS + 2 * channel :], strict=False):

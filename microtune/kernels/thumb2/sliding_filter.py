@@ -89,7 +89,8 @@ class SlidingFilter:
         constants = requantizer.scaling_words, int(requantizer.needs_spare)
         registers = _REGISTERS - (not self.is_staged)
         is_looped = plane.strips > 1 or plane.band > plane.height
-        return plan_tile(SlidingTile(rows, columns, *shape, *constants, registers, is_looped))
+        flags = is_looped, requantizer.epilogue.table is not None
+        return plan_tile(SlidingTile(rows, columns, *shape, *constants, registers, *flags))
 
     @property
     def _outputs(self) -> int:
@@ -123,8 +124,8 @@ class SlidingFilter:
         tile = self._outputs * self.requantizer.work + ops(
             multiply=len(timetable.steps) - self._outputs,
             load=timetable.load_count,
-            # A store straight after a load takes no cycle.
-            load_run=timetable.stalls - self._outputs,
+            # A store straight after a load takes no cycle. The stalls include a table's.
+            load_run=timetable.stalls - (1 + timetable.looks_up) * self._outputs,
             flash_run=0 if self.is_staged else 0.6 * len(timetable.loads),
             unaligned=0.6 * unaligned * timetable.load_count,
             store=self._outputs,
@@ -315,11 +316,13 @@ class _Emitter:
             else:
                 asm.emit(step.action, total, *[*operands, total][:3])
 
-        def store(result: int, total: Register) -> None:
+        def place(result: int) -> Address:
             pixel, channel = divmod(result, filter.channels)
             offset = int(np.dot(divmod(pixel, plane.width), filter.output_steps))
-            offset += channel * self.requantizer.output_bytes
-            self.requantizer.store(asm, total, at(self.outputs, offset))
+            return at(self.outputs, offset + channel * self.requantizer.output_bytes)
+
+        def store(totals: dict[int, Register]) -> None:
+            self.requantizer.store_all(asm, [(total, place(n)) for n, total in totals.items()])
 
         asm.remark("A tile")
         self.loaded_limit = filter.plan.timetable.emit(asm, address, work, store).get(LIMIT)

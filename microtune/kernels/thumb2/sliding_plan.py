@@ -13,7 +13,7 @@ A channel's record is [weights][what its sum starts from][scaling].
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from microtune.kernels.thumb2.loads import Word
@@ -47,6 +47,7 @@ class SlidingTile(NamedTuple):
     spares: int  # Registers that requantisation needs beside those.
     registers: int
     is_looped: bool
+    looks_up: bool  # Each output, in a table.
 
 
 @dataclass(frozen=True)
@@ -69,23 +70,23 @@ def plan_tile(tile: SlidingTile) -> SlidingPlan:
     ]
     orders = [_steps(tile, sorted(terms, key=order), len(words)) for order in _orders(tile)]
     if not tile.is_looped:
-        return SlidingPlan(_best(orders, tile.registers), words, record_words)
+        return SlidingPlan(_best(orders, tile), words, record_words)
     # The loop's limit joins the last run of loads.
     orders = [[*rest, last._replace(reads=(*last.reads, LIMIT))] for *rest, last in orders]
-    best, resident = _best(orders, tile.registers), None
+    best, resident = _best(orders, tile), None
     if (others := tile.registers - tile.channels * record_words) >= _LEAST_REGISTERS:
         for steps in orders:
-            table = plan(list(map(_without_record, steps)), others, reserve=1)
+            table = plan(list(map(_without_record, steps)), others, 1, tile.looks_up)
             if table and _cost(table) < _cost(best):
                 best, resident = table, steps
     best.kept.add((len(best.steps) - 1, LIMIT))
     return SlidingPlan(best, words, record_words, resident)
 
 
-def _best(orders: list[list[Step]], registers: int) -> Timetable:
-    tables = filter(None, (plan(steps, registers, reserve=1) for steps in orders))
-    nearest = sorted(tables, key=_cost)[:2]
-    others = (plan(table.steps, registers, reserve) for table in nearest for reserve in (0, 2, 3))
+def _best(orders: list[list[Step]], tile: SlidingTile) -> Timetable:
+    planned = partial(plan, registers=tile.registers, looks_up=tile.looks_up)
+    nearest = sorted(filter(None, (planned(steps, reserve=1) for steps in orders)), key=_cost)[:2]
+    others = (planned(table.steps, reserve=n) for table in nearest for n in (0, 2, 3))
     return min([*nearest, *filter(None, others)], key=_cost)
 
 

@@ -38,9 +38,10 @@ class Step(NamedTuple):
 class Timetable:
     steps: Sequence[Step]
     loads: dict[int, list[Word]]  # By the step that they come before.
-    stores: dict[int, int]  # The result that is stored after those loads, if one can wait.
-    stored_at_once: set[int]  # The steps whose results cannot.
+    stores: dict[int, list[int]]  # The results that waited, by the step that they come before.
+    stored_at_once: set[int]  # The steps whose results cannot wait.
     kept: set[tuple[int, Word]]  # The words that each step leaves in registers.
+    looks_up: bool
 
     @property
     def load_count(self) -> int:
@@ -48,15 +49,18 @@ class Timetable:
 
     @property
     def stalls(self) -> int:
-        """One for each run of loads, and one for each store that cannot be put after a load."""
-        return len(self.loads) + sum(1 + (step + 1 in self.loads) for step in self.stored_at_once)
+        """One for each run of loads, and one for each store that cannot be put after a load. A
+        table's load waits once more for an index that has only just been made."""
+        waited = sum(len(results) - (step in self.loads) for step, results in self.stores.items())
+        at_once = sum(1 + self.looks_up + (step + 1 in self.loads) for step in self.stored_at_once)
+        return len(self.loads) + waited + at_once
 
     def emit(
         self,
         asm: Thumb2Assembler,
         address: Callable[[Word], Address],
         work: Callable[[Step, Register, list[Register]], None],
-        store: Callable[[int, Register], None],
+        store: Callable[[dict[int, Register]], None],
     ) -> dict[Word, Register]:
         """`work` is given a step, its result's register, and those of its words and spares.
 
@@ -65,9 +69,9 @@ class Timetable:
         places: dict[Word, Register] = {}
         results: dict[int, Register] = {}
 
-        def finish(result: int) -> None:
-            store(result, results[result])
-            asm.release(results.pop(result))
+        def finish(*finished: int) -> None:
+            store({result: results[result] for result in finished})
+            asm.release(*map(results.pop, finished))
 
         for number, step in enumerate(self.steps):
             # Changing between flash and RAM costs a cycle, so each pointer's loads stay together.
@@ -75,7 +79,7 @@ class Timetable:
                 places[word] = asm.register(word.pointer)
                 asm.ldr(places[word], address(word))
             if number in self.stores:
-                finish(self.stores[number])
+                finish(*self.stores[number])
             operands = [places[word] for word in step.reads]
             done = [places.pop(word) for word in step.reads if (number, word) not in self.kept]
             if step.result not in results:
@@ -90,9 +94,10 @@ class Timetable:
         return places
 
 
-def plan(steps: Sequence[Step], registers: int, reserve: int) -> Timetable | None:
+def plan(steps: Sequence[Step], registers: int, reserve: int, looks_up: bool) -> Timetable | None:
     """None if the registers are too few. A word with a distant next use is kept only if that leaves
-    a `reserve` of them free, for bringing loads forward."""
+    a `reserve` of them free, for bringing loads forward. Where it `looks_up` each result in a
+    table, that is done as it is stored."""
     firsts = {step.result: number for number, step in reversed(list(enumerate(steps)))}
     lasts = {step.result: number for number, step in enumerate(steps)}
     changes = [0] * (2 * len(steps) + 1)
@@ -129,14 +134,19 @@ def plan(steps: Sequence[Step], registers: int, reserve: int) -> Timetable | Non
             else:
                 needed.append((number, word, before))
 
-    loads, stores, group = defaultdict[int, list[Word]](list), dict[int, int](), -1
+    loads, stores, group = defaultdict[int, list[Word]](list), dict[int, list[int]](), -1
     at_once = set(lasts.values())
     for number, word, before in needed:
         if not (before < group and claim(2 * group, 2 * number)):
             group = number
             last = max((step for step in at_once if step < group), default=None)
             if last is not None and claim(2 * last + 2, 2 * group + 1):
-                stores[group] = steps[last].result
+                stores[group] = [steps[last].result]
                 at_once.remove(last)
         loads[group].append(word)
-    return Timetable(steps, dict(loads), stores, at_once, kept)
+    for last in sorted(at_once, reverse=True) if looks_up else ():
+        place = last + 1 if last + 1 in loads else last + 2  # Its index is ready by then.
+        if place < len(steps) and claim(2 * last + 2, 2 * place + (place in loads)):
+            stores.setdefault(place, []).insert(0, steps[last].result)
+            at_once.remove(last)
+    return Timetable(steps, dict(loads), stores, at_once, kept, looks_up)
