@@ -146,6 +146,17 @@ def gained_zero_points():
     return [rectified(shifting(right)) for right in (20, 23)]
 
 
+def fitted_signs():
+    """With no ReLU, 256 times the sum has to keep its sign."""
+    signed = partial(layer, filters(127 * 272, 272), shifting(13))
+    return [signed(largest=n) for n in (2**23 - 5000, 2**23 + 5000)]
+
+
+def fitted_stairs():
+    """Every step, in channels that have many others, and with two different shifts."""
+    return stairs(bits=(7.3, 10.01), row=(1, 0, 127), at_zero=2**-7.4)
+
+
 def stair_sums():
     """Up to sums that wrap."""
     weights, halves = filters(127 * 4, 4), np.arange(60, 66) + 0.5
@@ -164,10 +175,10 @@ def amplified_sums():
     return [ones(largest=n) for n in (2**29 - 1, 2**29, 2**30 - 1)]
 
 
-def stairs():
+def stairs(bits=(8.01, 12.01, 15.01, 22.01), row=(1,), at_zero=None, zero_point=0):
     """A channel for each step of the output, whose sums lie on both sides of that step."""
 
-    def every_step(factor, zero_point=0):
+    def every_step(factor):
         scaling = quantize_multiplier(float(np.float32(factor)))
         levels = np.arange(-126, 128) - zero_point
         step, above = np.full(len(levels), -(2**30)), np.full(len(levels), 2**30)
@@ -175,12 +186,18 @@ def stairs():
             middle = (step + above) // 2
             reached = rescale(middle, *scaling) >= levels
             step, above = np.where(reached, step, middle + 1), np.where(reached, middle, above)
-        weights = np.ones((len(levels), 1))
+        weights = np.tile(row, (len(levels), 1))
+        factors = np.where(levels == 0, at_zero or factor, factor)
         ends = {"input_zero_point": -128, "zero_point": zero_point}
-        return layer(weights, factor, bias=step - 1, pixels=(1, 8), **ends)
+        return layer(weights, factors, bias=step - 1, pixels=(1, 8), **ends)
 
-    moved = (every_step(2.0**-bits, zero) for bits, zero in ((1.3, -100), (6.6, 127), (5.2, 40)))
-    return [*(every_step(2.0**-bits) for bits in (8.01, 12.01, 15.01, 22.01)), *moved]
+    return [every_step(2.0**-each) for each in bits]
+
+
+def moved_stairs():
+    """Negative outputs end at the zero point, wherever that is."""
+    ends = (1.3, -100), (6.6, 127), (5.2, 40)
+    return [each for bits, zero in ends for each in stairs([bits], zero_point=zero)]
 
 
 # Products
@@ -447,7 +464,7 @@ def blends():
 
 EPILOGUES = signed_sums, rectified_sums, zero_points, large_factors, few_outputs
 INT16 = far_steps, wide_sums, wide_factors
-SMALL_CORE = stair_sums, large_factors, stairs, heavy_pairs
+SMALL_CORE = stair_sums, large_factors, stairs, moved_stairs, heavy_pairs
 VECTORS = {
     "vector_matrix": (signed_sums, large_factors, largest_products),
     "vector_depthwise": (largest_windows,),
@@ -462,13 +479,15 @@ LADDERS = {
             long_segments,
             gained_sums,
             gained_zero_points,
+            fitted_signs,
+            fitted_stairs,
         ),
         "dsp_vector": (vector_sums, vector_weights, vector_biases),
         "dsp_long_thirds": (narrow_windows,),
         "dsp_sparse": (sparse_fields,),
         "dsp_winograd": (winograd_sums,),
         "dsp_winograd_4x4": (large_winograd_sums,),
-        "dsp_sliding": (gains, largest_windows, wide_sums),
+        "dsp_sliding": (gains, largest_windows, wide_sums, fitted_stairs),
         "dsp_depthwise": (largest_windows,),
         "dsp_direct_depthwise": (largest_windows, compact_windows),
         "rescaled_addition": (additions, int16_additions),
@@ -531,11 +550,11 @@ def _rungs(ladder):
     return list(zip(graphs, inputs, outputs, strict=True))
 
 
-def _call(node, target, name):
+def _call(node, target, name, **knobs):
     """With the family of that name, or else with the most specialised one that is left."""
     families = {family.name: family for tier in schedules_for(node, target) for family in tier}
     family = families.get(name) or next(iter(families.values()), None)
-    kernel = family and family.build(next(iter(family.space())))
+    kernel = family and family.build({**next(iter(family.space())), **knobs})
     return Call.of(node, kernel), name in families
 
 
@@ -563,6 +582,16 @@ def test_kernels_are_exact_on_both_sides_of_their_bounds(board):
         actual = device_outputs(loader, library, zip(*inputs.values(), strict=True))
     results = zip(expected.items(), zip(*actual, strict=True), strict=True)
     assert [label for (label, wanted), got in results if any(np.ravel(got) != wanted)] == []
+
+
+def test_two_rounds_are_counted_above_a_full_field():
+    """The long product's first round takes each sum to the end of its 21 bits."""
+    graph = layer(np.pad(filters(2**13 - 1, 66), ((0, 0), (0, 66))))
+    with loader_for("cortex-m4f") as loader:
+        target, inputs = loader.board.target, samples(graph)
+        call, _ = _call(*graph.nodes, target, "dsp_long_matrix", unroll=66)
+        actual = device_outputs(loader, Library("rounds", graph, target, [call]), inputs)
+    assert_same(actual, oracle_outputs(graph, inputs))
 
 
 @pytest.mark.parametrize("ladder", [signed_sums, large_factors, few_outputs])

@@ -11,6 +11,7 @@ from microtune.kernels.nests.spread import SpreadPatches
 from microtune.kernels.schedule import INT8, INTEGERS, Facts, Knobs
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.kernels.thumb2.fitted import FittedRequantizer, fitted
+from microtune.kernels.thumb2.fitted_signed import fitted_signed
 from microtune.kernels.thumb2.gather import Widening
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.long_matrix import CHANNELS, LongProduct, segments_for
@@ -78,10 +79,10 @@ class LongConvolution(QuantizedLayer, MatrixLayer):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        """Unless it is fitted, the gain comes with the bias, in one MLA. The signed form has no
-        register to spare for one."""
-        if narrow := fitted(self.epilogue, self.conv.weights):
-            return narrow
+        """Unless the product is narrow, the gain comes with the bias, in one instruction. With no
+        line fitted, the signed form has no register to spare for one."""
+        if line := fitted(self.epilogue, self.conv.weights) or fitted_signed(self.epilogue):
+            return line
         plain = Requantizer(self.epilogue)
         return plain.aligned(most_bits=16) if plain.form == "rectified" else plain
 

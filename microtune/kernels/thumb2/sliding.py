@@ -8,6 +8,7 @@ from microtune.kernels.nests.image import Image, orientations, piece_sizes
 from microtune.kernels.nests.planes import PlanarLayer, Plane
 from microtune.kernels.schedule import EITHER, INT8, INT16, Domains, Knobs, grid
 from microtune.kernels.thumb2.epilogue import Requantizer
+from microtune.kernels.thumb2.fitted_signed import GAIN_BITS, fitted_signed
 from microtune.kernels.thumb2.layer import QuantizedLayer
 from microtune.kernels.thumb2.plane_copies import SideBySide, Spreading
 from microtune.kernels.thumb2.sliding_filter import SlidingFilter
@@ -17,7 +18,6 @@ from microtune.tir.kernel import SAME_ADDRESS
 _THIN_WINDOW, _DEPTHWISE_WINDOW = 40, 200  # The most inputs of one output.
 _LONGEST_SIDE = 32
 _TILE_INSTRUCTIONS = (235, 180, 110)  # The tiles that are tried have about so many.
-_GAIN_BITS = 8  # What int16 has to spare for an int8 weight.
 
 
 class SlidingConvolution(QuantizedLayer, PlanarLayer):
@@ -37,7 +37,7 @@ class SlidingConvolution(QuantizedLayer, PlanarLayer):
 
     @cached_property
     def requantizer(self) -> Requantizer:
-        return Requantizer(self.epilogue).aligned(_GAIN_BITS)
+        return fitted_signed(self.epilogue) or Requantizer(self.epilogue).aligned(GAIN_BITS)
 
     @cached_property
     def _planes(self) -> int:
