@@ -41,7 +41,11 @@ def _source(node: Node) -> Tensor | None:
         and node.options["padding"] in ("SAME", "VALID")  # So no window is empty.
     )
     is_alike = (data.shape[-1:], data.quantization) == (output.shape[-1:], output.quantization)
-    return data if picks and is_alike else table_input(node)
+    if picks and is_alike:
+        return data
+    # A scalar of higher rank adds axes, which a pool would lack if it went first.
+    source = table_input(node)
+    return source if source and source.shape == output.shape else None
 
 
 def _best_order(run: list[Node], follows_layer: bool) -> list[Node]:

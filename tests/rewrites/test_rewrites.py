@@ -155,6 +155,13 @@ def test_a_max_pool_goes_before_tables_that_never_fall(factors, expected):
     assert [kind for kind in kinds(rewritten(chain.tflite())) if kind != "RESHAPE"] == expected
 
 
+def test_a_table_stays_before_a_pool_if_it_adds_an_axis():
+    chain = Chain((4, 4, 3))
+    factor = layers.constant([[[[50]]]], "int8", layers.quantization(1 / 64))
+    chain.add("MUL", [chain.last, factor], layers.activations(chain.rng, (1, 4, 4, 3)))
+    assert kinds(rewritten(chain.pool("MAX_POOL_2D", 2).tflite())) == ["LOOKUP", "MAX_POOL_2D"]
+
+
 def test_a_table_stays_before_a_pool_if_its_output_is_needed():
     chain = Chain((1, 4, 4, 3)).unary("TANH")
     needed, graph = chain.last, chain.pool("MAX_POOL_2D", 2).graph()
