@@ -85,7 +85,9 @@ def model_module(library: Library, compact: bool = False, caller_arena: bool = F
     )
     files = library.files(placement, compact) | {"mt_programs.c": table}
     external_bytes = library.places.external_bytes
-    return Module(library.target, files, (program,), library.stack_bytes, external_bytes)
+    # The library's figure leaves out the arguments that its caller stacks.
+    stack_bytes = library.stack_bytes + 4 * (len(graph.inputs) + len(graph.outputs))
+    return Module(library.target, files, (program,), stack_bytes, external_bytes)
 
 
 @dataclass(frozen=True)
