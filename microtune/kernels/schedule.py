@@ -180,7 +180,8 @@ class ConvolutionSchedule(Schedule):
         return Convolution.of(self.node)
 
     def with_table(self, table: np.ndarray) -> Schedule | None:
-        can_emit = self.emits_table if table.ndim == 1 else self.emits_channel_tables
+        is_by_channel = self.emits_channel_tables and len(table) == self.conv.out_channels
+        can_emit = self.emits_table if table.ndim == 1 else is_by_channel
         if not can_emit or (self.conv.input.dtype, self.conv.output.dtype) not in INT8:
             return None
         family = type(self)(self.node, self.target, self.bands)

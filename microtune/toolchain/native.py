@@ -12,10 +12,12 @@ from microtune.toolchain.compilers import find_toolchain
 from microtune.toolchain.objects import MEMORY_FUNCTIONS, compile_objects
 
 
-def build_shared_library(sources: Sequence[Path], folder: Path, cpu: Target = HOST) -> Path:
+def build_shared_library(
+    sources: Sequence[Path], folder: Path, cpu: Target = HOST, flags: Sequence[str] = ()
+) -> Path:
     """The bundled compiler builds it, so that floats round alike on every computer."""
     toolchain = find_toolchain(cpu, "zig")
-    objects = compile_objects(toolchain, sources, folder, ["-ffp-contract=off"])
+    objects = compile_objects(toolchain, sources, folder, ["-ffp-contract=off", *flags])
     objects += compile_objects(toolchain, [MEMORY_FUNCTIONS], folder, cache=True)
     library = folder / ("native.dll" if toolchain.system.os == "windows" else "native.so")
     toolchain.link(objects, library, shared=True)

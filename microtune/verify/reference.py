@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from microtune.model.graph import Graph, Node, Tensor
+from microtune.ops.registry import OPERATORS
 from microtune.program.control import untuned_calls
 from microtune.program.library import Library
 from microtune.targets.catalog import HOST
@@ -18,9 +19,10 @@ from microtune.toolchain.native import build_shared_library, unload
 
 Sample = Sequence[np.ndarray]  # An array for each input, or for each output.
 
-# ctypes limits a function's arguments, so they go in an array.
+_BRIEF_RUN = 5_000_000  # Operations. Optimising takes longer than so many do without it.
+# One file builds sooner than several. ctypes limits a function's arguments, so they go in an array.
 _ENTRY = """
-#include "{name}.h"
+{includes}
 void {name}_run_all(void **buffers, int from_start) {{
     if (from_start) {name}_reset();
     {name}_run({arguments});
@@ -30,7 +32,9 @@ void {name}_run_all(void **buffers, int from_start) {{
 
 def reference_outputs(graph: Graph, samples: Sequence[Sample]) -> list[list[np.ndarray]]:
     """The outputs for each sample in turn, starting from the initial state."""
-    return run_natively(_untuned(graph), samples)
+    work = sum(OPERATORS[node.kind].macs(node) + node.output.size for node in graph.nodes)
+    is_brief = len(samples) * work < _BRIEF_RUN and not any(node.bodies for node in graph.nodes)
+    return run_natively(_untuned(graph), samples, *["-O0"] * is_brief)
 
 
 def reference_values(
@@ -72,8 +76,10 @@ class Reference:
         return [self._constants | dict(zip(self._computed, run, strict=True)) for run in runs]
 
 
-def run_natively(library: Library, samples: Sequence[Sample]) -> list[list[np.ndarray]]:
-    with _loaded(library) as loaded:
+def run_natively(
+    library: Library, samples: Sequence[Sample], *flags: str
+) -> list[list[np.ndarray]]:
+    with _loaded(library, *flags) as loaded:
         return _run(library, loaded, samples)
 
 
@@ -82,14 +88,16 @@ def _untuned(graph: Graph) -> Library:
 
 
 @contextmanager
-def _loaded(library: Library) -> Iterator[ctypes.CDLL]:
+def _loaded(library: Library, *flags: str) -> Iterator[ctypes.CDLL]:
     arguments = ", ".join(f"buffers[{i}]" for i in range(len(library.parameters)))
-    entry = {"run-all.c": _ENTRY.format(name=library.name, arguments=arguments)}
+    files = library.files(compact=True)
+    includes = "\n".join(f'#include "{file}"' for file in files if file.endswith(".c"))
+    entry = _ENTRY.format(includes=includes, name=library.name, arguments=arguments)
     with tempfile.TemporaryDirectory(prefix="mt", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        for file, text in (library.files(compact=True) | entry).items():
+        for file, text in (files | {"run-all.c": entry}).items():
             (folder / file).write_text(text, "utf-8")
-        loaded = ctypes.CDLL(str(build_shared_library(sorted(folder.glob("*.c")), folder)))
+        loaded = ctypes.CDLL(str(build_shared_library([folder / "run-all.c"], folder, flags=flags)))
         try:
             yield loaded
         finally:

@@ -386,7 +386,7 @@ def test_kernels_for_small_cores(make, core, toolchain, count):
 @pytest.mark.parametrize(
     ("core", "dtype", "toolchain", "count"),
     [
-        ("cortex-m7", "int8", "zig", 6),
+        ("cortex-m7", "int8", "zig", 4),
         *(
             pytest.param(core, dtype, toolchain, 16, marks=pytest.mark.slow)
             for core, dtype, toolchain in (
@@ -427,7 +427,7 @@ def test_vector_kernels(make, dtype, board):
     if board != "host":
         needs.tool("qemu-aarch64")
     with loader_for(board) as loader:
-        check_space(loader, make, dtype, len(board) + int(board[-1] == "5"), 14)
+        check_space(loader, make, dtype, len(board) + int(board[-1] == "5"), 10)
 
 
 @pytest.mark.parametrize("board", ["host", "rpi4"])

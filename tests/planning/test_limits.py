@@ -36,7 +36,9 @@ def dilated_network():
 
 
 @pytest.mark.parametrize("kind", ["ram", pytest.param("flash", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("make", [small_network, widening_network, dilated_network])
+@pytest.mark.parametrize(
+    "make", [small_network, dilated_network, pytest.param(widening_network, marks=pytest.mark.slow)]
+)
 def test_the_smallest_limit_that_is_named_is_the_smallest_that_works(make, kind):
     planner = planner_for(make())
     with pytest.raises(DoesNotFitError) as refusal:

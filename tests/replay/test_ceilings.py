@@ -27,8 +27,8 @@ def test_a_little_of_every_family():
     [
         ("kws_ref_model", (2_860_000, 24_000, 45_000)),
         ("vww_96_int8", (4_930_000, 41_000, 91_000)),
-        ("pretrainedResnet_quant", (9_130_000, 56_200, 111_000)),
-        ("ad01_int8", (533_000, 1_600, 280_000)),
+        ("pretrainedResnet_quant", (9_110_000, 56_200, 112_500)),
+        ("ad01_int8", (487_000, 1_600, 278_000)),
     ],
 )
 def test_the_benchmark_models(name, ceilings):
