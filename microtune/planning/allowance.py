@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 
-from microtune.planning.problem import Slot
+from microtune.planning.problem import Build, Problem, Slot
+from microtune.program.residence import saved_waits
 from microtune.targets.target import Target
 
 _SCRATCH_BYTES, _COMPUTER_SCRATCH_BYTES = 10 * 1024, 512 * 1024
@@ -15,8 +17,14 @@ def least_allowance(tensor_bytes: int, target: Target) -> int:
     return tensor_bytes + (_SCRATCH_BYTES if target.is_microcontroller else _COMPUTER_SCRATCH_BYTES)
 
 
-def paying_allowance(least: int, slots: Sequence[Slot], room_bytes: float) -> int:
-    """A larger allowance, if that saves enough time and leaves half of the RAM free."""
+def allowances(least: int, room_bytes: float) -> list[int]:
+    """The larger ones leave half of the RAM free."""
+    sizes = [int(least * growth) for growth in _GROWTHS]
+    return [size for size in sizes if size == least or size <= room_bytes / 2]
+
+
+def paying_allowance(sizes: Sequence[int], slots: Sequence[Slot]) -> int:
+    """The one for kernels: a larger one only if that saves enough time."""
 
     def cycles(arena: int) -> float:
         return sum(
@@ -28,6 +36,18 @@ def paying_allowance(least: int, slots: Sequence[Slot], room_bytes: float) -> in
             for slot in slots
         )
 
-    sizes = [int(least * growth) for growth in _GROWTHS]
-    allowed = [size for size in sizes if size == least or size <= room_bytes / 2]
-    return min(allowed, key=lambda size: cycles(size) * size**_LEAST_RETURN)
+    return min(sizes, key=lambda size: cycles(size) * size**_LEAST_RETURN)
+
+
+def with_paying_residents(problem: Problem, build: Build) -> Build:
+    """Copies of a recurrent layer's weights may take a larger allowance, by the same rule."""
+    least, memory = problem.arena_bytes, problem.room.target.memory
+    sizes = [least, *(size for size in problem.allowances if size > least)]
+    resident = cache(partial(problem.with_resident_weights, build))
+    if len(sizes) == 1 or resident(sizes[-1]) is build:
+        return resident(least)
+
+    def cycles(size: float) -> float:
+        return build.cost - saved_waits(resident(size).library.plan, memory)
+
+    return resident(min(sizes, key=lambda size: cycles(size) * size**_LEAST_RETURN))

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import math
 
+from microtune.planning.allowance import with_paying_residents
 from microtune.planning.menus import Menus, weighed_cost
 from microtune.planning.problem import Build, Costs, Problem
 
@@ -23,7 +24,7 @@ def choose(problem: Problem, costs: Costs) -> Build:
         build = _within_flash(problem, menus, problem.arena_bytes)
     if build.library.flash_bytes > room.flash_bytes:
         build, _ = _within_ram(problem, menus, problem.arena_bytes, 0)
-    return problem.with_resident_weights(build)
+    return with_paying_residents(problem, build)
 
 
 def leanest_kernels(problem: Problem) -> Build:

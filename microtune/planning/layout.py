@@ -8,7 +8,7 @@ from itertools import groupby, takewhile
 
 from microtune.model.graph import Graph, Node, Tensor
 from microtune.ops.control import repeats
-from microtune.planning.allowance import least_allowance, paying_allowance
+from microtune.planning.allowance import allowances, least_allowance, paying_allowance
 from microtune.planning.chains import ChainFinder
 from microtune.planning.choice import leanest_kernels
 from microtune.planning.identity import ChainOutline
@@ -114,8 +114,10 @@ class Layout:
         room_bytes = room.arena_bytes(self.graph, _TYPICAL_STACK_BYTES)
         if room.limits.max_ram or arena >= room_bytes:
             return None
-        arena = paying_allowance(arena, self._slots, room_bytes)
-        return Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
+        sizes = allowances(arena, room_bytes)
+        arena = paying_allowance(sizes, self._slots)
+        problem = Problem(self.name, self.graph, room, self._slots, arena, math.inf, False)
+        return replace(problem, allowances=sizes)
 
     def problems(self, room: Room) -> Iterator[Iterator[Problem]]:
         """Series of alternative problems. Within one, each is cut for less RAM than the last."""

@@ -85,6 +85,7 @@ class Problem:
     chains: Sequence[ChainSlots] = ()
     chain_cycles: float = 0  # What the chains cost beyond their kernels.
     favourites: Mapping[Node, Config] = field(default_factory=dict)  # The default build's kernels.
+    allowances: Sequence[int] = ()  # With no limit, arenas that resident weights may pay for.
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -173,10 +174,10 @@ class Problem:
             self.chain_cycles + sum(option.cost for option in chosen.values()),
         )
 
-    def with_resident_weights(self, build: Build) -> Build:
-        """Copies often-read weights to whatever RAM the chosen kernels have left over."""
+    def with_resident_weights(self, build: Build, arena_bytes: float) -> Build:
+        """Copies often-read weights to whatever the chosen kernels leave of such an arena."""
         room, old = self.room, build.library
-        arena_bytes = min(self.arena_bytes, room.arena_bytes(self.graph, old.stack_bytes))
+        arena_bytes = min(arena_bytes, room.arena_bytes(self.graph, old.stack_bytes))
         if calls := with_resident_weights(old.plan, room.target.memory, arena_bytes):
             new = room.library(self.name, self.graph, calls, arena_bytes)
             return replace(build, library=new) if room.holds(new) else build

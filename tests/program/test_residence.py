@@ -29,3 +29,14 @@ def test_recurrent_weights_are_copied_once_if_they_fit():
     limit = library.ram_bytes - size // 2
     smaller = prepare(graph, board, Limits(max_ram=limit)).first_guess.library
     assert smaller.ram_bytes <= limit and not copied_bytes(smaller)
+
+
+def test_they_get_a_larger_allowance_where_that_pays():
+    """Each model's recurrent weights are more than the least allowance."""
+
+    def copied(steps, depth):
+        model = lstm(np.random.default_rng(0), "float32", 1, steps=steps, depth=depth, units=28)
+        return copied_bytes(prepare(load_model(model), load_board(NUCLEO)).first_guess.library)
+
+    assert max(copied(16, 3)) >= 4 * 4 * 28 * 28 > 10 * 1024
+    assert max(copied(16, 400), default=0) < 4 * 4 * 28 * 28
