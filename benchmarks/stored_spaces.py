@@ -53,7 +53,7 @@ class StoredTask:
             for config, point in rng.sample(list(points.items()), len(points))
         }
         self.candidates = sorted(self.estimates, key=lambda config: self.estimates[config].cycles)
-        self.guesses = self.candidates[:1]
+        self.guesses, self.other_guesses = self.candidates[:1], []
 
     def estimate(self, config: Config) -> Estimate:
         return self.estimates[config]

@@ -20,6 +20,8 @@ from microtune.targets.memory import MemoryCosts
 from microtune.targets.target import Target
 from microtune.targets.work import Work
 
+_OTHER_GUESSES = 3
+
 
 class Task(ABC):
     """Identical parts of a model, its `nodes`, share one."""
@@ -41,6 +43,11 @@ class Task(ABC):
     @abstractmethod
     def candidates(self) -> list[Config]:
         """What may be searched: the first guess, then the rest from the most promising."""
+
+    @cached_property
+    def other_guesses(self) -> list[Config]:
+        """Candidates that would be best on a CPU that the estimates were not made for."""
+        return []
 
     @cached_property
     def trial_node(self) -> Node:
@@ -125,6 +132,12 @@ class LayerTask(Task):
     def candidates(self) -> list[Config]:
         fitting = (c for c in self.whole_space if self._fits(self.estimate(c)))
         return list(dict.fromkeys([*self.guesses, *fitting]))
+
+    @cached_property
+    def other_guesses(self) -> list[Config]:
+        wider = self.target.with_avx512
+        best = LayerTask(self.nodes[0], wider, self.bands).shortlist if wider else []
+        return [config for config in best[:_OTHER_GUESSES] if config in self.candidates]
 
     def _ranked(
         self,

@@ -48,6 +48,13 @@ class Target:
         return replace(self, isa=replace(self.isa, features=self.features - {"fpu"}))
 
     @property
+    def with_avx512(self) -> "Target | None":
+        """What an x86-64 may turn out to be. Its first guess does not count on that."""
+        features = self.features | {"dotprod"}
+        widest = replace(self.isa, features=features, vector_bytes=64, vector_registers=32)
+        return replace(self, isa=widest) if self.isa.system.architecture == "x86_64" else None
+
+    @property
     def features(self) -> frozenset[Feature]:
         return self.isa.features
 

@@ -135,7 +135,7 @@ class SurrogateTuner(Tuner):
             key=lambda turn: turn[0],
         )
         shares = Counter(part for _, part in turns[:count])
-        return [
+        return self.task.other_guesses + [
             part.trials[point]
             for part, share in shares.items()
             for point in part.surrogate.propose(times[part], share)

@@ -11,6 +11,8 @@ from microtune.frontend.load import load_model
 from microtune.planning.chain_task import ChainTask, stage_configs
 from microtune.planning.limits import Limits
 from microtune.planning.planner import prepare
+from microtune.planning.task import tasks_of
+from microtune.targets.catalog import linux_host
 from microtune.tuning.surrogate import Surrogate
 from microtune.tuning.tuners import SurrogateTuner, TrialBudget, adaptive_budgets
 from tests.support import layers, needs
@@ -199,3 +201,13 @@ def test_local_tuning_needs_no_fork_no_main_guard_and_no_socket(tmp_path, model_
         "print(report.verified, report.tuned.spread is not None)\n"
     )
     assert command(sys.executable, "script.py", model_file, cwd=tmp_path).stdout == "True True\n"
+
+
+def test_the_first_round_on_x86_has_the_large_tiles_that_suit_avx512():
+    graph = load_model(Chain((1, 16, 16, 32)).layer(layers.conv, 32).tflite())
+    (task,) = tasks_of(graph, linux_host("x86_64"))
+    task.guesses = task.candidates[:1]
+    guess, *others = SurrogateTuner(task).next_round(TrialBudget(4, 8))
+    assert guess.knobs["pixels"] * guess.knobs["vectors"] <= 6
+    assert [each.knobs["pixels"] * each.knobs["vectors"] >= 16 for each in others] == [True] * 3
+    assert not tasks_of(graph, linux_host("aarch64"))[0].other_guesses

@@ -188,7 +188,7 @@ class VectorConvolution(ConvolutionSchedule):
         pixels, vectors = knobs["pixels"], knobs["vectors"]
         # Without a dot product, NEON takes four registers for a vector of sums, and twice the work.
         isa, lanes = self.target.isa, knobs["lanes"]
-        parts = 4 * lanes // isa.vector_bytes  # The registers that a vector takes.
+        parts = -(-4 * lanes // isa.vector_bytes)  # The registers that a vector takes.
         has_dot = self._is_float or isa.vector_bytes == 4 * LANES or "dotprod" in isa.features
         each = parts if has_dot else 2 * parts
         taps = patches.image.columns.taps if knobs["slides"] else 1
