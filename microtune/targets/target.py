@@ -50,7 +50,7 @@ class Target:
     @property
     def with_avx512(self) -> "Target | None":
         """What an x86-64 may turn out to be. Its first guess does not count on that."""
-        features = self.features | {"dotprod"}
+        features = frozenset[Feature]([*self.features, "dotprod"])
         widest = replace(self.isa, features=features, vector_bytes=64, vector_registers=32)
         return replace(self, isa=widest) if self.isa.system.architecture == "x86_64" else None
 
