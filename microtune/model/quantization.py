@@ -56,6 +56,13 @@ def rescale(values: ArrayLike, multiplier: ArrayLike, shift: ArrayLike) -> np.nd
     return shift_rounding(multiply_high(widened, multiplier), right)
 
 
+def least_rescaled_to(levels: np.ndarray, multiplier: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The least values for which `rescale` reaches those levels, with a shift to the right."""
+    rounding = np.where(right > 0, (1 << right >> 1) - (levels <= 0), 0)
+    products = (np.clip((levels << right) - rounding, -(2**31), 2**31) << 31) - 2**30
+    return -(-products // np.maximum(multiplier, 1))
+
+
 def multiply_high(left: ArrayLike, right: ArrayLike) -> np.ndarray:
     """The product of two numbers with 31 fraction bits."""
     return (np.asarray(left, np.int64) * np.asarray(right, np.int64) + 2**30) >> 31

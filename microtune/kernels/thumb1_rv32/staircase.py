@@ -23,7 +23,7 @@ from microtune.kernels.schedule import Facts
 from microtune.kernels.thumb1_rv32.epilogue import Constants, Requantizer
 from microtune.machine.assembler import Assembler
 from microtune.machine.operands import Register
-from microtune.model.quantization import rescale
+from microtune.model.quantization import least_rescaled_to, rescale
 from microtune.targets.work import Work, flash_lookups, ops
 
 _FRACTION_BITS = 24
@@ -123,7 +123,7 @@ def fit_staircase(epilogue: Epilogue) -> Staircase | None:
 
     first, last = outputs(lowest), outputs(highest)
     levels = np.minimum(first + np.arange(1, 256), last) - zero_point
-    steps = np.where(first < last, _least_sums(levels, multiplier, -shift), lowest)
+    steps = np.where(first < last, least_rescaled_to(levels, multiplier, -shift), lowest)
     top = steps[:, -1:]
     bottom = np.minimum(np.maximum(steps[:, :1] - 1, lowest), top - 1)  # Adding 0 would never wrap.
     sums = np.clip(np.hstack([steps - 1, steps]), lowest, top)
@@ -140,13 +140,6 @@ def fit_staircase(epilogue: Epilogue) -> Staircase | None:
                 starts = top[:, 0] - epilogue.bias
                 return Staircase(starts, table, "int8", pieces, bits, is_signed, origin)
     return None
-
-
-def _least_sums(levels: np.ndarray, multiplier: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The inverse of `rescale`."""
-    rounding = np.where(right > 0, (1 << right >> 1) - (levels <= 0), 0)
-    products = (np.clip((levels << right) - rounding, -(2**31), 2**31) << 31) - 2**30
-    return -(-products // np.maximum(multiplier, 1))
 
 
 def _line(

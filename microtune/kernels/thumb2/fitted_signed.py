@@ -21,6 +21,7 @@ from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.thumb2.epilogue import Requantizer
 from microtune.machine.isa.thumb2 import Thumb2Assembler
 from microtune.machine.operands import Register, asr, lsr
+from microtune.model.quantization import least_rescaled_to
 
 GAIN_BITS = 8  # What int16 has to spare for an int8 weight.
 _SIGN_SHIFT, _TOP_BIT = 24, 7  # They bring the sign down to the offset's low byte.
@@ -70,7 +71,7 @@ def fitted_signed(epilogue: Epilogue) -> SignedRequantizer | None:
     # A channel with one step or none is a comparison with that step.
     step, top = epilogue.steps
     lines = np.stack([-step << GAIN_BITS, np.ones_like(top), top << shift], axis=1)
-    steps = _steps(epilogue)
+    steps = least_rescaled_to(_levels(epilogue), epilogue.multipliers, np.where(is_step, 1, right))
     nearest = np.rint(epilogue.multipliers * 2.0 ** (bits - _TOP_BIT)).astype(np.int64)
     is_found = is_step.copy()
     for nudge in _NUDGES:
@@ -91,13 +92,6 @@ def _levels(epilogue: Epilogue) -> np.ndarray:
     """A column of each output but the lowest, counted from the zero point."""
     low, high = epilogue.output_range
     return np.arange(low + 1, high + 1)[:, None] - epilogue.output.zero_point
-
-
-def _steps(epilogue: Epilogue) -> np.ndarray:
-    """For each level and each channel that is not a step, the least sum that reaches it."""
-    levels, right = _levels(epilogue), np.where(epilogue.is_step, 1, -epilogue.shifts)
-    high = (2 * levels - 1 << right - 1) + (levels <= 0)
-    return np.asarray(-((2**30 - (high << 31)) // np.maximum(epilogue.multipliers, 1)))
 
 
 def _lines(
