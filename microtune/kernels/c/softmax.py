@@ -13,10 +13,10 @@ from microtune.c_text import literal
 from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.rescaling import ShortScaling, short_scaling
 from microtune.kernels.nests.elementwise import has_only, is_int8_layer, is_layer
-from microtune.kernels.schedule import Domains, Knobs, Schedule
+from microtune.kernels.nests.rows import RowPasses
+from microtune.kernels.schedule import Knobs, Schedule
 from microtune.model.graph import Node
 from microtune.model.quantization import multiply_high, rescale, shift_rounding
-from microtune.ops.expressions import rows_of
 from microtune.ops.normalization import (
     exponentials_of_drops,
     int16_softmax_factor,
@@ -37,9 +37,7 @@ def exponentials_of(node: Node) -> np.ndarray:
     return np.pad(values, (0, 256 - len(values)))
 
 
-class RowSoftmax(Schedule):
-    """Knob: how many elements to `unroll` for each turn of a pass."""
-
+class RowSoftmax(RowPasses):
     name = "row_softmax"
 
     @classmethod
@@ -48,9 +46,6 @@ class RowSoftmax(Schedule):
             return False
         # Fewer elements take too little time to be worth a task.
         return node.output.size >= 32 and 2 < node.output.shape[-1] <= MOST_CLASSES
-
-    def domains(self) -> Domains:
-        return {"unroll": (1, 4)}
 
     def tables(self) -> list[np.ndarray]:
         return [exponentials_of(self.node)]
@@ -62,17 +57,8 @@ class RowSoftmax(Schedule):
             "softmax_row", work=work, columns=columns, unroll=unroll, is_logarithm=False
         )
 
-    def build(self, knobs: Knobs) -> Kernel:
-        code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
-        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        tables = [code.constant(values).at() for values in self.tables()]
-        routine = self.routine(columns, knobs["unroll"])
-        with code.loop(rows, "row") as row:
-            code.call(routine, data.at(row * columns), output.at(row * columns), *tables)
-        return code.finish(in_place(self.node))
 
-
-class RowLogSoftmax(RowSoftmax):
+class RowLogSoftmax(RowPasses):
     """A second table has the drops in Q5. Any from 16 gives the lowest output, so it stops there.
 
     The reference also gives the lowest where a drop and the logarithm reach 32, to within a step
@@ -106,7 +92,7 @@ def _drop_scaling(node: Node) -> ShortScaling | None:
     return short_scaling(int16_softmax_factor(node), highest=0)
 
 
-class Int16Softmax(RowSoftmax):
+class Int16Softmax(RowPasses):
     """The exponentials wait in the output for their sum."""
 
     name = "int16_softmax"
@@ -128,18 +114,13 @@ class Int16Softmax(RowSoftmax):
         )
 
 
-class FloatSoftmax(Schedule):
-    """Knob: as for int8."""
-
+class FloatSoftmax(RowPasses):
     name = "float_softmax"
 
     @classmethod
     def applies(cls, node: Node) -> bool:
         is_float = node.kind == "SOFTMAX" and has_only(node, "float32")
         return is_float and node.output.size >= 8 and 0 < node.options["beta"] < 2**64
-
-    def domains(self) -> Domains:
-        return {"unroll": (1, 4)}
 
     def routine(self, columns: int, unroll: int) -> Routine:
         factor = literal(self.node.options["beta"] / math.log(2))
@@ -150,14 +131,6 @@ class FloatSoftmax(Schedule):
         return c_routine(
             "float_softmax_row", work=work, columns=columns, factor=factor, unroll=unroll
         )
-
-    def build(self, knobs: Knobs) -> Kernel:
-        code, (rows, columns) = LoopBuilder(), rows_of(self.node.output)
-        data, output = code.tensor(self.node.inputs[0]), code.tensor(self.node.output)
-        routine = self.routine(columns, knobs["unroll"])
-        with code.loop(rows, "row") as row:
-            code.call(routine, data.at(row * columns), output.at(row * columns))
-        return code.finish(in_place(self.node))
 
 
 class PairSoftmax(Schedule):
