@@ -1,5 +1,6 @@
 """What the families for small cores have in common."""
 
+from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -14,6 +15,7 @@ from microtune.machine.assembler import Assembler
 from microtune.machine.isa.rv32 import RiscVAssembler
 from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.model.convolution import Convolution
+from microtune.model.graph import Node
 from microtune.targets.target import Target
 
 _fitted: WeakKeyDictionary[Epilogue, Requantizer | None] = WeakKeyDictionary()
@@ -28,6 +30,21 @@ def requantizer_for(epilogue: Epilogue) -> Requantizer | None:
     if epilogue not in _fitted:
         _fitted[epilogue] = fit_staircase(epilogue) or fit_rescaler(epilogue)
     return _fitted[epilogue]
+
+
+class OneScale(Schedule):
+    """A layer with no weights, whose routine requantises all its results by one factor."""
+
+    fit: Callable[[Node], Requantizer | None]
+
+    @cached_property
+    def requantizer(self) -> Requantizer:
+        fitted = self.fit(self.node)
+        assert fitted
+        return fitted
+
+    def facts(self) -> Facts:
+        return {**super().facts(), **self.requantizer.facts}
 
 
 class RequantizedLayer(ConvolutionSchedule):

@@ -14,7 +14,6 @@ the sum of its elements:
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from tvm import tirx
@@ -23,9 +22,9 @@ from microtune.kernels.c.formula import c_routine
 from microtune.kernels.c.matmul import Matmul
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.elementwise import has_only
-from microtune.kernels.schedule import Domains, Facts, Knobs
+from microtune.kernels.schedule import Domains, Knobs
 from microtune.kernels.thumb1_rv32.epilogue import Requantizer
-from microtune.kernels.thumb1_rv32.layer import requantizer_for
+from microtune.kernels.thumb1_rv32.layer import OneScale, requantizer_for
 from microtune.kernels.thumb1_rv32.pairs import accumulate
 from microtune.machine.cursor import Cursor, split_loop, unrolled
 from microtune.machine.isa.thumb1 import Thumb1Assembler
@@ -46,24 +45,16 @@ def _requantizer(node: Node) -> Requantizer | None:
     return requantizer_for(Epilogue.scaling_by(node, factor, sums.min(), sums.max()))
 
 
-class PairedMatmul(Matmul):
+class PairedMatmul(OneScale, Matmul):
     """Knobs: the blocks of columns in a `panel`, and how many steps to `unroll`."""
 
     name = "thumb1_matmul"
+    fit = staticmethod(_requantizer)
 
     @classmethod
     def applies(cls, node: Node) -> bool:
         is_int8 = node.kind == "BATCH_MATMUL" and has_only(node, "int8")
         return is_int8 and matrix_sizes(node)[2] >= _BLOCK and _requantizer(node) is not None
-
-    @cached_property
-    def requantizer(self) -> Requantizer:
-        fitted = _requantizer(self.node)
-        assert fitted
-        return fitted
-
-    def facts(self) -> Facts:
-        return {**super().facts(), **self.requantizer.facts}
 
     def domains(self) -> Domains:
         blocks = matrix_sizes(self.node)[2] // _BLOCK

@@ -8,16 +8,13 @@ The reference shifts a summand `v` left by `15 - lost` bits before it rescales i
     (v * 2**(15 - lost) * m + 2**30) >> 31  =  (v * m + 2**(15 + lost)) >> (16 + lost)
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from microtune.kernels.c.products import is_centred_int16_layer, right_scaling
 from microtune.kernels.epilogue import Epilogue
 from microtune.kernels.nests.elementwise import Elementwise, Run, is_int8_layer
-from microtune.kernels.schedule import Facts
 from microtune.kernels.thumb1_rv32.epilogue import Held, Requantizer
-from microtune.kernels.thumb1_rv32.layer import requantizer_for
+from microtune.kernels.thumb1_rv32.layer import OneScale, requantizer_for
 from microtune.machine.cursor import Cursor, unrolled
 from microtune.machine.isa.thumb1 import Thumb1Assembler
 from microtune.machine.operands import Register, at
@@ -55,8 +52,9 @@ def _shift_rounding_up(asm: Thumb1Assembler, value: Register, bits: int) -> None
     asm.shift("asr", value, value, 1)
 
 
-class Thumb1Arithmetic(Elementwise):
+class Thumb1Arithmetic(OneScale, Elementwise):
     name = "thumb1_arithmetic"
+    fit = staticmethod(_requantizer)
     unrolls = (1, 4)
 
     @classmethod
@@ -66,15 +64,6 @@ class Thumb1Arithmetic(Elementwise):
             return False
         factors = (factor for factor in _factors(node)[1:3] if factor != _HALF)
         return all(right_scaling(each, 0) for each in factors) and _requantizer(node) is not None
-
-    @cached_property
-    def requantizer(self) -> Requantizer:
-        fitted = _requantizer(self.node)
-        assert fitted
-        return fitted
-
-    def facts(self) -> Facts:
-        return {**super().facts(), **self.requantizer.facts}
 
     def tables(self, code: LoopBuilder) -> list[Expr]:
         multiplier, _ = quantize_multiplier(min(_factors(self.node)[1:3]))
