@@ -17,6 +17,7 @@ from microtune.ops.control import repeats
 from microtune.program.call import Call, Inner
 from microtune.program.memory import MemoryPlan
 from microtune.program.packing import aligned
+from microtune.program.weight_places import Key, key_of
 from microtune.targets.memory import MemoryCosts
 from microtune.tir.kernel import constant_value
 
@@ -60,9 +61,9 @@ def saved_waits(plan: MemoryPlan, memory: MemoryCosts) -> float:
     return memory.wait_per_byte * (size - sum(copy.nbytes for copy in copies))
 
 
-def _key(argument: Tensor | np.ndarray) -> tuple[str, bytes] | None:
+def _key(argument: Tensor | np.ndarray) -> Key | None:
     values = constant_value(argument)
-    return None if values is None else (values.dtype.name, values.tobytes())
+    return None if values is None else key_of(values)
 
 
 def _layers_run(call: Call) -> dict[Call, int]:
@@ -75,7 +76,7 @@ def _layers_run(call: Call) -> dict[Call, int]:
 
 def _shared_constants(calls: Sequence[Call]) -> Iterator[tuple[np.ndarray, list[int]]]:
     """Each with the steps that read it, from the most read."""
-    readers = defaultdict[tuple[str, bytes], list[int]](list)
+    readers = defaultdict[Key, list[int]](list)
     for step, call in enumerate(calls):
         for layer, times in _layers_run(call).items():
             for key in dict.fromkeys(filter(None, map(_key, layer.kernel.arguments))):

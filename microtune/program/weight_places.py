@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 
 from microtune.boards.profile import ExternalFlash
+from microtune.program.call import padded_size
 
 Place = Literal["flash", "ram", "external_flash"]
 Key = tuple[str, bytes]  # Constants with the same type and bytes are stored once.
-
-_ALIGNMENT = 32
 
 
 def key_of(values: np.ndarray) -> Key:
@@ -19,7 +18,7 @@ def key_of(values: np.ndarray) -> Key:
 
 
 def stored_bytes(key: Key) -> int:
-    return -(-len(key[1]) // _ALIGNMENT) * _ALIGNMENT
+    return padded_size(np.frombuffer(key[1], key[0]))
 
 
 @dataclass(frozen=True)
