@@ -65,8 +65,8 @@ def _records() -> str:
     figures = (map(_millions, rows[label]) for label in ("**Tuned**", "Best published, on silicon"))
     ahead = [f"{m} ({_short(y)})" for m, x, y in zip(models, *figures, strict=True) if y < x]
     if not ahead:
-        return "On the STM32L4R5, all four are also under the best times published from silicon."
-    return f"On the STM32L4R5, the best published time is ahead of ours for {', '.join(ahead)}."
+        return "Our four emulated STM32L4R5 times are also under the best published from silicon."
+    return f"The best published STM32L4R5 time is ahead of our emulated one for {', '.join(ahead)}."
 
 
 def current_readme() -> str:
